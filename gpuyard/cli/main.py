@@ -1,0 +1,57 @@
+"""The entry point. A command's module is imported only when it is asked for."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from gpuyard import __version__
+from gpuyard.errors import GpuyardError, InputError
+
+_MODULES = {
+    "rehearse": "rehearse",
+    "doctor": "doctor",
+    "recipe": "recipes",
+    "explain": "recipes",
+    "bom": "recipes",
+    "lint": "recipes",
+    "validate": "gate",
+    "status": "gate",
+    "nccl": "nccl",
+    "testbed": "testbed",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        return getattr(importlib.import_module(f"gpuyard.cli.{_MODULES[cmd_name]}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpuyardError as error:
+            for problem in error.problems if isinstance(error, InputError) else [str(error)]:
+                click.echo(f"error: {problem}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="gpuyard")
+def main() -> None:
+    """GPU clusters on Pulumi that come up only when their fabric measures healthy.
+
+    Exit codes: 0 good; 1 a failure or finding; 2 bad input; 3 a verdict of pending, busy or skipped.
+    """

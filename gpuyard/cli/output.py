@@ -1,0 +1,54 @@
+"""What the commands share: results on stdout, everything else on stderr."""
+
+import json
+import signal
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., object])
+
+
+def format_option(*formats: str) -> Callable[[Command], Command]:
+    """The first format is the default."""
+    choice = click.Choice(formats, case_sensitive=False)
+    return click.option("--format", "output_format", type=choice, default=formats[0], show_default=True)
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def say(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
+def pairs(flag: str, entries: Iterable[str]) -> dict[str, str]:
+    result = {}
+    for entry in entries:
+        key, equals, value = entry.partition("=")
+        if not (key.strip() and equals):
+            raise click.BadParameter(f"{entry!r} is not KEY=VALUE.", param_hint=flag)
+        result[key.strip()] = value
+    return result
+
+
+def unwind_on_termination() -> None:
+    """Make a cancelled CI job or a closed terminal clean up as Ctrl-C does."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)

@@ -1,0 +1,26 @@
+"""Errors that are shown to users as they are, without a traceback."""
+
+from collections.abc import Iterable
+
+
+class GpuyardError(Exception):
+    """Something outside the user's input went wrong."""
+
+
+class InputError(GpuyardError):
+    """Bad input. Each problem says where it is and how to fix it."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among the known ones."""
+    import difflib  # Only failures pay for the import.
+
+    choices = sorted(known)
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.75)
+    hint = f"Did you mean {by_lower[close[0]]!r}? " if close else ""
+    return f"{hint}Known: {', '.join(choices) or 'none'}."

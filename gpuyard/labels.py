@@ -1,0 +1,16 @@
+"""Names that tie nodes, pods and cloud resources together. Clusters already carry them, so they never change."""
+
+GPU_RESOURCE = "nvidia.com/gpu"
+"""Also the key of the taint on GPU nodes."""
+GPU_TOLERATION = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+
+POOL_LABEL = "gpuyard/pool"
+GPU_NODE_LABEL = "gpuyard/gpu"
+
+OWNER_TAG = "gpuyard:owner"
+OWNER = "gpuyard"
+STACK_TAG = "gpuyard:stack"
+REGION_TAG = "gpuyard:region"
+"""IAM roles are global, and a sweep is not."""
+TESTBED_TAG = "gpuyard:testbed"
+EXPIRY_TAG = "gpuyard:expires-at"

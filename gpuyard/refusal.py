@@ -1,0 +1,21 @@
+"""What the program and the commands that run it agree on, without importing Pulumi."""
+
+REFUSED = "gpuyard refused this configuration, and declared nothing:"
+RESTART_REFUSED = "This update would restart GPU nodes"
+_NO_CAPACITY = (
+    "InsufficientInstanceCapacity",
+    "ReservationCapacityExceeded",
+    "UnfulfillableCapacity",
+    "VcpuLimitExceeded",
+    "MaxSpotInstanceCountExceeded",
+)
+SIMULATED_VARIABLE = "GPUYARD_SIMULATED"
+"""When set, verdicts are labelled simulated. It changes nothing else."""
+
+
+def was_refused(pulumi_output: str) -> bool:
+    return REFUSED in pulumi_output or RESTART_REFUSED in pulumi_output
+
+
+def lacked_capacity(pulumi_output: str) -> bool:
+    return any(code in pulumi_output for code in _NO_CAPACITY)
