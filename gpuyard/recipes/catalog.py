@@ -1,0 +1,148 @@
+"""Load a catalog folder, with an optional data folder layered over it."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from gpuyard.errors import InputError, suggest
+from gpuyard.recipes import schema
+from gpuyard.recipes.criteria import Criteria, normalise
+from gpuyard.recipes.yaml_reader import YamlMap, read_mapping
+
+BUILT_IN = Path(__file__).parent.parent / "overlays"
+ROOT = "base"
+
+_NOT_OVERLAYS = {"components", "checks", "validators"}
+_SHAPES = {"RecipeMetadata": schema.OVERLAY, "RecipeMixin": schema.MIXIN}
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """An overlay or a mixin."""
+
+    name: str
+    origin: str
+    spec: YamlMap
+    criteria: Criteria | None
+    """None never matches, though the overlay can still be a parent."""
+
+    @property
+    def parent(self) -> str | None:
+        return None if self.name == ROOT else self.spec.get("base") or ROOT
+
+
+class Catalog:
+    """Overlays, mixins and registry entries by name. Nothing changes them once loaded."""
+
+    def __init__(self, folder: Path | None = None, data: Path | None = None) -> None:
+        self._layers = [folder or BUILT_IN, *([data] if data else [])]
+        self._values: dict[str, YamlMap] = {}
+        self.overlays: dict[str, Overlay] = {}
+        self.mixins: dict[str, Overlay] = {}
+        self.registry: dict[str, YamlMap] = {}
+        self.warnings: list[str] = []
+
+        documents: list[tuple[Path, Path]] = []
+        for layer in self._layers:
+            files = [(path.relative_to(layer).with_suffix(""), path) for path in _yaml_files(layer)]
+            # A data file replaces the catalog's file at the same path. Registries merge by entry instead.
+            replaced = {stem for stem, _ in files} - {Path("registry")}
+            documents = [(stem, path) for stem, path in documents if stem not in replaced] + files
+        problems = [problem for _, path in documents for problem in self._load(path)]
+        if not problems and ROOT not in self.overlays:
+            problems.append(f"{self._layers[0]}: no overlay is named {ROOT!r}. A catalog needs that root.")
+        if problems:
+            raise InputError(*problems)
+
+    def name_of(self, path: Path) -> str:
+        """The path for messages. Built-in files get one that is the same on every machine."""
+        return str(path.relative_to(BUILT_IN.parent) if path.is_relative_to(BUILT_IN) else path)
+
+    def find(self, reference: str, origin: str) -> Path | None:
+        parts = PurePosixPath(reference)
+        if parts.is_absolute() or ".." in parts.parts:
+            raise InputError(f"{origin}: {reference} points outside the catalog. Give a path below its root.")
+        for layer in reversed(self._layers):
+            path = layer / reference
+            if path.is_file():
+                if not path.resolve().is_relative_to(layer.resolve()):
+                    raise InputError(f"{origin}: {reference} is a link that leaves the catalog. Copy the file in.")
+                return path
+        return None
+
+    def require(self, reference: str, origin: str) -> Path:
+        path = self.find(reference, origin)
+        if path is None:
+            raise InputError(f"{origin}: the file {reference} is not in the catalog.")
+        return path
+
+    def values_file(self, reference: str, origin: str) -> YamlMap:
+        if reference not in self._values:
+            path = self.require(reference, origin)
+            self._values[reference] = read_mapping(path, self.name_of(path))
+        return self._values[reference]
+
+    def _load(self, path: Path) -> list[str]:
+        try:
+            document = read_mapping(path, self.name_of(path))
+        except InputError as error:
+            return list(error.problems)
+        if not document:
+            return []
+        version = document.get("apiVersion")
+        if version is not None and version not in schema.API_VERSIONS:
+            remedy = suggest(str(version), schema.API_VERSIONS)
+            return [f"{document.where('apiVersion')}: apiVersion {version!r} is not supported. {remedy}"]
+        kind = str(document.get("kind") or ("ComponentRegistry" if path.stem == "registry" else "RecipeMetadata"))
+        reader = schema.Reader()
+        if kind == "ComponentRegistry":
+            registry = reader.mapping(document, schema.REGISTRY)
+            self.warnings += reader.unknown_keys
+            return reader.problems or self._add_registry(registry.get("components", []))
+        if kind not in _SHAPES:
+            return [f"{document.where('kind')}: kind {kind!r} is unknown. {suggest(kind, _SHAPES)}"]
+        checked = reader.mapping(document, _SHAPES[kind])
+        return reader.unknown_keys + reader.problems or self._add_overlay(checked, kind == "RecipeMixin")
+
+    def _add_registry(self, entries: list[YamlMap]) -> list[str]:
+        own: dict[str, YamlMap] = {}
+        for entry in entries:
+            if (first := own.setdefault(entry["name"], entry)) is not entry:
+                return [f"{entry.origin}: component {entry['name']!r} is already listed at {first.origin}."]
+        self.registry |= own
+        return []
+
+    def _add_overlay(self, document: YamlMap, is_mixin: bool) -> list[str]:
+        name, origin = document["metadata"]["name"], document["metadata"].where("name")
+        known = self.mixins if is_mixin else self.overlays
+        if name in known:
+            return [
+                f"{origin}: the name {name!r} is already used at {known[name].origin}. "
+                "Rename it, or give the file the same path to replace that one."
+            ]
+        spec: Any = document.get("spec") or YamlMap(origin)
+        criteria = normalise(spec["criteria"]) if "criteria" in spec else None
+        known[name] = Overlay(name, origin, spec, criteria)
+        return [
+            f"{spec['criteria'].where(key)}: spec.criteria.{key} {value!r} can never match. Write one name, or `any`."
+            for key, value in (criteria or {}).items()
+            if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", value)
+        ]
+
+
+def _yaml_files(layer: Path) -> Iterator[Path]:
+    if not layer.is_dir():
+        raise InputError(f"{layer}: no such folder.")
+    for folder, folders, files in os.walk(layer):
+        folders[:] = sorted(name for name in folders if name not in _NOT_OVERLAYS and not name.startswith("."))
+        for name in [*folders, *sorted(files)]:
+            path = Path(folder, name)
+            if name.startswith(".") or name == "data-v1.yaml":
+                continue
+            if path.is_symlink() and (path.is_dir() or not path.resolve().is_relative_to(layer.resolve())):
+                raise InputError(f"{path}: symbolic links are not followed in a catalog. Copy it in.")
+            if name in files and path.suffix.lower() in (".yaml", ".yml"):
+                yield path

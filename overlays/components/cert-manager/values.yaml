@@ -1,0 +1,2 @@
+crds:
+  enabled: true

@@ -1,0 +1,12 @@
+# network-operator brings Node Feature Discovery.
+nfd:
+  enabled: false
+driver:
+  enabled: true
+  version: "580.173.02"
+  kernelModuleType: open
+  # InfiniBand here does use OFED, which network-operator installs.
+  rdma:
+    enabled: true
+toolkit:
+  enabled: true

@@ -1,0 +1,107 @@
+# Where each chart comes from, and its pinned version.
+# `images` feeds the bill of materials: {version} is the chart's version, any other {path} a Helm value.
+kind: ComponentRegistry
+apiVersion: aicr.nvidia.com/v1alpha1
+components:
+  - name: gpu-operator
+    helm:
+      defaultRepository: https://helm.ngc.nvidia.com/nvidia
+      defaultChart: gpu-operator
+      defaultVersion: v26.7.0
+      defaultNamespace: gpu-operator
+    nodeScheduling:
+      system:
+        nodeSelectorPaths:
+          - operator.nodeSelector
+          - node-feature-discovery.master.nodeSelector
+          - node-feature-discovery.gc.nodeSelector
+        tolerationPaths:
+          - operator.tolerations
+          - node-feature-discovery.master.tolerations
+          - node-feature-discovery.gc.tolerations
+      # No selector path: the chart has none for operands, which follow the operator's own node labels.
+      accelerated:
+        tolerationPaths: [daemonsets.tolerations, node-feature-discovery.worker.tolerations]
+    images:
+      - nvcr.io/nvidia/gpu-operator:{version}
+      - nvcr.io/nvidia/driver:{driver.version}-ubuntu24.04
+      - nvcr.io/nvidia/cloud-native/k8s-driver-manager:v0.12.0
+      - nvcr.io/nvidia/k8s/container-toolkit:v1.20.0
+      - nvcr.io/nvidia/k8s-device-plugin:v0.20.0
+      - nvcr.io/nvidia/k8s/dcgm-exporter:4.6.0-4.8.3-distroless
+      - registry.k8s.io/nfd/node-feature-discovery:v0.19.0
+
+  - name: aws-efa
+    helm:
+      defaultRepository: https://aws.github.io/eks-charts
+      defaultChart: aws-efa-k8s-device-plugin
+      defaultVersion: v0.5.30
+      defaultNamespace: kube-system
+    nodeScheduling:
+      accelerated:
+        tolerationPaths: [tolerations]
+    images:
+      - 602401143452.dkr.ecr.us-west-2.amazonaws.com/eks/aws-efa-k8s-device-plugin:v0.5.20
+
+  - name: network-operator
+    helm:
+      defaultRepository: https://helm.ngc.nvidia.com/nvidia
+      defaultChart: network-operator
+      defaultVersion: 26.4.1
+      defaultNamespace: network-operator
+    images:
+      - nvcr.io/nvidia/cloud-native/network-operator:v{version}
+      - nvcr.io/nvidia/mellanox/network-operator-init-container:network-operator-v{version}
+      - nvcr.io/nvidia/mellanox/node-feature-discovery:network-operator-v{version}
+
+  - name: cert-manager
+    helm:
+      defaultRepository: https://charts.jetstack.io
+      defaultChart: cert-manager
+      defaultVersion: v1.20.3
+      defaultNamespace: cert-manager
+    images:
+      - quay.io/jetstack/cert-manager-controller:{version}
+      - quay.io/jetstack/cert-manager-cainjector:{version}
+      - quay.io/jetstack/cert-manager-webhook:{version}
+      - quay.io/jetstack/cert-manager-startupapicheck:{version}
+
+  - name: kube-prometheus-stack
+    helm:
+      defaultRepository: https://prometheus-community.github.io/helm-charts
+      defaultChart: kube-prometheus-stack
+      defaultVersion: 88.5.3
+      defaultNamespace: monitoring
+
+  - name: kai-scheduler
+    helm:
+      defaultRepository: oci://ghcr.io/nvidia/kai-scheduler
+      defaultChart: kai-scheduler
+      defaultVersion: v0.13.0
+      defaultNamespace: kai-scheduler
+
+  - name: kubeflow-trainer
+    helm:
+      defaultRepository: oci://ghcr.io/kubeflow/charts
+      defaultChart: kubeflow-trainer
+      defaultVersion: 2.3.0
+      defaultNamespace: kubeflow
+    images:
+      - ghcr.io/kubeflow/trainer/trainer-controller-manager:v{version}
+
+  - name: dynamo-crds
+    helm:
+      defaultRepository: https://helm.ngc.nvidia.com/nvidia/ai-dynamo
+      defaultChart: dynamo-crds
+      defaultVersion: 0.9.1
+      defaultNamespace: dynamo-system
+
+  - name: dynamo-platform
+    helm:
+      defaultRepository: https://helm.ngc.nvidia.com/nvidia/ai-dynamo
+      defaultChart: dynamo-platform
+      defaultVersion: 0.9.1
+      defaultNamespace: dynamo-system
+    images:
+      - nvcr.io/nvidia/ai-dynamo/kubernetes-operator:{dynamo-operator.controllerManager.manager.image.tag}
+      - registry.k8s.io/kubebuilder/kube-rbac-proxy:{dynamo-operator.controllerManager.kubeRbacProxy.image.tag}
