@@ -1,0 +1,82 @@
+"""gpuyard nccl parse and judge."""
+
+import io
+import math
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import click
+
+from gpuyard.cli.output import format_option, print_json
+from gpuyard.cli.verdicts import report, report_options
+from gpuyard.errors import InputError
+from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.validation.judge import Expectation, judge_log
+from gpuyard.validation.nccl_log import read_runs
+from gpuyard.validation.reports.text import printable
+from gpuyard.validation.spec import Published, Threshold
+
+_LONGEST_LINE = 8192
+_log_argument = click.argument("file", type=click.File("rb"), default="-")
+
+
+@click.group()
+def nccl() -> None:
+    """Read and judge nccl-tests logs, from a file or stdin."""
+
+
+@nccl.command()
+@_log_argument
+@format_option("json", "table")
+def parse(file: BinaryIO, output_format: str) -> None:
+    """Print what each run in a log measured.
+
+    \b
+    kubectl logs my-launcher | gpuyard nccl parse -
+    """
+    runs = [run.summary() for run in read_runs(_lines(file))]
+    if output_format == "json":
+        print_json({"runs": runs})
+        return
+    for number, run in enumerate(runs, 1):
+        click.secho(f"run {number}", bold=True)
+        for name, value in run.items():
+            click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
+    if not runs:
+        click.echo("The log holds no nccl-tests run.")
+
+
+@nccl.command()
+@_log_argument
+@click.option("--nodes", type=click.IntRange(1), required=True, help="How many nodes the run should span.")
+@click.option("--min-busbw", type=float, required=True, help="The threshold in GB/s, with no slack.")
+@click.option("--gpus-per-node", type=click.IntRange(1), default=8, show_default=True)
+@click.option("--transport", type=click.Choice(["efa", "ib", "any"], False), default="efa", show_default=True)
+@click.option("--instance-type", type=click.Choice(list(INSTANCE_TYPES)), help="Compare with its published figure.")
+@report_options
+def judge(
+    file: BinaryIO, nodes: int, min_busbw: float, gpus_per_node: int, transport: str, instance_type: str, **output: Any
+) -> None:
+    """Give a verdict on a log's all-reduce run.
+
+    \b
+    gpuyard nccl judge run.log --nodes 4 --min-busbw 350 --html report.html
+    """
+    if not 0 <= min_busbw < math.inf:
+        raise InputError(f"--min-busbw: {min_busbw} is no bandwidth. Give GB/s, such as 350.")
+    hardware = INSTANCE_TYPES.get(instance_type)
+    published = Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw) if hardware else Published()
+    expected = Expectation(nodes, gpus_per_node, Threshold(busbw=min_busbw, source="--min-busbw"), transport)
+    verdict = judge_log(read_runs(_lines(file)), expected, published)
+    report([verdict], verdict.model_dump(mode="json"), **output)
+
+
+def _lines(file: Any) -> Iterator[str]:
+    buffered = file if hasattr(file, "peek") else io.BufferedReader(file)
+    start = buffered.peek(2)[:2]
+    if start == b"\x1f\x8b":
+        raise InputError("The log is compressed with gzip. Pipe it through zcat.")
+    # PowerShell's `>` writes UTF-16.
+    text = io.TextIOWrapper(buffered, "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    while line := text.readline(_LONGEST_LINE):
+        yield line

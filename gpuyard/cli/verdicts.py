@@ -1,0 +1,58 @@
+"""Print verdicts in the format that was asked for, and write report files."""
+
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+from rich.console import Console
+
+from gpuyard.cli.output import format_option, options, print_json
+from gpuyard.errors import InputError
+from gpuyard.validation.reports import terminal
+from gpuyard.validation.reports.junit import as_junit
+from gpuyard.validation.reports.page import as_html
+from gpuyard.validation.verdict import Verdict, worst
+
+_RENDERERS = {"junit": as_junit, "html": as_html}
+
+
+class OutputFile(click.Path):
+    """Checked before the work starts, so that a typing slip cannot cost a measurement."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, writable=True, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not Path(value).parent.is_dir():
+            self.fail(f"the folder {Path(value).parent} does not exist.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+file_options = options(
+    click.option("--junit", type=OutputFile(), help="Also write JUnit XML to this file."),
+    click.option("--html", type=OutputFile(), help="Also write an HTML page to this file."),
+)
+report_options = options(format_option("table", "json", "junit", "html"), file_options)
+
+
+def write_files(verdicts: list[Verdict], **files: Path | None) -> None:
+    for kind, path in files.items():
+        if path:
+            try:
+                path.write_text(_RENDERERS[kind](verdicts), encoding="utf-8")
+            except OSError as error:
+                raise InputError(f"--{kind}: {path} cannot be written: {error.strerror}.") from None
+
+
+def report(verdicts: list[Verdict], document: object, output_format: str, **files: Path | None) -> NoReturn:
+    """Print, then exit with the worst verdict's code."""
+    if output_format == "json":
+        print_json(document)
+    elif output_format in _RENDERERS:
+        click.echo(_RENDERERS[output_format](verdicts), nl=False)
+    else:
+        for verdict in verdicts:
+            terminal.show(verdict, Console())
+    write_files(verdicts, **files)
+    sys.exit(worst(verdicts).exit_code)

@@ -1,0 +1,51 @@
+"""What a recipe asks of the gate."""
+
+from collections.abc import Collection
+from typing import Any
+
+from gpuyard.digest import digest
+from gpuyard.errors import InputError
+from gpuyard.recipes.constraints import metric_floor
+from gpuyard.recipes.installation import Step
+from gpuyard.recipes.recipe import OPERATOR, Recipe
+from gpuyard.validation.checks import BANDWIDTH
+from gpuyard.validation.spec import ExpectedResource, Threshold
+
+
+def recipe_threshold(recipe: Recipe) -> Threshold | None:
+    constraint = next((item for item in reversed(recipe.all_constraints) if item["name"] == BANDWIDTH), None)
+    if constraint is None:
+        return None
+    try:
+        busbw, inclusive = metric_floor(constraint, "GB/s")
+    except InputError as error:
+        raise InputError(f"{constraint.where('value')}: {error}") from None
+    return Threshold(busbw=busbw, inclusive=inclusive, source=constraint.where("value"))
+
+
+def recipe_demands(recipe: Recipe, steps: list[Step], settled: Collection[str]) -> dict[str, Any]:
+    """GateSpec fields. `settled` names the constraints that were already enforced before deployment."""
+    namespaces = {step.name: step.namespace for step in steps}
+    pinned = {f"Deployment.{name}.version" for name in recipe.components if name != OPERATOR}
+    return {
+        "checks": recipe.checks,
+        "constraints": {
+            item["name"]: item["value"]
+            for item in recipe.all_constraints
+            if item["name"] not in (BANDWIDTH, *settled, *pinned)
+        },
+        "operator_namespace": namespaces.get(OPERATOR, OPERATOR),
+        # kube-system also holds what is not the recipe's.
+        "platform_namespaces": sorted(set(namespaces.values()) - {"kube-system"}),
+        "expected_resources": [
+            ExpectedResource(kind=item["kind"], name=item["name"], namespace=item.get("namespace") or step.namespace)
+            for step in steps
+            for item in recipe.components[step.name].get("expectedResources", [])
+        ],
+        "platform_digest": digest(
+            {
+                step.name: [step.chart and step.chart.version, step.values, step.pre_manifests, step.manifests]
+                for step in steps
+            }
+        ),
+    }

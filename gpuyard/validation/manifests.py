@@ -1,0 +1,148 @@
+"""The Kubernetes objects of one gate run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from gpuyard.labels import GPU_RESOURCE, GPU_TOLERATION, POOL_LABEL
+from gpuyard.validation.kube import Object
+from gpuyard.validation.spec import GateSpec
+
+NAMESPACE = "gpuyard"
+RUN_LABEL = "gpuyard/run"
+TEST_LABEL = "gpuyard/test"
+LARGEST_BYTES = 16 * 2**30
+POD_SCRIPT = Path(__file__).with_name("pod.sh")
+
+_KEYS = "/etc/gpuyard-ssh"
+_PRIORITY = "gpuyard-gate"
+_PEER_WAIT = 900
+_RUN_LIMIT = 600
+_FABRIC_WAIT = 120
+
+
+def namespace() -> Object:
+    # IPC_LOCK is outside the baseline Pod Security level.
+    return {"metadata": {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}
+
+
+def priority_class() -> Object:
+    return {"metadata": {"name": _PRIORITY}, "value": 0, "preemptionPolicy": "Never"}
+
+
+@dataclass(frozen=True)
+class RunManifests:
+    spec: GateSpec
+    run: str
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {POOL_LABEL: self.spec.pool, RUN_LABEL: self.run}
+
+    def metadata(self, name: str) -> Object:
+        return {"name": name, "labels": self.labels}
+
+    def secret(self) -> Object:
+        """A key made for this run. It exists in this Secret and nowhere else."""
+        key = Ed25519PrivateKey.generate()
+        openssh = serialization.PrivateFormat.OpenSSH
+        private = key.private_bytes(serialization.Encoding.PEM, openssh, serialization.NoEncryption())
+        public = key.public_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+        return {
+            "metadata": self.metadata(self.run),
+            "stringData": {"key": private.decode(), "key.pub": public.decode()},
+        }
+
+    def service(self) -> Object:
+        selector = {TEST_LABEL: self.run}
+        spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
+        return {"metadata": self.metadata(self.run), "spec": spec}
+
+    def image_puller(self) -> Object:
+        """Asks for no GPU, so the pull overlaps the driver's start."""
+        labels = {**self.labels, "gpuyard/pull": self.run}
+        container = {
+            "name": "pull",
+            "image": self.spec.fabric.image,
+            "command": ["sleep", "infinity"],
+            # CUDA images ask the runtime for every GPU unless told otherwise.
+            "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        }
+        pod = {**self._pod(container), "nodeSelector": self.spec.selector, "terminationGracePeriodSeconds": 0}
+        spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+        return {"metadata": self.metadata(f"{self.run}-pull"), "spec": spec}
+
+    def job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
+        pod = {
+            **self._pod(self._container(name, len(nodes), seconds_left)),
+            "restartPolicy": "Never",
+            "subdomain": self.run,
+            "nodeSelector": self.spec.selector,
+            "terminationGracePeriodSeconds": 5,
+            "volumes": [
+                {"name": "shm", "emptyDir": {"medium": "Memory"}},
+                {"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}},
+            ],
+        }
+        if len(nodes) < self.spec.nodes:
+            # A field selector takes one name, and terms are alternatives.
+            terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
+            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+            pod["affinity"] = {"nodeAffinity": required}
+        spec = {
+            "completionMode": "Indexed",
+            "completions": len(nodes),
+            "parallelism": len(nodes),
+            # Under backoffLimit, the first failure would delete the other pods and their logs.
+            "backoffLimitPerIndex": 0,
+            # These two free the GPUs even if the machine that runs the gate disappears.
+            "activeDeadlineSeconds": int(seconds_left) + 120,
+            "ttlSecondsAfterFinished": int(seconds_left) + 600,
+            "template": {"metadata": {"labels": {**self.labels, TEST_LABEL: self.run}}, "spec": pod},
+        }
+        return {"metadata": self.metadata(name), "spec": spec}
+
+    def _pod(self, container: Object) -> Object:
+        return {
+            "containers": [container],
+            "tolerations": [GPU_TOLERATION],
+            "priorityClassName": _PRIORITY,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+        }
+
+    def _container(self, job: str, nodes: int, seconds_left: float) -> Object:
+        fabric = self.spec.fabric
+        env = {
+            **fabric.env,
+            "GPUYARD_FORWARD": " ".join(fabric.env),
+            "GPUYARD_JOB": job,
+            "GPUYARD_SERVICE": self.run,
+            "GPUYARD_NODES": nodes,
+            "GPUYARD_GPUS": self.spec.gpus_per_node,
+            "GPUYARD_KEYS": _KEYS,
+            "GPUYARD_MPIRUN": fabric.mpirun,
+            "GPUYARD_FABRIC_WAIT": _FABRIC_WAIT,
+            "GPUYARD_PEER_WAIT": _PEER_WAIT,
+            # Short enough that a hung test stops itself, and says so, before the gate's deadline.
+            "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
+        }
+        devices = {GPU_RESOURCE: str(self.spec.gpus_per_node), fabric.device_resource: str(self.spec.devices_per_node)}
+        test = [fabric.binary, "-b", "8", "-e", str(LARGEST_BYTES), "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
+        return {
+            "name": "nccl",
+            "image": fabric.image,
+            "command": ["bash", "-c", _literal(POD_SCRIPT.read_text()), "pod.sh", *map(_literal, test)],
+            "env": [{"name": name, "value": _literal(str(value))} for name, value in env.items()],
+            # No memory limit: an OOM-killed peer looks like a fabric fault.
+            "resources": {"limits": devices, "requests": {**devices, "memory": "32Gi"}},
+            "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
+            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "ssh", "mountPath": _KEYS}],
+        }
+
+
+def _literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` and `$$` in commands and variables."""
+    return text.replace("$", "$$")

@@ -1,0 +1,168 @@
+"""Read nccl-tests output in one pass, whatever launcher or terminal it came through."""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+
+from gpuyard.validation.nccl_run import DATA_TYPES, Evidence, Half, Row, Run
+from gpuyard.validation.signatures import codes_in
+
+# mpirun's tags also turn up in the middle of rows.
+_ANYWHERE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w.@-]{1,200},\d+\] ?<std(?:out|err)>:")
+_PREFIXES = re.compile(r"\ufeff?(?:\[pod/[^\] ]+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) )?(?: *\d+: )?[# \t]*")
+_ROW_START = re.compile(r"([0-9]{1,18})\s+([0-9]{1,18})\s+([a-z]\w+)")
+_DEBUG_START = re.compile(r"[A-Za-z][\w.-]{0,253}:\d+:\d+ \[\d+\] ")
+_NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]*)?(e[-+][0-9]{1,2})?")
+_TIMESTAMP = re.compile(r"\s+\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
+_REST_OF_ROW = re.compile(r"[0-9][0-9.e+\-NA/ ]*")
+_RANK = re.compile(r"Rank\s+([0-9]{1,7})\s.*?\bon\s+(\S+)\s+device")
+_LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
+_OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*([0-9]{1,18})\s+(OK|FAILED)")
+_AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_NUMBER.pattern})")
+_NETWORKS = {
+    "socket": re.compile(r"Using network Socket|via NET/Socket|Selected [Pp]rovider is (tcp|sockets)"),
+    "ib": re.compile(r"(Using network |via NET/)g?IB"),
+    "efa": re.compile(r"Selected [Pp]rovider is efa\b"),
+}
+
+
+class _Stage(IntEnum):
+    """The parts of a run in order. Going back means that another run has begun."""
+
+    VERSION = 1
+    NAME = 2
+    LIMITS = 3
+    RANKS = 4
+    COLUMNS = 5
+    ROWS = 6
+    FOOTER = 7
+
+
+_REPEATING = (_Stage.RANKS, _Stage.ROWS, _Stage.FOOTER)
+
+
+def read_runs(lines: Iterable[str]) -> Iterator[Run]:
+    """Yield each run as it ends. A log with known errors but no run gives one empty run that holds them."""
+    reader = _Reader()
+    for line in lines:
+        if finished := reader.feed(line):
+            yield finished
+    if last := reader.finish():
+        yield last
+
+
+def read_evidence(text: str) -> Evidence:
+    evidence = Evidence()
+    for run in read_runs(text.splitlines()):
+        evidence.add(run.evidence)
+    return evidence
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.run = Run()
+        self.stage: _Stage | None = None
+        self.columns: list[str] = []
+        self.interrupted_row = ""
+        self.after_footer = Evidence()
+        self.finished: Run | None = None
+
+    def feed(self, raw: str) -> Run | None:
+        self.finished = None
+        line = _ANYWHERE.sub("", raw) if "<std" in raw or "\x1b" in raw else raw
+        prefix = _PREFIXES.match(line)
+        line = line[prefix.end() if prefix else 0 :].rstrip()
+        start = _ROW_START.match(line)
+        if start and start[3] in DATA_TYPES:
+            self.enter(_Stage.ROWS)
+            self.run.broken_rows += bool(self.interrupted_row)
+            self.row(line)
+        elif self.interrupted_row and _REST_OF_ROW.match(line):
+            self.row(f"{self.interrupted_row} {line}")
+        elif not self.structure(line):
+            self.remark(line)
+        return self.finished
+
+    def finish(self) -> Run | None:
+        self.run.broken_rows += bool(self.interrupted_row)
+        self.run.evidence.add(self.after_footer)
+        return self.run if self.stage or self.run.evidence != Evidence() else None
+
+    def enter(self, stage: _Stage) -> None:
+        if self.stage and (stage < self.stage or (stage == self.stage and stage not in _REPEATING)):
+            self.run.broken_rows += bool(self.interrupted_row)
+            self.finished, self.run = self.run, Run(evidence=self.after_footer)
+            self.columns, self.interrupted_row, self.after_footer = [], "", Evidence()
+        self.stage = stage
+
+    def structure(self, line: str) -> bool:
+        if line.startswith("nccl-tests version"):
+            self.enter(_Stage.VERSION)
+        elif line.startswith("Collective test starting:"):
+            self.enter(_Stage.NAME)
+            self.run.named_collective = re.sub(r"^.*[/:]\s*|_perf\w*$", "", line)
+        elif line.startswith("nThread") and (limits := _LIMITS.search(line)):
+            self.enter(_Stage.LIMITS)
+            self.run.max_bytes = int(limits[1])
+            self.run.step = (int(limits[2]), limits[3]) if limits[2] else None
+        elif rank := _RANK.match(line):
+            self.enter(_Stage.RANKS)
+            self.run.hosts[int(rank[1])] = rank[2]
+        elif line.startswith(("size ", "bytes ")) and "busbw" in line:
+            self.enter(_Stage.COLUMNS)
+            self.columns = line.split()
+            self.run.times_are_cpu = "cputime" in self.columns
+        elif bounds := _OUT_OF_BOUNDS.match(line):
+            self.enter(_Stage.FOOTER)
+            self.run.out_of_bounds = max(self.run.out_of_bounds or 0, int(bounds[1]))
+            self.run.footer_failed |= bounds[2] != "OK"
+        elif average := _AVERAGE.match(line):
+            self.enter(_Stage.FOOTER)
+            self.run.avg_busbw = float(average[1])
+        else:
+            return False
+        return True
+
+    def row(self, line: str) -> None:
+        # A row is printed in three pieces, and another rank's debug line can land between them.
+        debug = _DEBUG_START.search(line)
+        row = _parse_row(line[: debug.start()] if debug else line, self.columns)
+        self.interrupted_row = line[: debug.start()] if debug and not row else ""
+        if row:
+            self.run.add_row(row)
+        elif not debug:
+            self.run.broken_rows += 1
+        if debug or not row:
+            self.remark(line)
+
+    def remark(self, line: str) -> None:
+        # After a footer, these lines open the next run. If none follows, they belong to the last.
+        evidence = self.after_footer if self.run.complete else self.run.evidence
+        if "NET/" in line or "Using network" in line or "Selected " in line:
+            evidence.networks.update(name for name, pattern in _NETWORKS.items() if pattern.search(line))
+            if "via NET/" in line and "Libfabric" in line and "GDRDMA" not in line:
+                evidence.signatures.setdefault("gpudirect-off", line[:300])
+        for code in codes_in(line):
+            evidence.signatures.setdefault(code, line[:300])
+
+
+def _parse_row(line: str, columns: list[str]) -> Row | None:
+    size, count, data_type, *fields = _TIMESTAMP.sub("", line.rstrip()).split()
+    redop = fields.pop(0) if fields and fields[0].isalpha() else None
+    has_root = "root" in columns if columns else len(fields) % 2 == 1
+    root = fields.pop(0) if has_root and fields else None
+    # `-I 1` adds four columns to each half.
+    if data_type not in DATA_TYPES or len(fields) not in (8, 16) or not re.fullmatch(r"-1|[0-9]{1,7}", root or "0"):
+        return None
+    first, second = _parse_half(fields[:4]), _parse_half(fields[len(fields) // 2 :][:4])
+    if not (first and second):
+        return None
+    counts_wrong = columns[-1] not in ("error", "res") if columns else bool(redop and root)
+    return Row(int(size), int(count), data_type, redop, int(root) if root else None, first, second, counts_wrong)
+
+
+def _parse_half(fields: list[str]) -> Half | None:
+    time, algbw, busbw, wrong = fields
+    if not all(map(_NUMBER.fullmatch, fields[:3] if wrong == "N/A" else fields)):
+        return None
+    return Half(float(time), float(algbw), float(busbw), None if wrong == "N/A" else float(wrong))

@@ -1,0 +1,138 @@
+#!/bin/bash
+# Runs in every pod of the NCCL Job. Each pod serves SSH; index 0 also runs mpirun, then releases the others.
+# The arguments are the test command. Everything else arrives in GPUYARD_* variables.
+set -u
+
+state=/run/gpuyard
+mkdir -p "$state/nccl" /run/sshd
+
+report_gpus() {
+  # Fabric manager may still be training the NVSwitch links when the GPUs are first advertised.
+  local gpus until=$((SECONDS + GPUYARD_FABRIC_WAIT))
+  while :; do
+    gpus=$(timeout 60 nvidia-smi --query-gpu=index,name,driver_version,fabric.state,fabric.status --format=csv,noheader 2>&1)
+    [[ $gpus == *"In Progress"* && $SECONDS -lt $until ]] || break
+    sleep 1
+  done
+  printf 'gpuyard-gpu: %s\n' "${gpus//$'\n'/$'\n'gpuyard-gpu: }"
+}
+
+report_nccl() {
+  # NCCL's debug lines go to files: on stdout they would split rows, and a large pool's would rotate the log away.
+  local pattern
+  for pattern in 'Selected [Pp]rovider.*|Using network.*|via NET/.*' 'NCCL WARN.*|NET/Plugin: Could not find.*'; do
+    cat "$state"/nccl/* 2>/dev/null | grep -aoE "$pattern" | sort -u | head -n 60
+  done
+}
+
+serve_ssh() {
+  # ssh refuses a key that others can read. The run's one key identifies both ends.
+  install -m 600 "$GPUYARD_KEYS/key" "$state/key" || return
+  cp "$GPUYARD_KEYS/key.pub" "$state/authorized_keys"
+  echo "gpuyard $(cat "$GPUYARD_KEYS/key.pub")" >"$state/known_hosts"
+  cat >"$state/sshd_config" <<EOF
+Port 2222
+HostKey $state/key
+AuthorizedKeysFile $state/authorized_keys
+PidFile $state/sshd.pid
+PermitRootLogin prohibit-password
+PasswordAuthentication no
+StrictModes no
+UsePAM no
+EOF
+  # P6 nodes forget a TCP flow that is idle for 350 seconds.
+  cat >"$state/ssh_config" <<EOF
+Port 2222
+IdentityFile $state/key
+HostKeyAlias gpuyard
+UserKnownHostsFile $state/known_hosts
+BatchMode yes
+ConnectTimeout 5
+ServerAliveInterval 30
+LogLevel ERROR
+EOF
+  /usr/sbin/sshd -f "$state/sshd_config" -E "$state/sshd.log" || { cat "$state/sshd.log"; return 1; }
+}
+
+release_peers() {
+  local peer releases=()
+  for peer in "${hosts[@]:1}"; do
+    timeout 20 ssh -n -F "$state/ssh_config" "$peer" touch "$state/released" 2>/dev/null &
+    releases+=($!)
+  done
+  ((${#releases[@]} == 0)) || wait "${releases[@]}"
+}
+
+finish() {
+  [[ $JOB_COMPLETION_INDEX == 0 ]] && release_peers
+  report_nccl
+  [[ -f $state/sshd.pid ]] && kill "$(cat "$state/sshd.pid")"
+}
+
+await_peers() {
+  # One retry loop covers DNS, image pulls and scheduling skew.
+  local peer answer until=$((SECONDS + GPUYARD_PEER_WAIT))
+  for peer in "${hosts[@]}"; do
+    until answer=$(timeout 20 ssh -n -F "$state/ssh_config" "$peer" true 2>&1); do
+      if ((SECONDS >= until)); then
+        echo "gpuyard: no answer from $peer: $answer"
+        return 1
+      fi
+      sleep 0.5
+    done
+  done
+}
+
+launch() {
+  local name forwarded=() status
+  printf "%s slots=$GPUYARD_GPUS\n" "${hosts[@]}" >"$state/hosts"
+  export NCCL_DEBUG=INFO NCCL_DEBUG_FILE="$state/nccl/%h.%p"
+  # Ranks that start through sshd do not inherit the container's environment.
+  for name in $(compgen -e); do
+    case " $GPUYARD_FORWARD PATH LD_LIBRARY_PATH LD_PRELOAD " in *" $name "*) forwarded+=(-x "$name") && continue ;; esac
+    case $name in NCCL_* | FI_* | PMIX_MCA_*) forwarded+=(-x "$name") ;; esac
+  done
+  # As variables, these suit Open MPI 4 and 5 alike.
+  export OMPI_MCA_plm_rsh_args="-F $state/ssh_config" PRTE_MCA_plm_ssh_args="-F $state/ssh_config"
+  export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
+  export OMPI_MCA_orte_keep_fqdn_hostnames=1 PRTE_MCA_prte_keep_fqdn_hostnames=1
+  # MPI only starts the ranks, so it keeps off the fabric that is under test.
+  timeout --kill-after=10 "$GPUYARD_RUN_LIMIT" "$GPUYARD_MPIRUN" --allow-run-as-root --hostfile "$state/hosts" \
+    -np $((GPUYARD_NODES * GPUYARD_GPUS)) -N "$GPUYARD_GPUS" --bind-to none --mca pml ob1 --mca btl tcp,self \
+    "${forwarded[@]}" "$@" 2>&1 </dev/null &
+  local started=$SECONDS
+  wait $!
+  status=$?
+  if ((status == 124 || (status == 137 && SECONDS - started >= GPUYARD_RUN_LIMIT))); then
+    printf '\ngpuyard: the test hung, and was stopped after %s seconds\n' "$GPUYARD_RUN_LIMIT"
+    return 124
+  fi
+  return $status
+}
+
+await_release() {
+  # Later than the launcher's own limits, so that this matters only if the launcher has died.
+  local until=$((SECONDS + 2 * GPUYARD_PEER_WAIT + GPUYARD_RUN_LIMIT + 5))
+  until [[ -f $state/released ]]; do
+    if ((SECONDS >= until)); then
+      echo "gpuyard: the launcher never released this pod"
+      return 1
+    fi
+    sleep 0.2
+  done
+}
+
+hosts=()
+for ((index = 0; index < GPUYARD_NODES; index++)); do
+  hosts+=("$GPUYARD_JOB-$index.$GPUYARD_SERVICE")
+done
+trap finish EXIT
+trap 'exit 143' TERM INT
+
+report_gpus
+serve_ssh || exit 1
+if [[ $JOB_COMPLETION_INDEX == 0 ]]; then
+  await_peers && launch "$@"
+else
+  await_release
+fi

@@ -1,0 +1,1 @@
+"""A verdict as text, a terminal table, JUnit XML and an HTML page."""

@@ -1,0 +1,42 @@
+"""The verdict for a terminal."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpuyard.validation.reports.text import as_text, printable
+from gpuyard.validation.verdict import Verdict, some
+
+_COLOURS = {"passed": "green", "failed": "red"}
+
+
+def show(verdict: Verdict, console: Console) -> None:
+    table = Table(box=None, show_header=False, padding=(0, 2, 0, 0))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+
+    def row(label: str, value: str, style: str = "") -> None:
+        # Text objects, since rich would read [brackets] in a plain string as markup.
+        table.add_row(Text(printable(label), "dim"), Text(printable(value), style))
+
+    if verdict.nodes:
+        row("Nodes", f"{len(verdict.nodes)}: {some(verdict.nodes, 2)}")
+    if verdict.threshold is not None:
+        row("Threshold", f"{verdict.threshold:g} GB/s, from {verdict.threshold_source}")
+    if verdict.published_busbw:
+        row("Published", f"{verdict.published_busbw:g} GB/s")
+    if verdict.measured_at:
+        row("Rounds", f"{verdict.rounds}, ended {verdict.measured_at}")
+    for check in verdict.checks if verdict.measured_at else []:
+        detail = f": {check.detail}" if check.detail else ""
+        row(check.name, check.status + detail, _COLOURS.get(check.status, "yellow"))
+    for pair in verdict.pairs:
+        if not pair.healthy:
+            reading = "failed" if pair.busbw is None else f"{pair.busbw:g} GB/s"
+            row(f"Round {pair.round}", f"{reading}: {' and '.join(pair.nodes)}", "red")
+    if table.row_count:
+        console.print(table, "")
+    first, _, rest = as_text(verdict).partition("\n")
+    console.print(Text(first, f"bold {_COLOURS.get(verdict.status, 'yellow')}"), soft_wrap=True)
+    if rest:
+        console.print(Text(rest), soft_wrap=True)

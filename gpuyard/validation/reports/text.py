@@ -1,0 +1,55 @@
+"""The verdict in words: for Pulumi's error, and the pieces that the other reports share."""
+
+import re
+
+from gpuyard.validation.verdict import Reason, Verdict
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Logs can hold characters that drive a terminal or break XML."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def headline(verdict: Verdict) -> str:
+    subject = f"Pool {verdict.pool}" if verdict.pool else "The run"
+    outcome = verdict.status if verdict.status in ("passed", "failed") else f"is not validated ({verdict.status})"
+    line = f"{subject} {outcome}"
+    if verdict.busbw is not None:
+        line += f": {verdict.busbw:g} GB/s"
+        if verdict.threshold is not None:
+            line += f" against a threshold of {verdict.threshold:g}"
+    if verdict.status == "passed" and not verdict.fabric_measured:
+        line += "; the fabric between nodes was not shown in use"
+    return printable(line + (". SIMULATED: no GPU was measured." if verdict.simulated else "."))
+
+
+def explain(reason: Reason) -> str:
+    return printable(f"{reason.message} {reason.remedy}".strip())
+
+
+def suggestion(verdict: Verdict) -> str:
+    return (
+        f'This measurement supports nccl-all-reduce-bw "{verdict.suggested_constraint}" '
+        f"for pools of {len(verdict.nodes)} nodes."
+    )
+
+
+def size_label(size: int) -> str:
+    unit = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
+
+
+def as_text(verdict: Verdict) -> str:
+    lines = [headline(verdict)]
+    lines += [f"  {reason.code}: {explain(reason)}" for reason in verdict.reasons]
+    for suspect in verdict.suspect_details:
+        lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
+        lines.append(f"    Replace it: {suspect.replace_command}")
+    lines += [f"  Warning: {explain(warning)}" for warning in verdict.warnings]
+    if verdict.suggested_constraint:
+        lines.append(f"  {suggestion(verdict)}")
+    if verdict.logs:
+        lines.append(f"  Logs: {verdict.logs}")
+    return printable("\n".join(lines))
