@@ -1,0 +1,3 @@
+from gpuyard.stacks.program import run
+
+run()

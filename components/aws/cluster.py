@@ -1,0 +1,165 @@
+"""An EKS cluster that is ready for charts: roles, access, add-ons, a CPU pool and a default StorageClass."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+import pulumi
+import pulumi_aws as aws
+import pulumi_kubernetes as k8s
+
+from gpuyard.components.aws.kubeconfig import exec_kubeconfig
+from gpuyard.components.aws.launch_template import launch_template, pinned_version
+from gpuyard.components.aws.roles import ServiceRole
+from gpuyard.components.remembered import Choice, Remembered
+
+# Nodes stay NotReady without the first three. The last two stay degraded without a node.
+ADDONS_BEFORE_NODES = ("vpc-cni", "kube-proxy", "eks-pod-identity-agent")
+ADDONS = (*ADDONS_BEFORE_NODES, "coredns", "aws-ebs-csi-driver")
+
+_NODE_POLICIES = ("AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy")
+_ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy"
+
+
+class ClusterArgs(TypedDict):
+    region: str
+    version: str
+    subnet_ids: pulumi.Input[Sequence[str]]
+    addon_versions: Mapping[str, str]
+    """Today's, for each of ADDONS. They are remembered until `version` changes."""
+    system_nodes: int
+    system_instance_type: str
+    tags: Mapping[str, str]
+    instance_tags: NotRequired[Mapping[str, str]]
+    admin_roles: NotRequired[Sequence[str]]
+    public_cidrs: NotRequired[Sequence[str]]
+    """Who may reach the public endpoint. An empty list turns it off."""
+    aws_flags: NotRequired[Sequence[str]]
+    """For `aws eks get-token`, such as --profile."""
+
+
+class Cluster(pulumi.ComponentResource):
+    """Depend on this component to wait for all of it."""
+
+    eks: aws.eks.Cluster
+    node_role_arn: pulumi.Output[str]
+    kubeconfig: pulumi.Output[str]
+    provider: k8s.Provider
+
+    def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:aws:Cluster", name, None, opts)
+        self._prefix, self._args, tags = name, args, args["tags"]
+        self._after = opts.depends_on if opts else None
+        role = ServiceRole(f"{name}-cluster", "eks", ["AmazonEKSClusterPolicy"], tags, self)
+        self.node_role_arn = ServiceRole(f"{name}-node", "ec2", _NODE_POLICIES, tags, self).arn
+        storage_role = ServiceRole(f"{name}-ebs", "pods.eks", ["service-role/AmazonEBSCSIDriverPolicy"], tags, self)
+
+        public_cidrs = args.get("public_cidrs", ["0.0.0.0/0"])
+        self.eks = aws.eks.Cluster(
+            name,
+            version=args["version"],
+            role_arn=role.arn,
+            vpc_config={
+                "subnet_ids": args["subnet_ids"],
+                # Without private access, narrowing the public endpoint would lock the nodes out.
+                "endpoint_private_access": True,
+                "endpoint_public_access": bool(public_cidrs),
+                "public_access_cidrs": public_cidrs or None,
+            },
+            access_config={"authentication_mode": "API", "bootstrap_cluster_creator_admin_permissions": True},
+            bootstrap_self_managed_addons=False,
+            tags=tags,
+            opts=self._child(),
+        )
+        access = [self._admin(arn) for arn in args.get("admin_roles", [])]
+        networking = [self._addon(addon, []) for addon in ADDONS_BEFORE_NODES]
+        system = self._system_pool(networking)
+        self._addon("coredns", [system])
+        identity = {"service_account": "ebs-csi-controller-sa", "role_arn": storage_role.arn}
+        # A volume outlives its cluster, and only its tags can then say whose it was.
+        volume_tags = json.dumps(
+            {"controller": {"extraVolumeTags": dict(args.get("instance_tags", {}))}}, sort_keys=True
+        )
+        self._addon(
+            "aws-ebs-csi-driver", [system], pod_identity_associations=[identity], configuration_values=volume_tags
+        )
+
+        parts = pulumi.Output.all(self.eks.name, self.eks.endpoint, self.eks.certificate_authority.data)
+        self.kubeconfig = pulumi.Output.secret(
+            parts.apply(
+                lambda known: exec_kubeconfig(*known[:3], region=args["region"], aws_flags=args.get("aws_flags", ()))
+            )
+        )
+        # With an identifier, an edited kubeconfig no longer replaces everything that the provider manages.
+        self.provider = k8s.Provider(
+            name, kubeconfig=self.kubeconfig, cluster_identifier=self.eks.endpoint, opts=self._child(*access)
+        )
+        k8s.storage.v1.StorageClass(
+            f"{name}-gp3",
+            metadata={"name": "gp3", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+            provisioner="ebs.csi.aws.com",
+            parameters={"type": "gp3", "encrypted": "true"},
+            volume_binding_mode="WaitForFirstConsumer",
+            allow_volume_expansion=True,
+            opts=pulumi.ResourceOptions(parent=self, provider=self.provider, deleted_with=self.eks),
+        )
+        self.register_outputs({"name": self.eks.name})
+
+    def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
+        inherited = pulumi.ResourceOptions(parent=self, depends_on=self._after)
+        return inherited.merge(pulumi.ResourceOptions(depends_on=list(after)))
+
+    def _admin(self, arn: str) -> pulumi.Resource:
+        name = f"{self._prefix}-admin-{arn.split(':')[4]}-{arn.split(':')[5]}"
+        entry = aws.eks.AccessEntry(
+            name, cluster_name=self.eks.name, principal_arn=arn, tags=self._args["tags"], opts=self._child()
+        )
+        return aws.eks.AccessPolicyAssociation(
+            name,
+            cluster_name=self.eks.name,
+            principal_arn=entry.principal_arn,
+            policy_arn=_ADMIN_POLICY,
+            access_scope={"type": "cluster"},
+            opts=self._child(),
+        )
+
+    def _addon(self, addon: str, after: Sequence[pulumi.Resource], **settings: Any) -> pulumi.Resource:
+        name = f"{self._prefix}-{addon}"
+        choice = Choice(self._args["version"], [self._args["addon_versions"][addon]])
+        return aws.eks.Addon(
+            name,
+            cluster_name=self.eks.name,
+            addon_name=addon,
+            addon_version=Remembered(name, choice, self._child()).value,
+            resolve_conflicts_on_create="OVERWRITE",
+            resolve_conflicts_on_update="PRESERVE",
+            tags=self._args["tags"],
+            opts=self._child(*after),
+            **settings,
+        )
+
+    def _system_pool(self, after: Sequence[pulumi.Resource]) -> pulumi.Resource:
+        """Untainted nodes for CoreDNS, the operators and their Helm hooks."""
+        args, name = self._args, f"{self._prefix}-system"
+        template = launch_template(
+            name,
+            root_device="/dev/xvda",
+            disk_gib=100,
+            tags=args["tags"],
+            instance_tags=args.get("instance_tags", {}),
+            opts=self._child(),
+        )
+        nodes = args["system_nodes"]
+        return aws.eks.NodeGroup(
+            name,
+            cluster_name=self.eks.name,
+            version=self.eks.version,
+            node_role_arn=self.node_role_arn,
+            subnet_ids=args["subnet_ids"],
+            ami_type="AL2023_x86_64_STANDARD",
+            instance_types=[args["system_instance_type"]],
+            launch_template=pinned_version(template),
+            scaling_config={"min_size": 1, "desired_size": nodes, "max_size": nodes},
+            tags=args["tags"],
+            opts=self._child(*after),
+        )

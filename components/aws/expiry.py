@@ -1,0 +1,58 @@
+"""Timers inside AWS that delete GPU pools at a deadline, with no help from Pulumi or CI."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.components.aws.roles import ServiceRole, policy_document
+
+
+class ExpiryArgs(TypedDict):
+    at: str
+    """A UTC instant in RFC 3339."""
+    cluster_name: pulumi.Input[str]
+    cluster_arn: pulumi.Input[str]
+    node_groups: Sequence[str]
+    tags: Mapping[str, str]
+
+
+class Expiry(pulumi.ComponentResource):
+    """Make the pools depend on this. It then covers a crash while they start, and is deleted after them."""
+
+    def __init__(self, name: str, args: ExpiryArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:aws:Expiry", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self)
+        role = ServiceRole(f"{name}-expiry", "scheduler", [], args["tags"], self)
+        node_groups = pulumi.Output.from_input(args["cluster_arn"]).apply(
+            lambda arn: f"{arn.replace(':cluster/', ':nodegroup/')}/*"
+        )
+        policy = aws.iam.RolePolicy(
+            f"{name}-expiry",
+            role=role.role.name,
+            policy=node_groups.apply(lambda arn: policy_document({"Action": "eks:DeleteNodegroup", "Resource": arn})),
+            opts=child,
+        )
+        # Schedules cannot carry tags. Their group can, which lets a sweep find them.
+        group = aws.scheduler.ScheduleGroup(f"{name}-expiry", tags=args["tags"], opts=child)
+        for node_group in args["node_groups"]:
+            aws.scheduler.Schedule(
+                f"{name}-expire-{node_group}",
+                group_name=group.name,
+                # Delete, not scale: only an ACTIVE group can be scaled. Repeat, since a single shot can miss.
+                schedule_expression="rate(10 minutes)",
+                start_date=args["at"],
+                flexible_time_window={"mode": "OFF"},
+                target={
+                    "arn": "arn:aws:scheduler:::aws-sdk:eks:deleteNodegroup",
+                    "role_arn": role.arn,
+                    "input": pulumi.Output.json_dumps(
+                        {"ClusterName": args["cluster_name"], "NodegroupName": node_group}
+                    ),
+                    # The next firing is the retry. A queued one could delete the pool after an extension.
+                    "retry_policy": {"maximum_retry_attempts": 0, "maximum_event_age_in_seconds": 60},
+                },
+                opts=child.merge(pulumi.ResourceOptions(depends_on=[policy])),
+            )
+        self.register_outputs({})

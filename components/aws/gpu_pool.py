@@ -1,0 +1,169 @@
+"""A managed node group of GPU instances on EFA, in one zone."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired, TypedDict
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.components.aws import user_data
+from gpuyard.components.aws.launch_template import launch_template, pinned_version
+from gpuyard.hardware import InstanceType
+from gpuyard.labels import GPU_NODE_LABEL, GPU_RESOURCE, POOL_LABEL
+
+Os = Literal["amazonlinux", "ubuntu"]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """How the instances are paid for."""
+
+    kind: Literal["on-demand", "spot", "reservation", "capacity-block"] = "on-demand"
+    reservation_id: str | None = None
+    placement_group: str | None = None
+    """The name of the group that an on-demand reservation was made in."""
+
+
+class GpuPoolArgs(TypedDict):
+    cluster_name: pulumi.Input[str]
+    cluster_version: pulumi.Input[str]
+    cluster_security_group_id: pulumi.Input[str]
+    service_cidr: pulumi.Input[str]
+    node_role_arn: pulumi.Input[str]
+    vpc_id: pulumi.Input[str]
+    subnet_id: pulumi.Input[str]
+    instance_type: InstanceType
+    nodes: int
+    os: Os
+    image: pulumi.Input[str]
+    """An EKS release version on Amazon Linux, an AMI id on Ubuntu."""
+    root_device: pulumi.Input[str]
+    disk_gib: int
+    tags: Mapping[str, str]
+    capacity: NotRequired[Capacity]
+    labels: NotRequired[Mapping[str, str]]
+    instance_tags: NotRequired[Mapping[str, str]]
+
+
+def pool_labels(pool: str) -> dict[str, str]:
+    return {POOL_LABEL: pool, GPU_NODE_LABEL: "true"}
+
+
+def boot_script(pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str) -> str:
+    if os == "amazonlinux":
+        return user_data.AMAZON_LINUX
+    # The user's labels go through the API alone, so that editing them restarts nothing.
+    labels = {**pool_labels(pool), "eks.amazonaws.com/nodegroup": pool}
+    return user_data.ubuntu(cluster, service_cidr, labels, instance_type.fabric_devices)
+
+
+class GpuPool(pulumi.ComponentResource):
+    """The node group takes the component's name, so that an expiry timer can name it before it exists."""
+
+    node_group: aws.eks.NodeGroup
+    identity: pulumi.Output[str]
+    """Changes whenever an update replaces the nodes."""
+
+    def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:aws:GpuPool", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
+        capacity = args.get("capacity", Capacity())
+        group, rules = _efa_security_group(f"{name}-efa", args, child)
+        ubuntu = args["os"] == "ubuntu"
+        script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
+            lambda known: boot_script(name, args["os"], args["instance_type"], known[0], known[1])
+        )
+        template = launch_template(
+            f"{name}-nodes",
+            root_device=args["root_device"],
+            disk_gib=args["disk_gib"],
+            tags=args["tags"],
+            instance_tags=args.get("instance_tags", {}),
+            opts=child,
+            instance_type=args["instance_type"].name,
+            image_id=args["image"] if ubuntu else None,
+            user_data=script.apply(lambda text: base64.b64encode(text.encode()).decode()),
+            network_interfaces=[
+                {
+                    "network_card_index": interface.card,
+                    "device_index": interface.device,
+                    "interface_type": interface.type,
+                    # Once a template names any group, EKS stops adding the cluster's.
+                    "security_groups": [args["cluster_security_group_id"], group.id],
+                    "delete_on_termination": "true",
+                }
+                for interface in args["instance_type"].interfaces
+            ],
+            **_purchase(name, capacity, args["tags"], child),
+        )
+        eks_image = {
+            "ami_type": "AL2023_x86_64_NVIDIA",
+            "version": args["cluster_version"],
+            "release_version": args["image"],
+        }
+        self.node_group = aws.eks.NodeGroup(
+            f"{name}-nodes",
+            node_group_name=name,
+            cluster_name=args["cluster_name"],
+            node_role_arn=args["node_role_arn"],
+            subnet_ids=[args["subnet_id"]],
+            capacity_type={"spot": "SPOT", "capacity-block": "CAPACITY_BLOCK"}.get(capacity.kind, "ON_DEMAND"),
+            launch_template=pinned_version(template),
+            scaling_config={"min_size": 0, "desired_size": args["nodes"], "max_size": max(1, args["nodes"])},
+            # Terminate first, since a full reservation has no spare slot. A job needs every node, so all go at once.
+            update_config={"update_strategy": "MINIMAL", "max_unavailable_percentage": 100},
+            labels={**args.get("labels", {}), **pool_labels(name)},
+            taints=[{"key": GPU_RESOURCE, "value": "true", "effect": "NO_SCHEDULE"}],
+            tags=args["tags"],
+            opts=child.merge(
+                pulumi.ResourceOptions(
+                    depends_on=rules,
+                    delete_before_replace=True,
+                    # EKS cannot update a Capacity Block group that has nodes.
+                    replace_on_changes=["launchTemplate", "releaseVersion", "version"]
+                    if capacity.kind == "capacity-block"
+                    else None,
+                )
+            ),
+            **({} if ubuntu else eks_image),
+        )
+        self.identity = pulumi.Output.concat(
+            self.node_group.arn, " ", pinned_version(template)["version"], " ", args["image"]
+        )
+        self.register_outputs({"nodeGroup": self.node_group.node_group_name})
+
+
+def _efa_security_group(
+    name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions
+) -> tuple[aws.ec2.SecurityGroup, list[pulumi.Resource]]:
+    """EFA traffic is not IP, so only rules that name the group itself match it, and both directions are needed."""
+    group = aws.ec2.SecurityGroup(
+        name, vpc_id=args["vpc_id"], description="EFA between GPU nodes", tags={"Name": name, **args["tags"]}, opts=opts
+    )
+    rules = [
+        rule(
+            f"{name}-{direction}",
+            security_group_id=group.id,
+            referenced_security_group_id=group.id,
+            ip_protocol="-1",
+            tags=args["tags"],
+            opts=opts,
+        )
+        for direction, rule in (("in", aws.vpc.SecurityGroupIngressRule), ("out", aws.vpc.SecurityGroupEgressRule))
+    ]
+    return group, list(rules)
+
+
+def _purchase(name: str, capacity: Capacity, tags: Mapping[str, str], opts: pulumi.ResourceOptions) -> dict[str, Any]:
+    if capacity.reservation_id is None:
+        group = aws.ec2.PlacementGroup(f"{name}-placement", strategy="cluster", tags=tags, opts=opts)
+        return {"placement": {"group_name": group.name}}
+    # A placement group of our own would be refused on a Capacity Block, and would strand a reservation's capacity.
+    target = {"capacity_reservation_target": {"capacity_reservation_id": capacity.reservation_id}}
+    return {
+        "capacity_reservation_specification": target,
+        "instance_market_options": {"market_type": "capacity-block"} if capacity.kind == "capacity-block" else None,
+        "placement": {"group_name": capacity.placement_group} if capacity.placement_group else None,
+    }

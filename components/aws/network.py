@@ -1,0 +1,122 @@
+"""A VPC with a private and a public subnet in each zone, one NAT gateway and an S3 endpoint."""
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.components.remembered import Choice, Remembered
+
+MAX_ZONE_NUMBER = 7
+_NO_EKS_CONTROL_PLANE = ("use1-az3", "usw1-az2", "cac1-az3")
+
+
+class NetworkArgs(TypedDict):
+    region: str
+    cidr: str
+    zone_ids: Sequence[str]
+    tags: Mapping[str, str]
+
+
+def zone_number(zone_id: str) -> int:
+    return int(zone_id.rpartition("-az")[2])
+
+
+def subnet_ranges(cidr: str, zone_id: str) -> tuple[str, str]:
+    """Private and public. They follow from the zone's id alone, so no other zone can move them."""
+    *private, shared = ipaddress.ip_network(cidr).subnets(prefixlen_diff=3)
+    index = zone_number(zone_id) - 1
+    return str(private[index]), str(list(shared.subnets(prefixlen_diff=3))[index])
+
+
+class Network(pulumi.ComponentResource):
+    """Subnets cost nothing, and having one in every zone lets a pool move without touching the network."""
+
+    vpc_id: pulumi.Output[str]
+    private_subnet_ids: pulumi.Output[dict[str, str]]
+    """By zone id."""
+    cluster_subnet_ids: pulumi.Output[list[str]]
+
+    def __init__(self, name: str, args: NetworkArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:aws:Network", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
+        zones = sorted(args["zone_ids"])
+
+        def tags(role: str, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+            return {"Name": f"{name}-{role}", **args["tags"], **(extra or {})}
+
+        vpc = aws.ec2.Vpc(
+            f"{name}-vpc",
+            cidr_block=args["cidr"],
+            enable_dns_hostnames=True,
+            enable_dns_support=True,
+            tags=tags("vpc"),
+            opts=child,
+        )
+        tables, subnets = {}, {"private": {}, "public": {}}
+        for position, (kind, balancer) in enumerate((("private", "internal-elb"), ("public", "elb"))):
+            tables[kind] = aws.ec2.RouteTable(f"{name}-{kind}", vpc_id=vpc.id, tags=tags(kind), opts=child)
+            for zone in zones:
+                subnet = aws.ec2.Subnet(
+                    f"{name}-{kind}-{zone}",
+                    vpc_id=vpc.id,
+                    availability_zone_id=zone,
+                    cidr_block=subnet_ranges(args["cidr"], zone)[position],
+                    tags=tags(f"{kind}-{zone}", {f"kubernetes.io/role/{balancer}": "1"}),
+                    opts=child,
+                )
+                aws.ec2.RouteTableAssociation(
+                    f"{name}-{kind}-{zone}", subnet_id=subnet.id, route_table_id=tables[kind].id, opts=child
+                )
+                subnets[kind][zone] = subnet.id
+
+        pair = ",".join([zone for zone in zones if zone not in _NO_EKS_CONTROL_PLANE][:2])
+        cluster_zones = Remembered(f"{name}-cluster-zones", Choice(args["region"], [pair]), child).value
+        internet = aws.ec2.InternetGateway(f"{name}-internet", vpc_id=vpc.id, tags=tags("internet"), opts=child)
+        address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=tags("nat"), opts=child)
+        nat = aws.ec2.NatGateway(
+            f"{name}-nat",
+            allocation_id=address.id,
+            subnet_id=cluster_zones.apply(lambda chosen: subnets["public"][chosen.split(",")[0]]),
+            tags=tags("nat"),
+            opts=child.merge(pulumi.ResourceOptions(depends_on=[internet])),
+        )
+        everywhere = "0.0.0.0/0"
+        aws.ec2.Route(
+            f"{name}-public",
+            route_table_id=tables["public"].id,
+            destination_cidr_block=everywhere,
+            gateway_id=internet.id,
+            opts=child,
+        )
+        aws.ec2.Route(
+            f"{name}-private",
+            route_table_id=tables["private"].id,
+            destination_cidr_block=everywhere,
+            nat_gateway_id=nat.id,
+            opts=child,
+        )
+        # Datasets, checkpoints and ECR layers then bypass the NAT gateway and its charge per gigabyte.
+        aws.ec2.VpcEndpoint(
+            f"{name}-s3",
+            vpc_id=vpc.id,
+            service_name=f"com.amazonaws.{args['region']}.s3",
+            vpc_endpoint_type="Gateway",
+            route_table_ids=[tables["private"].id],
+            tags=tags("s3"),
+            opts=child,
+        )
+
+        self._private = subnets["private"]
+        self.vpc_id = vpc.id
+        self.private_subnet_ids = pulumi.Output.all(**self._private)
+        self.cluster_subnet_ids = cluster_zones.apply(
+            lambda chosen: pulumi.Output.all(*(self._private[zone] for zone in chosen.split(",")))
+        )
+        self.register_outputs({"vpcId": self.vpc_id})
+
+    def private_subnet_id(self, zone_id: pulumi.Input[str]) -> pulumi.Output[str]:
+        """Unlike the whole map, this stays known in a preview when the region gains a zone."""
+        return pulumi.Output.from_input(zone_id).apply(lambda zone: self._private[zone])

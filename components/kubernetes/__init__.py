@@ -1,0 +1,1 @@
+"""Components that work on any Kubernetes cluster."""

@@ -1,0 +1,63 @@
+"""Measure a pool, and fail the update if its fabric is not healthy."""
+
+from typing import NotRequired, TypedDict
+
+import pulumi
+from pulumi import dynamic
+
+from gpuyard.components.kubernetes.gate_provider import GateProvider
+from gpuyard.validation.reports.text import as_text
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Verdict
+
+
+class GateArgs(TypedDict):
+    kubeconfig: pulumi.Input[str]
+    spec: GateSpec
+    pool_identity: NotRequired[pulumi.Input[str]]
+    """Anything that changes when the nodes are replaced, so that a preview shows the new measurement."""
+    required: NotRequired[bool]
+    """Fail on pending, busy and skipped too."""
+    advice: NotRequired[pulumi.Input[str]]
+    """Added to a failure: how to reach the cluster, and what it costs meanwhile."""
+
+
+class Measurement(dynamic.Resource, module="gpuyard", name="Measurement"):
+    verdict: pulumi.Output[str]
+
+
+class Gate(pulumi.ComponentResource):
+    verdict: pulumi.Output[Verdict]
+    """Whatever the outcome, for stack outputs."""
+    accepted: pulumi.Output[Verdict]
+    """Fails with the update. Derive an input from it to hold a workload back."""
+
+    def __init__(self, name: str, args: GateArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:kubernetes:Gate", name, None, opts)
+        # As JSON text, since Pulumi would turn whole numbers into floats and drop nulls.
+        props = {
+            "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),
+            "spec": args["spec"].model_dump_json(),
+            "pool": args.get("pool_identity", ""),
+            "verdict": None,
+        }
+        child = pulumi.ResourceOptions(
+            parent=self, depends_on=opts.depends_on if opts else None, additional_secret_outputs=["kubeconfig"]
+        )
+        self.verdict = Measurement(GateProvider(), f"{name}-nccl", props, child).verdict.apply(
+            Verdict.model_validate_json
+        )
+
+        def enforce(verdict: Verdict, advice: str) -> Verdict:
+            if pulumi.runtime.is_dry_run():
+                return verdict
+            if verdict.status == "failed" or (args.get("required") and verdict.status != "passed"):
+                why = "" if verdict.status == "failed" else "validation.required accepts only a pass.\n"
+                raise pulumi.RunError(f"{as_text(verdict)}\n{why}{advice}".strip())
+            quiet = verdict.status == "passed" and not verdict.warnings
+            (pulumi.log.info if quiet else pulumi.log.warn)(as_text(verdict), self)
+            return verdict
+
+        # No stack output rests on this one, so Pulumi saves them all before it reports the failure.
+        self.accepted = pulumi.Output.all(self.verdict, args.get("advice", "")).apply(lambda known: enforce(*known))
+        self.register_outputs({})

@@ -1,0 +1,71 @@
+"""The dynamic provider behind the gate. State holds this module's path and the property names used here."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from pulumi import dynamic
+from pulumi.runtime.rpc import UNKNOWN
+
+from gpuyard.errors import GpuyardError
+from gpuyard.validation.gate import current_verdict, validate
+from gpuyard.validation.kube import Kube
+from gpuyard.validation.record import Record, delete_record, read_records, write_record
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Verdict
+
+_INPUTS = ("kubeconfig", "spec", "pool")
+
+
+class GateProvider(dynamic.ResourceProvider):
+    """A failed verdict is a result, not an error: it is stored, and the Gate component fails the update."""
+
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=not _is_settled(_olds, _news))
+
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        outputs = _outputs(props)
+        return dynamic.CreateResult(GateSpec.model_validate_json(props["spec"]).pool, outputs)
+
+    def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_outputs(_news))
+
+    def delete(self, _id: str, _props: dict[str, Any]) -> None:
+        # The GPUs are next in line. Nothing here may keep them running, least of all a cluster that is gone.
+        with suppress(Exception):
+            delete_record(Kube(_props["kubeconfig"], patient=False), _id)
+
+
+def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:
+    if any(news[name] == UNKNOWN or olds.get(name) != news[name] for name in ("kubeconfig", "pool")):
+        return False
+    spec, verdict = GateSpec.model_validate_json(news["spec"]), Verdict.model_validate_json(olds["verdict"])
+    if GateSpec.model_validate_json(olds["spec"]) != spec:
+        return False
+    if spec.skipped or spec.pending:
+        return True
+    standing = _standing_pass(Kube(news["kubeconfig"]), spec) if verdict.status == "passed" else None
+    return standing is not None and standing.verdict == verdict
+
+
+def _standing_pass(kube: Kube, spec: GateSpec) -> Record | None:
+    """The cluster's record decides, since `gpuyard validate` may have run since the last update."""
+    if not (spec.skipped or spec.pending):
+        with suppress(GpuyardError):
+            record = read_records(kube).get(spec.pool)
+            if record and current_verdict(kube, record, spec).status == "passed":
+                return record
+    return None
+
+
+def _outputs(props: dict[str, Any]) -> dict[str, Any]:
+    kube, spec = Kube(props["kubeconfig"]), GateSpec.model_validate_json(props["spec"])
+    if record := _standing_pass(kube, spec):
+        record.spec, verdict = spec, record.verdict
+        with suppress(GpuyardError):
+            write_record(kube, record)
+    else:
+        verdict = validate(kube, spec, lambda message: print(f"{spec.pool}: {message}", file=sys.stderr, flush=True))
+    return {**{name: props[name] for name in _INPUTS}, "verdict": verdict.model_dump_json()}

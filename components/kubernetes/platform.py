@@ -1,0 +1,104 @@
+"""Install a resolved recipe on any cluster."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any, NotRequired, TypedDict
+
+import pulumi
+import pulumi_kubernetes as k8s
+
+from gpuyard.recipes.installation import Step
+
+_BUILT_IN_NAMESPACES = ("default", "kube-system")
+_CLUSTER_SCOPED = (
+    *("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass", "StorageClass", "PersistentVolume"),
+    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "NodeFeatureRule", "NicClusterPolicy"),
+)
+_HELM_TIMEOUT_SECONDS = 900
+
+
+class PlatformArgs(TypedDict):
+    steps: Sequence[Step]
+    secret_components: NotRequired[Collection[str]]
+    """Those whose values hold a secret."""
+    deleted_with: NotRequired[pulumi.Resource | None]
+    """The cluster, if this stack owns it. A destroy then needs no answer from Kubernetes."""
+
+
+class Platform(pulumi.ComponentResource):
+    """Only the recipe's own dependencies join the components, so independent charts install side by side."""
+
+    releases: dict[str, k8s.helm.v3.Release]
+
+    def __init__(self, name: str, args: PlatformArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:kubernetes:Platform", name, None, opts)
+        self._prefix = name
+        self._options = pulumi.ResourceOptions(
+            parent=self, depends_on=opts.depends_on if opts else None, deleted_with=args.get("deleted_with")
+        )
+        self.releases = {}
+        namespaces = {
+            namespace: k8s.core.v1.Namespace(
+                f"{name}-{namespace}",
+                # Drivers, device plugins and exporters run privileged.
+                metadata={"name": namespace, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}},
+                opts=self._options,
+            )
+            for namespace in sorted({step.namespace for step in args["steps"]})
+            if namespace not in _BUILT_IN_NAMESPACES
+        }
+        installed: dict[str, list[pulumi.Resource]] = {}
+        for step in args["steps"]:
+            before = [resource for needed in step.needs for resource in installed[needed]]
+            before += [namespaces[step.namespace]] if step.namespace in namespaces else []
+            before += self._objects(step, step.pre_manifests, before)
+            if step.chart:
+                self.releases[step.name] = self._release(step, step.name in args.get("secret_components", ()), before)
+                before = [self.releases[step.name]]
+            installed[step.name] = before + self._objects(step, step.manifests, before)
+        self.register_outputs({})
+
+    def _after(self, resources: Sequence[pulumi.Resource], **more: Any) -> pulumi.ResourceOptions:
+        return self._options.merge(pulumi.ResourceOptions(depends_on=list(resources), **more))
+
+    def _release(self, step: Step, secret: bool, after: Sequence[pulumi.Resource]) -> k8s.helm.v3.Release:
+        assert step.chart
+        # As a file, nulls and empty lists reach Helm intact. As JSON, no YAML parser can retype a value.
+        values = pulumi.StringAsset(json.dumps(step.values, indent=1, sort_keys=True, ensure_ascii=False))
+        return k8s.helm.v3.Release(
+            f"{self._prefix}-{step.name}",
+            # CRDs outlive a release and remember its name, so the name must not be random.
+            name=step.name,
+            namespace=step.namespace,
+            chart=step.chart.address if step.chart.is_oci else step.chart.name,
+            repository_opts=None if step.chart.is_oci else {"repo": step.chart.repository},
+            version=step.chart.version,
+            value_yaml_files=pulumi.Output.secret([values]) if secret else [values],
+            # The provider copies the file's content into `values`, and keeps it secret only if this input is.
+            values=pulumi.Output.secret({}) if secret else None,
+            timeout=_HELM_TIMEOUT_SECONDS,
+            # A chart that upgrades its CRDs in a hook would be checked against the old ones.
+            disable_openapi_validation=True,
+            opts=self._after(
+                after, delete_before_replace=True, additional_secret_outputs=["values"] if secret else None
+            ),
+        )
+
+    def _objects(
+        self, step: Step, objects: Sequence[dict[str, Any]], after: Sequence[pulumi.Resource]
+    ) -> list[pulumi.Resource]:
+        """In file order, each after the one before, as `kubectl apply` would."""
+        resources: list[pulumi.Resource] = []
+        for item in objects:
+            kind, metadata = item["kind"], item["metadata"]
+            if not (kind in _CLUSTER_SCOPED or kind.startswith("Cluster")):
+                metadata = {"namespace": step.namespace, **metadata}
+            version = item["apiVersion"] if "/" in item["apiVersion"] else f"core/{item['apiVersion']}"
+            identity = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
+            props = {**item, "metadata": metadata}
+            if kind == "Secret":
+                props |= {key: pulumi.Output.secret(item[key]) for key in ("data", "stringData") if key in item}
+            name = f"{self._prefix}-{step.name}/{identity}"
+            opts = self._after([*after, *resources[-1:]])
+            resources.append(pulumi.CustomResource(f"kubernetes:{version}:{kind}", name, props, opts))
+        return resources

@@ -1,0 +1,1 @@
+"""The Pulumi program: config, recipe, cluster, platform, pools, gates."""

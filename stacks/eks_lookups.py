@@ -1,0 +1,163 @@
+"""Ask the account what an EKS stack needs, through the stack's own provider, before anything is declared."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+import pulumi_aws as aws
+
+from gpuyard.components.aws.cluster import ADDONS
+from gpuyard.components.aws.network import MAX_ZONE_NUMBER, zone_number
+from gpuyard.components.remembered import Choice
+from gpuyard.errors import GpuyardError, InputError
+from gpuyard.stacks.eks_settings import EksSettings
+from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.reservations import Reservation
+
+_NOT_FOUND = re.compile(r"NotFound|Malformed|couldn't find|no matching|empty result|no results|InvalidParameter", re.I)
+
+
+@dataclass(frozen=True)
+class PoolLookup:
+    nodes: int
+    zone: Choice
+    image: Choice
+    """Each candidate is an image and its root device, with a space between."""
+    reservation: Reservation | None
+
+
+@dataclass(frozen=True)
+class Lookups:
+    zone_ids: list[str]
+    addon_versions: dict[str, str]
+    pools: dict[str, PoolLookup]
+
+
+def look_up(stack: Stack, settings: EksSettings) -> Lookups:
+    problems, config = Problems(), stack.config
+    zones = _zones()
+    reservations: dict[str, Reservation] = {}
+    addons, pools = {}, {}
+    for name, pool in config.pools.items():
+        if pool.reservation:
+            with problems.gathering():
+                reservations[name] = _reservation(name, pool.reservation, settings.region)
+    sizes = {name: pool.nodes for name, pool in config.pools.items() if pool.nodes is not None}
+    sizes = {name: reservation.count for name, reservation in reservations.items()} | sizes
+    for name, pool in config.pools.items():
+        instance_type, reservation = settings.instance_types[name].name, reservations.get(name)
+        if reservation:
+            wanted = sum(sizes[other] for other, shared in reservations.items() if shared.id == reservation.id)
+            problems.found += reservation.mismatches(name, pool, instance_type, wanted, stack.now)
+            if reservation.zone_id not in zones.values():
+                problems.found.append(f"pools.{name}.reservation: {reservation.zone_id} is not an ordinary zone.")
+        elif pool.reservation:
+            continue
+        with problems.gathering():
+            zone = Choice.fixed(reservation.zone_id) if reservation else _zone(name, pool.zone, instance_type, zones)
+            pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation)
+    with problems.gathering():
+        addons = {addon: _addon_version(addon, settings.version) for addon in ADDONS}
+    with problems.gathering():
+        _require_system_type(config.cluster.system_instance_type, settings.region)
+    problems.raise_any()
+    return Lookups(sorted(zones.values()), addons, pools)
+
+
+@contextmanager
+def _asking(what: str, if_absent: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The SDK raises nothing more specific for a failed lookup.
+        if if_absent and _NOT_FOUND.search(str(error)):
+            raise InputError(if_absent) from None
+        raise GpuyardError(f"Could not look up {what}. `gpuyard doctor` checks the account. {error}") from None
+
+
+def _zones() -> dict[str, str]:
+    """Ids by name. Local Zones are left out, and impaired zones are not: their subnets must stay."""
+    with _asking("the region's zones"):
+        found = aws.get_availability_zones(filters=[{"name": "opt-in-status", "values": ["opt-in-not-required"]}])
+    zones = zip(found.names, found.zone_ids, strict=True)
+    return {name: zone for name, zone in zones if zone_number(zone) <= MAX_ZONE_NUMBER}
+
+
+def _offered(instance_type: str) -> list[str]:
+    with _asking(f"where {instance_type} is offered"):
+        found = aws.ec2.get_instance_type_offerings(
+            location_type="availability-zone-id", filters=[{"name": "instance-type", "values": [instance_type]}]
+        )
+    return sorted(found.locations or [])
+
+
+def _zone(pool: str, wanted: str | None, instance_type: str, zones: dict[str, str]) -> Choice:
+    offered = [zone for zone in _offered(instance_type) if zone in zones.values()]
+    if not offered:
+        raise InputError(f"aws:region: no zone here offers {instance_type}. Choose a region that has it.")
+    if wanted in zones:
+        raise InputError(
+            f"pools.{pool}.zone: {wanted} is a zone name, which differs between accounts. Give its id: {zones[wanted]}."
+        )
+    if wanted and wanted not in offered:
+        raise InputError(
+            f"pools.{pool}.zone: {wanted} does not offer {instance_type}. Use one of {', '.join(offered)}."
+        )
+    return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {instance_type}", offered)
+
+
+def _image(pool: str, wanted: str | None, settings: EksSettings) -> Choice:
+    image = wanted
+    if image is None:
+        absent = (
+            f"cluster.version: no {settings.os} GPU image is published for {settings.version}. Use another version."
+        )
+        with _asking("the node image", absent):
+            image = aws.ssm.get_parameter(name=settings.image_parameter).value
+    root_device = "/dev/xvda"
+    if settings.os == "ubuntu":
+        # The wrong name would add a second disk and leave the root small.
+        with _asking(image, f"pools.{pool}.image: {image} is not in {settings.region}. Give an AMI of this region."):
+            found = aws.ec2.get_ami(filters=[{"name": "image-id", "values": [image]}], include_deprecated=True)
+        root_device = found.root_device_name
+    return Choice(f"{settings.region} {wanted or settings.image_parameter}", [f"{image} {root_device}"])
+
+
+def _addon_version(addon: str, version: str) -> str:
+    with _asking(f"the {addon} add-on", f"cluster.version: EKS does not offer {version}. Use a supported version."):
+        # EFA-only interfaces need CNI 1.20, which EKS's default for an older cluster may not reach.
+        return aws.eks.get_addon_version(
+            addon_name=addon, kubernetes_version=version, most_recent=addon == "vpc-cni"
+        ).version
+
+
+def _require_system_type(name: str, region: str) -> None:
+    refused = f"cluster.systemInstanceType: {name} is not an x86 type offered in {region}. Use one such as m6i.xlarge."
+    with _asking(name, refused):
+        architectures = aws.ec2.get_instance_type(instance_type=name).supported_architectures
+    if "x86_64" not in architectures:
+        raise InputError(refused)
+
+
+def _reservation(pool: str, reservation_id: str, region: str) -> Reservation:
+    absent = (
+        f"pools.{pool}.reservation: {reservation_id} is not in {region} for this account. Check the id and aws:region."
+    )
+    with _asking(reservation_id, absent):
+        # Despite its name and its documentation, this lookup does not filter out on-demand reservations.
+        found = aws.ec2.get_capacity_block_reservation(id=reservation_id)
+    return Reservation(
+        id=reservation_id,
+        is_block=found.reservation_type == "capacity-block",
+        state=found.state,
+        instance_type=found.instance_type,
+        zone_id=found.availability_zone_id,
+        count=int(found.instance_count or 0),
+        available=int(found.available_instance_count or 0),
+        platform=found.instance_platform,
+        tenancy=found.tenancy,
+        start=datetime.fromisoformat(found.start_date) if found.start_date else None,
+        end=datetime.fromisoformat(found.end_date) if found.end_date else None,
+        placement_group_arn=found.placement_group_arn or None,
+    )

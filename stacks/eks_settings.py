@@ -1,0 +1,86 @@
+"""What follows from an EKS stack's config alone. `pulumi up` and `gpuyard doctor` share it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gpuyard.hardware import INSTANCE_TYPES, InstanceType, default_instance_type
+from gpuyard.recipes.preconditions import Fact
+from gpuyard.stacks.loading import Problems, Stack
+
+# List prices in us-east-1. Traffic and disks come on top.
+_CONTROL_PLANE_AND_NAT = 0.10 + 0.045
+_DEFAULT_SYSTEM_NODE = {"m6i.xlarge": 0.192}
+# Running stacks that give no version rely on these.
+_DEFAULT_VERSION = {"amazonlinux": "1.36", "ubuntu": "1.35"}
+
+
+@dataclass(frozen=True)
+class EksSettings:
+    region: str
+    os: Literal["amazonlinux", "ubuntu"]
+    version: str
+    instance_types: dict[str, InstanceType]
+    """By pool."""
+    profile: str | None
+    role_arn: str | None
+    base_cost_per_hour: float
+
+    @property
+    def image_parameter(self) -> str:
+        """The SSM parameter that names today's image."""
+        if self.os == "ubuntu":
+            return f"/aws/service/canonical/ubuntu/eks/24.04/{self.version}/stable/current/amd64/hvm/ebs-gp3/ami-id"
+        return (
+            f"/aws/service/eks/optimized-ami/{self.version}/amazon-linux-2023/x86_64/nvidia/recommended/release_version"
+        )
+
+    @property
+    def aws_flags(self) -> list[str]:
+        return ["--profile", self.profile] if self.profile else []
+
+    def facts(self) -> dict[str, Fact]:
+        release, number = ("ubuntu", "24.04") if self.os == "ubuntu" else ("amzn", "2023")
+        return {
+            "K8s.server.version": Fact(self.version, "cluster.version"),
+            "OS.release.ID": Fact(release, "recipe.os"),
+            "OS.release.VERSION_ID": Fact(number, "recipe.os"),
+        }
+
+
+def eks_settings(stack: Stack) -> EksSettings:
+    config, problems = stack.config, Problems()
+    region = str(stack.raw.get("aws:region") or "")
+    if not re.fullmatch(r"(?!cn-)[a-z]{2}-[a-z]+-\d", region):
+        problems.found.append(
+            f"aws:region: {repr(region) + ' is refused' if region else 'missing'}. Give a commercial region, "
+            "such as us-east-2: the EFA plugin's image is not in the other partitions."
+        )
+    named_os = stack.recipe.criteria.get("os", "amazonlinux")
+    if named_os not in _DEFAULT_VERSION:
+        problems.found.append(f"recipe.os: {named_os!r} has no EKS node image here. Use amazonlinux or ubuntu.")
+    os = "ubuntu" if named_os == "ubuntu" else "amazonlinux"
+    version = config.cluster.version or _DEFAULT_VERSION[os]
+    roles = [role.get("roleArn") for role in stack.raw.get("aws:assumeRoles") or [] if isinstance(role, dict)]
+    if len(roles) > 1:
+        problems.found.append("aws:assumeRoles: a kubeconfig can assume one role. Put the chain in an AWS profile.")
+
+    types, accelerator = {}, config.recipe.accelerator
+    image_pattern, example = (r"ami-[0-9a-f]{8,17}", "an AMI id")
+    if os == "amazonlinux":
+        image_pattern, example = rf"{re.escape(version)}\.\d+-\d{{8}}", f"a release such as {version}.0-20261201"
+    for name, pool in config.pools.items():
+        chosen = INSTANCE_TYPES[pool.instance_type] if pool.instance_type else default_instance_type("eks", accelerator)
+        if chosen and chosen.accelerator == accelerator:
+            types[name] = chosen
+        else:
+            problems.found.append(
+                f"pools.{name}.instanceType: {pool.instance_type or 'no known type'} does not suit "
+                f"recipe.accelerator {accelerator}. Known: {', '.join(INSTANCE_TYPES)}."
+            )
+        if pool.image and not re.fullmatch(image_pattern, pool.image):
+            problems.found.append(f"pools.{name}.image: {pool.image!r} is refused. On {os}, give {example}.")
+    problems.raise_any()
+    system_node = _DEFAULT_SYSTEM_NODE.get(config.cluster.system_instance_type, 0)
+    cost = _CONTROL_PLANE_AND_NAT + config.cluster.system_nodes * system_node
+    return EksSettings(region, os, version, types, stack.raw.get("aws:profile"), roles[0] if roles else None, cost)

@@ -1,0 +1,168 @@
+"""Check a stack's config and resolve its recipe, reporting every problem at once."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from gpuyard.errors import InputError, suggest
+from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION
+from gpuyard.recipes import installation
+from gpuyard.recipes.catalog import Catalog
+from gpuyard.recipes.criteria import FIELDS
+from gpuyard.recipes.preconditions import driver_problems
+from gpuyard.recipes.recipe import Recipe
+from gpuyard.recipes.resolver import resolve
+from gpuyard.recipes.scheduling import Scheduling
+from gpuyard.stacks.config import RecipeConfig, StackConfig
+from gpuyard.stacks.fields import rfc3339
+from gpuyard.validation.from_recipe import recipe_threshold
+from gpuyard.validation.spec import Threshold
+
+NAMESPACE = "gpuyard"
+_SCHEDULING = Scheduling(
+    accelerated_selector={GPU_NODE_LABEL: "true"}, accelerated_tolerations=[GPU_TOLERATION], as_defaults=True
+)
+_KINDS = {"dict_type": "a mapping", "model_type": "a mapping", "list_type": "a list", "string_type": "text"}
+
+
+@dataclass(frozen=True)
+class RawConfig:
+    """A stack's config as Pulumi gives it: by full key, such as aws:region, with objects as JSON text or parsed."""
+
+    values: Mapping[str, Any]
+    secret_keys: Collection[str] = ()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self.values.get(key, default)
+        if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+            with suppress(ValueError):
+                return json.loads(value)
+        return value
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Everything that is known without asking a cloud."""
+
+    name: str
+    raw: RawConfig
+    config: StackConfig
+    recipe: Recipe
+    steps: list[installation.Step]
+    threshold: Threshold | None
+    now: datetime
+
+
+@dataclass
+class Problems:
+    found: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.found += error.problems
+
+    def raise_any(self) -> None:
+        if self.found:
+            raise InputError(*dict.fromkeys(self.found))
+
+
+def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
+    own = _without_nulls({key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")})
+    secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
+    problems = Problems(
+        [
+            f"{key}: holds a secret, but its values show in the cloud's console. Only recipe.overrides keeps secrets."
+            for key in sorted(secret - {"recipe"})
+        ]
+    )
+    config = resolved = None
+    try:
+        config = StackConfig.model_validate(own)
+    except ValidationError as error:
+        problems.found += [_describe(detail, secret) for detail in error.errors()]
+    with problems.gathering(), suppress(ValidationError):
+        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project)
+    if config:
+        problems.found += _conflicts(config, now)
+    problems.raise_any()
+    assert config
+    assert resolved
+    recipe, steps, threshold = resolved
+    if config.validation.min_busbw:
+        threshold = Threshold(busbw=config.validation.min_busbw, source="validation.minBusbw")
+    elif threshold is None and config.validation.enabled and config.recipe.intent == "training":
+        raise InputError("validation.minBusbw: the recipe sets no nccl-all-reduce-bw floor for training. Give one.")
+    return Stack(name, raw, config, recipe, steps, threshold, now)
+
+
+def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installation.Step], Threshold | None]:
+    data = project / config.data if config.data else None
+    if data and not data.is_dir():
+        raise InputError(f"recipe.data: {config.data!r} is not a folder. Give its path from the project's root.")
+    recipe = resolve(
+        Catalog(data=data),
+        {name: getattr(config, name) for name in FIELDS},
+        mixins=config.mixins,
+        overrides=config.overrides,
+        scheduling=_SCHEDULING,
+        setting="recipe.",
+    )
+    steps, threshold = installation.steps(recipe), recipe_threshold(recipe)
+    Problems(list(driver_problems(recipe))).raise_any()
+    return recipe, steps, threshold
+
+
+def _conflicts(config: StackConfig, now: datetime) -> Iterator[str]:
+    if config.expiry.at and config.expiry.at <= now:
+        yield (
+            f"expiry.at: {rfc3339(config.expiry.at)} has passed, and this update would bring the GPUs back. "
+            "Destroy the stack, or set a later time and run `pulumi up --refresh`."
+        )
+    if config.testbed.id and not config.expiry.at:
+        yield "expiry.at: missing. A testbed needs a deadline."
+
+
+def _without_nulls(value: Any, depth: int = 0) -> Any:
+    """A key with nothing after it means the default. Helm values lie deeper, and keep their nulls."""
+    if not isinstance(value, dict) or depth > 1:
+        return value
+    return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
+
+
+def _describe(error: Any, secret: Collection[str]) -> str:
+    location = [part for part in error["loc"] if part != "[key]"]
+    aliases = {name: info.alias for name, info in _fields_at(location[:-1]).items()}
+    location[-1] = aliases.get(location[-1], location[-1]) if error["type"] != "extra_forbidden" else location[-1]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+    if error["type"] == "missing":
+        return f"{path}: missing. Add it to the stack file."
+    if error["type"] == "extra_forbidden":
+        return f"{path}: unknown key. {suggest(str(location[-1]), filter(None, aliases.values()))}"
+    if error["type"] in _KINDS:
+        remedy = f"Give {_KINDS[error['type']]}."
+    else:
+        remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".") + "."
+    if error["input"] is None:
+        return f"{path}: missing. {remedy}"
+    shown = "the value" if location[0] in secret else json.dumps(error["input"], ensure_ascii=False)[:80]
+    return f"{path}: {shown} is refused. {remedy}"
+
+
+def _fields_at(location: list[Any]) -> Mapping[str, Any]:
+    """The fields of the section at this path. Empty inside a free-form map."""
+    kind: Any = StackConfig
+    for part in location:
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            kind = next((info.annotation for info in kind.model_fields.values() if info.alias == part), None)
+        else:
+            kind = (get_args(kind) or [None])[-1]
+    return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}

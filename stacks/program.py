@@ -1,0 +1,155 @@
+"""One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
+
+import json
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi.runtime import config as runtime_config
+
+from gpuyard.components.kubernetes.gate import Gate
+from gpuyard.components.kubernetes.platform import Platform
+from gpuyard.components.remembered import Choice
+from gpuyard.components.restart_guard import RestartGuard
+from gpuyard.errors import GpuyardError, InputError
+from gpuyard.recipes.preconditions import check_constraints
+from gpuyard.recipes.recipe import OPERATOR
+from gpuyard.recipes.trees import lookup
+from gpuyard.refusal import REFUSED, SIMULATED_VARIABLE
+from gpuyard.stacks.cloud import Cloud, PoolPlan, cloud_for
+from gpuyard.stacks.fields import seconds
+from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
+from gpuyard.validation.from_recipe import recipe_demands
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Reason, across_pools
+
+_NAME = "gpuyard"
+# gpu-operator's values that shape the driver and toolkit pods. The upgrade policy is not one of them.
+_DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "hostPaths")
+
+
+def run() -> None:
+    """Declare the stack that Pulumi's config describes, and export its outputs."""
+    values = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
+    raw = RawConfig(values, [key for key in values if runtime_config.is_config_secret(key)])
+    try:
+        stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
+        outputs = build(stack, simulated=SIMULATED_VARIABLE in os.environ)
+    except InputError as error:
+        raise pulumi.RunError("\n  ".join([REFUSED, *error.problems])) from None
+    except GpuyardError as error:
+        raise pulumi.RunError(str(error)) from None
+    for name, value in outputs.items():
+        pulumi.export(name, value)
+
+
+def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
+    cloud = cloud_for(stack.recipe.criteria.get("service", ""))(stack)
+    findings = check_constraints(stack.recipe, cloud.facts())
+    Problems(findings.problems).raise_any()
+    plans = cloud.plan()
+    for warning in [*stack.recipe.catalog.warnings, *stack.recipe.warnings, *findings.warnings]:
+        pulumi.log.warn(warning)
+
+    driver = _driver_settings(stack)
+    guard = RestartGuard(
+        _NAME,
+        {
+            "pools": {
+                name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **driver}} for name, plan in plans.items()
+            },
+            "consent": stack.config.allow_restart,
+        },
+    )
+    cluster = cloud.cluster([guard])
+    platform = Platform(
+        _NAME,
+        {"steps": stack.steps, "secret_components": _secret_components(stack), "deleted_with": cluster.owned},
+        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
+    )
+    cost = sum(plan.cost_per_hour for plan in plans.values())
+    advice = pulumi.Output.concat(
+        f"The GPU nodes are still running, at up to ${cost:,.2f} an hour. `pulumi up` measures again; ",
+        "`pulumi destroy` stops them.\nReach the cluster with: ",
+        cluster.access_command,
+    )
+    pools, verdicts = {}, {}
+    for name, plan in plans.items():
+        pool = cloud.pool(name, [guard, *cluster.ready, platform])
+        verdicts[name] = Gate(
+            name,
+            {
+                "kubeconfig": cluster.kubeconfig,
+                "spec": _gate_spec(stack, cloud, name, plan, simulated),
+                "pool_identity": pool.identity,
+                "required": stack.config.validation.required,
+                "advice": advice,
+            },
+            pulumi.ResourceOptions(depends_on=[platform, *pool.ready]),
+        ).verdict
+        pools[name] = {"nodes": plan.nodes, "cost_per_hour": plan.cost_per_hour, **pool.outputs}
+    return {
+        "kubeconfig": cluster.kubeconfig,
+        "cluster": cluster.outputs,
+        "pools": pools,
+        "recipe": {
+            "criteria": stack.recipe.criteria,
+            "applied_overlays": stack.recipe.applied_overlays,
+            "deployment_order": stack.recipe.order,
+            "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
+        },
+        "validation": pulumi.Output.all(**verdicts).apply(across_pools),
+    }
+
+
+def _secret_components(stack: Stack) -> list[str]:
+    """Pulumi says that an object holds a secret, but not where, so every overridden component counts."""
+    if "gpuyard:recipe" not in stack.raw.secret_keys:
+        return []
+    return [name for name, component in stack.recipe.components.items() if component.get("overrides")]
+
+
+def _driver_settings(stack: Stack) -> Mapping[str, Choice]:
+    """Where the operator owns the driver, a change to its pod evicts GPU work just as a reboot does."""
+    step = next((step for step in stack.steps if step.name == OPERATOR), None)
+    owned = step is not None and lookup(step.values, "driver.enabled", True)
+    settings: dict[str, Any] = dict.fromkeys(["chart version", "namespace", "pre-manifests", *_DRIVER_VALUES])
+    if step and owned:
+        settings |= {key: step.values.get(key) for key in _DRIVER_VALUES}
+        settings["driver"] = {key: value for key, value in (settings["driver"] or {}).items() if key != "upgradePolicy"}
+        settings["chart version"] = step.chart and step.chart.version
+        settings |= {"namespace": step.namespace, "pre-manifests": step.pre_manifests}
+    return {
+        f"recipe.overrides.{OPERATOR}.{key}" if key in _DRIVER_VALUES else f"{OPERATOR}'s {key}": Choice.fixed(
+            json.dumps(value, sort_keys=True)
+        )
+        for key, value in settings.items()
+    }
+
+
+def _gate_spec(stack: Stack, cloud: Cloud, name: str, plan: PoolPlan, simulated: bool) -> GateSpec:
+    validation, skipped = stack.config.validation, None
+    if not validation.enabled:
+        skipped = Reason(code="disabled", message="validation.enabled is false, so nothing was measured.")
+    elif not plan.nodes:
+        skipped = Reason(code="empty-pool", message=f"pools.{name}.nodes is 0, so there is nothing to measure.")
+    return GateSpec(
+        pool=name,
+        selector=plan.selector,
+        nodes=plan.nodes,
+        gpus_per_node=plan.gpus_per_node,
+        devices_per_node=plan.devices_per_node,
+        fabric=plan.fabric.model_copy(update={"image": validation.image or plan.fabric.image}),
+        threshold=stack.threshold,
+        published=plan.published,
+        replace_command=plan.replace_command,
+        timeout_seconds=seconds(validation.timeout),
+        node_wait_seconds=seconds(validation.node_wait),
+        skipped=skipped,
+        pending=plan.pending,
+        simulated=simulated,
+        **recipe_demands(stack.recipe, stack.steps, cloud.facts()),
+    )

@@ -1,0 +1,63 @@
+"""Hold a pool against its EC2 capacity reservation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpuyard.stacks.config import PoolConfig
+from gpuyard.stacks.fields import rfc3339
+
+# EKS scales a Capacity Block's group to zero this long before the block ends.
+_SCALE_DOWN = timedelta(minutes=40)
+_NOT_STARTED = ("scheduled", "payment-pending", "pending")
+
+
+@dataclass(frozen=True)
+class Reservation:
+    id: str
+    is_block: bool
+    state: str
+    instance_type: str
+    zone_id: str
+    count: int
+    available: int
+    platform: str
+    tenancy: str
+    start: datetime | None
+    end: datetime | None
+    placement_group_arn: str | None
+
+    @property
+    def usable_until(self) -> datetime | None:
+        return self.end - _SCALE_DOWN if self.end and self.is_block else self.end
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.is_block and self.state in _NOT_STARTED
+
+    @property
+    def placement_group(self) -> str | None:
+        return self.placement_group_arn.partition("placement-group/")[2] if self.placement_group_arn else None
+
+    def mismatches(self, name: str, pool: PoolConfig, instance_type: str, wanted: int, now: datetime) -> Iterator[str]:
+        """`wanted` counts the nodes of every pool on this reservation."""
+        path = f"pools.{name}"
+        if self.state == "expired" or (self.usable_until and self.usable_until <= now):
+            when = f" at {rfc3339(self.usable_until)}" if self.usable_until else ""
+            yield (
+                f"{path}.reservation: {self.id} has expired: it stopped being usable{when}. "
+                "Give the next reservation, or remove it and set nodes to 0 to keep the cluster."
+            )
+        elif self.state != "active" and not self.is_waiting:
+            yield f"{path}.reservation: {self.id} is {self.state}, so nothing can launch in it. Use an active one."
+        if self.instance_type != instance_type:
+            yield f"{path}.reservation: {self.id} holds {self.instance_type}, and this pool needs {instance_type}."
+        if pool.zone and pool.zone != self.zone_id:
+            yield f"{path}.zone: {pool.zone} is not where {self.id} is ({self.zone_id}). Remove the setting."
+        if wanted > self.count and self.state != "expired":
+            yield f"{path}.nodes: {wanted} nodes are asked of {self.id}, which holds {self.count}. Ask for fewer."
+        if (self.platform, self.tenancy) != ("Linux/UNIX", "default"):
+            yield (
+                f"{path}.reservation: {self.id} is for {self.platform} with {self.tenancy} tenancy. "
+                "EKS nodes need one for Linux/UNIX with default tenancy."
+            )
