@@ -1,0 +1,157 @@
+"""gpuyard rehearse."""
+
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from gpuyard.cli.output import format_option, pairs, print_json, say, unwind_on_termination
+from gpuyard.cli.verdicts import OutputFile, file_options, write_files
+from gpuyard.errors import InputError
+from gpuyard.project import Project
+from gpuyard.rehearsal.faults import NAMES, Fault
+from gpuyard.validation.reports import terminal
+from gpuyard.validation.reports.text import printable
+
+if TYPE_CHECKING:
+    from gpuyard.rehearsal.bench import Bench
+    from gpuyard.rehearsal.scenario import Outcome
+
+_RESERVATION_NODES = 4
+
+
+@click.command()
+@click.argument("stack")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@click.option("--set", "settings", multiple=True, metavar="PATH=VALUE", help="As `pulumi config set --path`.")
+@click.option("--fault", "faults", multiple=True, metavar="NAME[=NODE_INDEX]", help=f"One of: {', '.join(NAMES)}.")
+@click.option("--export", type=OutputFile(), help="Save the stack's state, secrets shown, after the first up.")
+@format_option("table", "json")
+@file_options
+def rehearse(
+    stack: str,
+    command: tuple[str, ...],
+    settings: tuple[str, ...],
+    faults: tuple[str, ...],
+    export: Path | None,
+    output_format: str,
+    **files: Path | None,
+) -> None:
+    """Run a stack with no cloud account: preview, up, a second up, destroy.
+
+    Pulumi and Kubernetes are real; AWS, the nodes and every bandwidth figure are simulated. After `--`, COMMAND runs
+    in the scratch project in place of those steps.
+
+    \b
+    gpuyard rehearse eks-b200-training --set pools.gpu.nodes=4 --fault slow-node=2
+    gpuyard rehearse eks-b200-training -- pulumi up -s eks-b200-training
+    """
+    planted, assigned = [Fault.parse(text) for text in faults], pairs("--set", settings)
+    if command and (output_format == "json" or any(files.values())):
+        raise InputError("With a COMMAND, the output is that command's own. Leave out --format, --junit and --html.")
+    project = Project.require(Path())
+    project.stack_config(stack)
+    # gRPC's fork handlers are for children that use gRPC. Ours all exec at once.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        from gpuyard.rehearsal import scenario
+        from gpuyard.rehearsal.bench import bench as start_bench
+    except ModuleNotFoundError as error:
+        raise InputError(f"The rehearsal needs {error.name}. Install gpuyard with its `rehearse` extra.") from None
+
+    unwind_on_termination()
+    with start_bench(project, stack, planted, say) as bench:
+        bench.configure(
+            [
+                f"{path if ':' in path.partition('.')[0] else f'gpuyard:{path}'}={value}"
+                for path, value in assigned.items()
+            ]
+        )
+        _aim(planted, bench.project, stack)
+        if command:
+            status = _run(bench, command)
+            if export:
+                scenario.export_state(bench, export)
+            sys.exit(status)
+        outcome = scenario.rehearse(bench, _watch, export)
+    for verdict in outcome.verdicts.values():
+        verdict.logs = None  # They went with the scratch copy.
+    _show(outcome, output_format)
+    if outcome.verdicts:
+        write_files(list(outcome.verdicts.values()), **files)
+    sys.exit(outcome.exit_code)
+
+
+def _aim(faults: list[Fault], project: Project, stack: str) -> None:
+    """Faults land in the pool named gpu, or else the first. One that could land nowhere is refused."""
+    pools = project.stack_config(stack).get("gpuyard:pools")
+    if not (isinstance(pools, dict) and pools):
+        return
+    name = "gpu" if "gpu" in pools else min(pools)
+    nodes = str(pools[name].get("nodes", _RESERVATION_NODES)) if isinstance(pools[name], dict) else ""
+    for fault in faults:
+        fault.pool = name
+        if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
+            raise InputError(
+                f"--fault {fault.name}: pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}."
+            )
+
+
+def _run(bench: "Bench", command: tuple[str, ...]) -> int:
+    say("Rehearsal: AWS, the nodes and every bandwidth figure are simulated.")
+    if sys.stdin.isatty():
+        # Ctrl-C reaches the command from the terminal, and it may need the servers in order to stop cleanly.
+        signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with bench.start(command) as process:
+            status = process.wait()
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{command[0]} cannot be run: {error.strerror}.") from None
+    return status if status >= 0 else 128 - status
+
+
+@contextmanager
+def _watch(name: str) -> Iterator[Callable[[str], None]]:
+    console, started = Console(stderr=True), time.monotonic()
+    if not console.is_terminal:
+        say(f"{name} ...")
+    with console.status(name) as status:
+
+        def on_line(line: str) -> None:
+            if event := re.match(r"[-+~]+\s+\S+:(\w+) (\S+) (\w+)", line):
+                status.update(Text(f"{name}: {event[3]} {event[1]} {event[2]}"))
+
+        yield on_line
+    say(f"{name} took {time.monotonic() - started:.0f} s")
+
+
+def _show(outcome: "Outcome", output_format: str) -> None:
+    explained = output_format == "table" and any(item.measured_at for item in outcome.verdicts.values())
+    for name, step in outcome.steps.items():
+        errors = [error for error in step.errors if error not in ("update failed", "preview failed")]
+        for error in [] if step.ok else errors or [step.output[-3000:]]:
+            if not (explained and error.startswith("Pool ")):
+                say(printable(f"error: {name}: {error}"))
+    if output_format == "json":
+        print_json(outcome.as_json())
+        return
+    console = Console(highlight=False)
+    console.print()
+    for name, step in outcome.steps.items():
+        state = Text("ok    ", "green") if step.ok else Text("failed", "red")
+        console.print(Text(f"{name:<9}"), state, f"{step.changes} changes")
+    if "destroy" in outcome.steps:
+        console.print(Text(f"Left behind: {', '.join(outcome.left_behind) or 'nothing'}"), "", sep="\n")
+    for verdict in outcome.verdicts.values():
+        terminal.show(verdict, console)
+    if outcome.cost_per_hour is not None:
+        console.print(f"On AWS this stack costs about ${outcome.cost_per_hour:,.2f} an hour at on-demand list prices.")

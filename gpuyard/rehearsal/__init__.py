@@ -1,0 +1,1 @@
+"""Run the unchanged program on the real Pulumi engine and Kubernetes control plane, with a simulated cloud."""

@@ -1,0 +1,172 @@
+"""The stand-in for pulumi-aws."""
+
+import fnmatch
+import json
+import secrets
+from collections.abc import Callable
+from datetime import datetime
+
+from pulumi.runtime.rpc import UNKNOWN
+
+from gpuyard.rehearsal.aws.api_model import model_problems
+from gpuyard.rehearsal.aws.fleet import Fleet
+from gpuyard.rehearsal.aws.kinds import KINDS
+from gpuyard.rehearsal.aws.lookups import look_up
+from gpuyard.rehearsal.aws.region import ACCOUNT, Region
+from gpuyard.rehearsal.aws.rules import rule_problems
+from gpuyard.rehearsal.aws.store import Resource, Store
+from gpuyard.rehearsal.cluster.control_plane import ControlPlane
+from gpuyard.rehearsal.cluster.kubelet import Kubelet
+from gpuyard.rehearsal.faults import Fault
+from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy, has_unknown
+
+
+class Account:
+    """Types outside KINDS, such as a user's own additions, are stored unchecked."""
+
+    def __init__(self, plane: ControlPlane, kubelet: Kubelet, faults: list[Fault]) -> None:
+        self._plane = plane
+        self.store = Store(Region("us-east-2"))
+        self.fleet = Fleet(self.store, kubelet, faults)
+        self.observers: list[Callable[[str, Resource], None]] = []
+        """Told of each create, update and delete, once it has happened."""
+
+    def use_region(self, name: str) -> None:
+        if name != self.store.region.name and name.count("-") == 2:
+            self.store.region = Region(name)
+
+    def configure(self, settings: Props) -> None:
+        self.use_region(settings.get("region", ""))
+
+    def invoke(self, token: str, args: Props) -> Props:
+        return look_up(self.store.region, self.fleet, _short(token), args)
+
+    def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
+        known = KINDS.get(_short(kind))
+        if known and known.auto_name:
+            news = {known.auto_name: olds.get(known.auto_name) or f"{name}-{secrets.token_hex(4)[:7]}", **news}
+        return news, model_problems(known, news) if known else []
+
+    def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
+        known = KINDS.get(_short(kind))
+        changed = [key for key in olds | news if olds.get(key) != news.get(key)]
+        fixed = [key for key in changed if known and key not in ("tags", *known.mutable.split())]
+        # A node group keeps its template for life, and a cluster its VPC.
+        for key, inner in (("launchTemplate", "id"), ("vpcConfig", "subnetIds")):
+            if key in changed and (
+                news.get(key) == UNKNOWN or olds.get(key, {}).get(inner) != news.get(key, {}).get(inner)
+            ):
+                fixed.append(key)
+        return fixed
+
+    def preview(self, kind: str, id: str | None, inputs: Props) -> Props:
+        if id in self.store.resources:
+            old = self.store.get(id)
+            # Any edit to a template, even to its tags, hides its next version from the plan.
+            unsettled = {"latestVersion": UNKNOWN} if old.kind == "LaunchTemplate" else {}
+            return {**inputs, **old.computed, **unsettled}
+        return {key: UNKNOWN if key == "vpcConfig" else value for key, value in inputs.items()}
+
+    def create(self, kind: str, inputs: Props) -> tuple[str, Props]:
+        assert not has_unknown(inputs)
+        kind, known = _short(kind), KINDS.get(_short(kind))
+        id = f"{known.id_prefix if known else kind.lower()}-0{secrets.token_hex(8)}"
+        if known and not known.id_prefix:
+            id = f"{inputs['clusterName']}:{inputs['nodeGroupName']}" if kind == "NodeGroup" else inputs["name"]
+        resource = Resource(kind, id, inputs, is_part=bool(known and known.is_part))
+        with self.store.lock:
+            if id in self.store.resources:
+                raise Rejected("ResourceInUseException", f"{kind} {id} exists already")
+            self._save(resource, None)
+        self._tell("create", resource)
+        return id, self._settled(resource, lambda: self.fleet.scale(resource))
+
+    def read(self, kind: str, id: str, outputs: Props) -> Props | None:
+        return self.store.get(id).outputs if id in self.store.resources else None
+
+    def update(self, kind: str, id: str, inputs: Props) -> Props:
+        with self.store.lock:
+            old = self.store.get(id)
+            if old.computed.get("status") == "CREATE_FAILED":
+                raise Rejected("ResourceInUseException", "only an ACTIVE node group accepts updates")
+            resource = Resource(old.kind, id, inputs, old.computed, old.is_part)
+            self._save(resource, old)
+        self._tell("update", resource)
+        return self._settled(resource, lambda: self.fleet.update(resource, old.inputs), "ACTIVE")
+
+    def delete(self, kind: str, id: str, outputs: Props) -> None:
+        with self.store.lock:
+            resource = self.store.resources.get(id)
+            if resource is None:
+                return
+            if resource.kind == "NodeGroup":
+                self.fleet.scale(resource, 0)
+            self.store.remove(id)
+        self._tell("delete", resource)
+
+    def fire_timers(self, now: datetime) -> None:
+        """Do what EventBridge Scheduler would have done by then, with the rights that it was given."""
+        for schedule in self.store.find("Schedule"):
+            target = schedule.inputs["target"]
+            request = json.loads(target["input"])
+            group = self.store.resources.get(f"{request['ClusterName']}:{request['NodegroupName']}")
+            policies = self.store.find("RolePolicy", role=target["roleArn"].rpartition("/")[2])
+            allowed = group and any(
+                "eks:DeleteNodegroup" in statement["Action"]
+                and fnmatch.fnmatch(group.computed["arn"], statement["Resource"])
+                for policy in policies
+                for statement in json.loads(policy.inputs["policy"])["Statement"]
+            )
+            due = datetime.fromisoformat(schedule.inputs["startDate"]) <= now
+            if group and allowed and due and target["arn"].endswith(":eks:deleteNodegroup"):
+                self.delete(group.kind, group.id, {})
+
+    def _save(self, resource: Resource, old: Resource | None) -> None:
+        if problems := rule_problems(self.store, resource):
+            raise Rejected("InvalidParameterValue", f"{resource.kind}: {'; '.join(problems)}")
+        resource.computed = {**resource.computed, **self._computed(resource, old)}
+        self.store.resources[resource.id] = resource
+
+    def _computed(self, resource: Resource, old: Resource | None) -> Props:
+        id, inputs, scope = resource.id, resource.inputs, f"{self.store.region.name}:{ACCOUNT}"
+        match resource.kind:
+            case "Role":
+                return {"arn": f"arn:aws:iam::{ACCOUNT}:role{inputs.get('path', '/')}{id}"}
+            case "LaunchTemplate":
+                versions = old.computed["versions"] if old else []
+                data = {key: value for key, value in inputs.items() if key != "tags"}
+                versions = versions if versions[-1:] == [data] else [*versions, data]
+                return {"versions": versions, "latestVersion": len(versions)}
+            case "NodeGroup" if not old:
+                return {"arn": f"arn:aws:eks:{scope}:nodegroup/{id.replace(':', '/')}/{secrets.token_hex(8)}"}
+            case "Cluster":
+                group = old.computed["vpcConfig"]["clusterSecurityGroupId"] if old else f"sg-0{secrets.token_hex(8)}"
+                self.store.resources[group] = Resource("ClusterSecurityGroup", group, {"clusterName": id}, is_part=True)
+                return {
+                    "arn": f"arn:aws:eks:{scope}:cluster/{id}",
+                    "endpoint": self._plane.endpoint,
+                    "certificateAuthority": {"data": self._plane.certificate_data},
+                    "vpcConfig": {**inputs["vpcConfig"], "clusterSecurityGroupId": group},
+                    "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16", "ipFamily": "ipv4"},
+                }
+        return {}
+
+    def _settled(self, resource: Resource, launch: Callable[[], None], if_failed: str = "CREATE_FAILED") -> Props:
+        """A node group that fails to launch keeps its id, as it does with the real provider."""
+        if resource.kind == "NodeGroup":
+            try:
+                with self.store.lock:
+                    launch()
+                resource.computed["status"] = "ACTIVE"
+            except Rejected as error:
+                resource.computed["status"] = if_failed
+                raise Unhealthy(resource.id, resource.outputs, f"EKS node group {resource.id}: {error}") from None
+        return resource.outputs
+
+    def _tell(self, action: str, resource: Resource) -> None:
+        for observer in self.observers:
+            observer(action, resource)
+
+
+def _short(token: str) -> str:
+    return token.rpartition(":")[2]

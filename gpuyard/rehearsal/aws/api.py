@@ -1,0 +1,148 @@
+"""The AWS API calls that `doctor` and `testbed` make, answered from the simulated account."""
+
+from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.lookups import CALLER
+from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
+from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.rehearsal.provider import Props, Rejected
+
+# By EC2's noun: the stored kind, the list in the response, and the field that holds the id.
+_EC2 = {
+    "Vpc": ("Vpc", "Vpcs", "VpcId"),
+    "Subnet": ("Subnet", "Subnets", "SubnetId"),
+    "RouteTable": ("RouteTable", "RouteTables", "RouteTableId"),
+    "InternetGateway": ("InternetGateway", "InternetGateways", "InternetGatewayId"),
+    "NatGateway": ("NatGateway", "NatGateways", "NatGatewayId"),
+    "VpcEndpoint": ("VpcEndpoint", "VpcEndpoints", "VpcEndpointId"),
+    "Address": ("Eip", "Addresses", "AllocationId"),
+    "SecurityGroup": ("SecurityGroup", "SecurityGroups", "GroupId"),
+    "PlacementGroup": ("PlacementGroup", "PlacementGroups", "GroupName"),
+    "LaunchTemplate": ("LaunchTemplate", "LaunchTemplates", "LaunchTemplateId"),
+    "Volume": ("Volume", "Volumes", "VolumeId"),
+    "NetworkInterface": ("NetworkInterface", "NetworkInterfaces", "NetworkInterfaceId"),
+}
+_WITH_VPC = ("SecurityGroup", "NetworkInterface")
+_NOTHING_TO_SAY = (
+    *("DescribeInstances", "DescribeLoadBalancers", "DescribeTargetGroups"),
+    *("DetachInternetGateway", "ListInstanceProfilesForRole"),
+)
+_QUOTA_VCPUS = 1536.0
+
+
+class Api:
+    def __init__(self, account: Account) -> None:
+        self._account, self._store = account, account.store
+        self.denied: set[str] = set()
+        """Operations that the caller may not use."""
+
+    def answer(self, region: str, service: str, operation: str, given: Props) -> Props:
+        if operation in self.denied:
+            raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
+        if service not in ("iam", "sts"):
+            self._account.use_region(region)
+        for source in (self._facts, self._ec2, self._eks, self._iam_and_scheduler):
+            if (result := source(operation, given)) is not None:
+                return result
+        if operation in _NOTHING_TO_SAY:
+            return {}
+        raise Rejected("NotSimulated", f"the rehearsal cannot answer {service}:{operation}")
+
+    def _delete(self, id: str) -> Props:
+        self._account.delete("", self._store.get(id).id, {})
+        return {}
+
+    def _tag_list(self, resource: Resource) -> list[Props]:
+        return [{"Key": key, "Value": value} for key, value in self._store.tags(resource).items()]
+
+    def _facts(self, operation: str, given: Props) -> Props | None:
+        region = self._store.region
+        match operation:
+            case "GetCallerIdentity":
+                return {"Account": ACCOUNT, "Arn": CALLER}
+            case "GetServiceQuota":
+                return {"Quota": {"Value": _QUOTA_VCPUS}}
+            case "DescribeInstanceTypeOfferings":
+                return {
+                    "InstanceTypeOfferings": [
+                        {"Location": id} for id in region.zones_offering(given["Filter.1.Value.1"])
+                    ]
+                }
+            case "DescribeClusterVersions":
+                versions = KUBERNETES_VERSIONS.items()
+                return {
+                    "clusterVersions": [
+                        {"clusterVersion": key, "versionStatus": f"{kind}_SUPPORT"} for key, kind in versions
+                    ]
+                }
+            case "GetParameter":
+                if value := region.parameter(given["Name"]):
+                    return {"Parameter": {"Value": value}}
+                raise Rejected("ParameterNotFound", given["Name"])
+            case "DescribeImages":
+                image = given["ImageId.1"]
+                return {"Images": [{"ImageId": image}] if image.startswith("ami-000000") else []}
+            case "DescribeCapacityReservations":
+                found = region.reservations.get(given["CapacityReservationId.1"])
+                if found is None:
+                    raise Rejected("InvalidCapacityReservationId.NotFound", given["CapacityReservationId.1"])
+                available = found.count - self._account.fleet.in_reservation(found.id)
+                entry = {"CapacityReservationId": found.id, "State": found.state, "ReservationType": found.kind}
+                entry |= {"InstanceType": found.instance_type, "AvailabilityZoneId": found.zone, "Tenancy": "default"}
+                counts = {"TotalInstanceCount": found.count, "AvailableInstanceCount": available}
+                dates = {"StartDate": found.start, "EndDate": found.end}
+                return {"CapacityReservations": [{**entry, **counts, **dates, "InstancePlatform": "Linux/UNIX"}]}
+        return None
+
+    def _ec2(self, operation: str, given: Props) -> Props | None:
+        for noun, (kind, listed, id_field) in _EC2.items():
+            if operation == f"Describe{listed}":
+                tags = "TagSet" if noun == "NetworkInterface" else "Tags"
+                return {
+                    listed: [
+                        {id_field: item.id, tags: self._tag_list(item)}
+                        | ({"VpcId": item.inputs["vpcId"]} if noun in _WITH_VPC else {})
+                        for item in self._store.find(kind)
+                    ]
+                }
+            if operation in (f"Delete{noun}", f"Delete{listed}", f"Release{noun}"):
+                return self._delete(given.get(id_field) or given[f"{id_field}.1"])
+        return None
+
+    def _eks(self, operation: str, given: Props) -> Props | None:
+        cluster, group = given.get("name", ""), f"{given.get('name')}:{given.get('nodegroupName')}"
+        match operation:
+            case "ListClusters":
+                return {"clusters": [item.id for item in self._store.find("Cluster")]}
+            case "DescribeCluster":
+                return {"cluster": {"name": cluster, "tags": self._store.tags(self._store.get(cluster))}}
+            case "ListNodegroups":
+                return {
+                    "nodegroups": [
+                        item.inputs["nodeGroupName"] for item in self._store.find("NodeGroup", clusterName=cluster)
+                    ]
+                }
+            case "DeleteCluster" | "DeleteNodegroup":
+                return self._delete(group if operation == "DeleteNodegroup" else cluster)
+        return None
+
+    def _iam_and_scheduler(self, operation: str, given: Props) -> Props | None:
+        store, role = self._store, given.get("RoleName", "")
+        match operation:
+            case "ListRoles":
+                return {"Roles": [{"RoleName": item.id} for item in store.find("Role")]}
+            case "ListRoleTags":
+                return {"Tags": self._tag_list(store.get(role))}
+            case "ListAttachedRolePolicies":
+                attached = store.find("RolePolicyAttachment", role=role)
+                return {"AttachedPolicies": [{"PolicyArn": item.inputs["policyArn"]} for item in attached]}
+            case "ListRolePolicies":
+                return {"PolicyNames": [item.id for item in store.find("RolePolicy", role=role)]}
+            case "DetachRolePolicy":
+                return self._delete(store.find("RolePolicyAttachment", role=role, policyArn=given["PolicyArn"])[0].id)
+            case "DeleteRolePolicy" | "DeleteRole" | "DeleteScheduleGroup":
+                return self._delete(given.get("PolicyName") or role or given["Name"])
+            case "ListScheduleGroups":
+                return {"ScheduleGroups": [{"Name": item.id, "Arn": item.id} for item in store.find("ScheduleGroup")]}
+            case "ListTagsForResource":
+                return {"Tags": self._tag_list(store.get(given["ResourceArn"]))}
+        return None

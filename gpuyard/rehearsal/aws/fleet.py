@@ -1,0 +1,162 @@
+"""Launch the machines of a node group, as its declaration implies."""
+
+import base64
+import itertools
+import re
+
+from gpuyard.rehearsal.aws.region import GPU_TYPES
+from gpuyard.rehearsal.aws.rules import template_of
+from gpuyard.rehearsal.aws.store import Resource, Store
+from gpuyard.rehearsal.cluster.kubelet import Kubelet
+from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.rehearsal.faults import Fault
+from gpuyard.rehearsal.provider import Props, Rejected
+
+_EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
+_NO_JOIN = "NodeCreationFailure"
+
+
+class Fleet:
+    def __init__(self, store: Store, kubelet: Kubelet, faults: list[Fault]) -> None:
+        self._store, self._kubelet, self.faults = store, kubelet, faults
+        self.machines: dict[str, list[Machine]] = {}
+        """By node group id."""
+        self._serial = itertools.count(1)
+
+    @property
+    def gpu_machines(self) -> list[Machine]:
+        return [machine for machines in list(self.machines.values()) for machine in machines if machine.gpus]
+
+    def in_reservation(self, reservation_id: str) -> int:
+        groups = [
+            group for group in self._store.find("NodeGroup") if self._reservation_id(group.inputs) == reservation_id
+        ]
+        return sum(len(self.machines.get(group.id, [])) for group in groups)
+
+    def update(self, group: Resource, old: Props) -> None:
+        if any(old.get(key) != group.inputs.get(key) for key in ("launchTemplate", "releaseVersion", "version")):
+            if group.inputs.get("capacityType") == "CAPACITY_BLOCK" and self.machines.get(group.id):
+                raise Rejected("InvalidRequestException", "scale a Capacity Block group to zero before updating it")
+            # The default strategy launches new nodes first. The provider changes the strategy only afterwards.
+            if old.get("updateConfig", {}).get("updateStrategy") != "MINIMAL":
+                self._require_capacity(group, 2)
+            self.scale(group, 0)
+        for machine in self.machines.get(group.id, []):
+            labels = dict.fromkeys(old.get("labels", {})) | group.inputs.get("labels", {})
+            self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{machine.name}", {"metadata": {"labels": labels}})
+        self.scale(group)
+
+    def scale(self, group: Resource, size: int | None = None) -> None:
+        """To its desired size by default, as its Auto Scaling group would at any time."""
+        size = int(group.inputs["scalingConfig"]["desiredSize"]) if size is None else size
+        machines = self.machines.setdefault(group.id, [])
+        while len(machines) > size:
+            self._kubelet.remove(machines.pop().name)
+        reservation = self._store.region.reservations.get(self._reservation_id(group.inputs))
+        # A Capacity Block group turns ACTIVE whether or not it has nodes.
+        if len(machines) == size or (
+            reservation and reservation.kind == "capacity-block" and reservation.state != "active"
+        ):
+            return
+        self._require_capacity(group, size - len(machines))
+        self._require_join(group)
+        while len(machines) < size:
+            machine = self._machine(group)
+            for fault in self.faults:
+                if machine.gpus and fault.hits(group.inputs["nodeGroupName"], len(machines), size):
+                    machine.faults.add(fault.name)
+                    fault.node = machine.name
+            machines.append(machine)
+            if "missing-node" not in machine.faults:
+                self._kubelet.join(machine)
+
+    def terminate(self, instance_id: str) -> None:
+        """Its group then launches a healthy one in its place."""
+        for id, machines in self.machines.items():
+            for index, machine in enumerate(machines):
+                if machine.provider_id.endswith(f"/{instance_id}"):
+                    self._kubelet.remove(machine.name)
+                    machines[index] = self._machine(self._store.get(id))
+                    self._kubelet.join(machines[index])
+                    return
+        raise Rejected("ValidationError", f"{instance_id} is in no Auto Scaling group")
+
+    def _reservation_id(self, group: Props) -> str:
+        specification = template_of(self._store, group).get("capacityReservationSpecification", {})
+        return specification.get("capacityReservationTarget", {}).get("capacityReservationId", "")
+
+    def _zone(self, group: Resource) -> str:
+        return self._store.get(group.inputs["subnetIds"][0]).inputs["availabilityZoneId"]
+
+    def _require_capacity(self, group: Resource, more: int) -> None:
+        instance_type = template_of(self._store, group.inputs).get("instanceType", "")
+        if instance_type not in GPU_TYPES:
+            return
+        if self._zone(group) not in self._store.region.zones_offering(instance_type):
+            raise Rejected("Unsupported", f"{instance_type} is not offered in {self._zone(group)}")
+        if any(fault.name == "no-capacity" for fault in self.faults):
+            raise Rejected(
+                "AsgInstanceLaunchFailures", f"InsufficientInstanceCapacity: no {instance_type} is available"
+            )
+        reservation = self._store.region.reservations.get(self._reservation_id(group.inputs))
+        if reservation and self.in_reservation(reservation.id) + more > reservation.count:
+            raise Rejected("AsgInstanceLaunchFailures", f"ReservationCapacityExceeded: {reservation.id} is full")
+
+    def _require_join(self, group: Resource) -> None:
+        store, template = self._store, template_of(self._store, group.inputs)
+        cluster = store.get(group.inputs["clusterName"])
+        if cluster.inputs.get("bootstrapSelfManagedAddons") is False:
+            for addon in ("vpc-cni", "kube-proxy"):
+                if not store.find("Addon", addonName=addon):
+                    raise Rejected(_NO_JOIN, f"nodes stay NotReady without the {addon} add-on")
+        for subnet in group.inputs["subnetIds"]:
+            nat = store.default_route(subnet).get("natGatewayId")
+            if not (nat and "gatewayId" in store.default_route(store.get(nat).inputs["subnetId"])):
+                raise Rejected(_NO_JOIN, f"{subnet} has no route out through a NAT gateway")
+        policies = store.policies(group.inputs["nodeRoleArn"])
+        if not (
+            {"AmazonEKSWorkerNodePolicy", "AmazonEKS_CNI_Policy"} <= policies
+            and any("Registry" in item for item in policies)
+        ):
+            raise Rejected(_NO_JOIN, "the node role lacks a worker, CNI or registry policy")
+        primary = template.get("networkInterfaces", [{}])[0].get("securityGroups")
+        if primary and cluster.computed["vpcConfig"]["clusterSecurityGroupId"] not in primary:
+            raise Rejected(_NO_JOIN, "the template names security groups but not the cluster's")
+        script = _user_data(template)
+        if "imageId" in template and not ("/etc/eks/bootstrap.sh" in script and cluster.id in script):
+            raise Rejected(_NO_JOIN, "EKS adds no user data to a custom image, and this one never joins the cluster")
+
+    def _machine(self, group: Resource) -> Machine:
+        inputs, template, serial = group.inputs, template_of(self._store, group.inputs), next(self._serial)
+        instance_type = template.get("instanceType") or inputs["instanceTypes"][0]
+        hardware, region = GPU_TYPES.get(instance_type), self._store.region
+        zone = next(name for name, id in region.zones.items() if id == self._zone(group))
+        efa = [
+            item for item in template.get("networkInterfaces", []) if item.get("interfaceType", "").startswith("efa")
+        ]
+        ubuntu, script = "imageId" in template, _user_data(template)
+        labels = {"node.kubernetes.io/instance-type": instance_type, "topology.k8s.aws/zone-id": self._zone(group)}
+        return Machine(
+            name=f"ip-10-0-{serial // 200}-{serial % 200 + 10}.{region.name}.compute.internal",
+            provider_id=f"aws:///{zone}/i-{serial:017x}",
+            labels={**labels, "eks.amazonaws.com/nodegroup": inputs["nodeGroupName"], **inputs.get("labels", {})},
+            taints=[{**taint, "effect": _EFFECTS[taint["effect"]]} for taint in inputs.get("taints", [])],
+            gpus=hardware.gpus if hardware else 0,
+            fabric_devices=len(efa) if not ubuntu or "efa_installer.sh" in script else 0,
+            full_fabric_devices=len(hardware.efa_cards) if hardware else 1,
+            has_driver=inputs.get("amiType", "").endswith("_NVIDIA"),
+            has_nvswitch_modules=not ubuntu or bool(re.search(r"mlx5_ib.*ib_umad.*modprobe", script, re.DOTALL)),
+            os_image=f"Ubuntu 24.04 {template['imageId']}"
+            if ubuntu
+            else f"Amazon Linux 2023 {inputs.get('releaseVersion')}",
+            fabric_is_open=lambda: all(any(map(self._is_open, item.get("securityGroups", []))) for item in efa),
+        )
+
+    def _is_open(self, group: str) -> bool:
+        """The cluster's own group gets no credit: its rules are EKS's to change, and older ones lack self-egress."""
+        rule = {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"}
+        return all(self._store.find(f"SecurityGroup{direction}Rule", **rule) for direction in ("Ingress", "Egress"))
+
+
+def _user_data(template: Props) -> str:
+    return base64.b64decode(template.get("userData", "")).decode()

@@ -1,0 +1,95 @@
+"""Each Pulumi resource type that the rehearsal knows, and the AWS request that it turns into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Kind:
+    service: str
+    shape: str
+    """botocore's name for the request."""
+    id_prefix: str = ""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """From Pulumi's name to the API's. An empty one means that the provider sends it in another request."""
+    mutable: str = ""
+    """Inputs that change in place, besides tags. Which ones do is our reading of the provider."""
+    auto_name: str = ""
+    is_part: bool = False
+    """It vanishes with what it refers to, and never blocks a deletion."""
+
+
+_RULE = Kind(
+    "ec2",
+    "SecurityGroupRuleRequest",
+    "sgr",
+    {"securityGroupId": "", "referencedSecurityGroupId": "ReferencedGroupId"},
+    "description",
+    is_part=True,
+)
+_TEMPLATE_DATA = "blockDeviceMappings capacityReservationSpecification imageId instanceMarketOptions instanceType"
+_TEMPLATE_DATA += " metadataOptions networkInterfaces placement tagSpecifications userData"
+
+# By the last part of the type's token.
+KINDS = {
+    "Vpc": Kind("ec2", "CreateVpcRequest", "vpc", {"enableDnsHostnames": "", "enableDnsSupport": ""}),
+    "Subnet": Kind("ec2", "CreateSubnetRequest", "subnet", {"mapPublicIpOnLaunch": ""}),
+    "RouteTable": Kind("ec2", "CreateRouteTableRequest", "rtb"),
+    "RouteTableAssociation": Kind("ec2", "AssociateRouteTableRequest", "rtbassoc", is_part=True),
+    "Route": Kind("ec2", "CreateRouteRequest", "r", mutable="natGatewayId gatewayId", is_part=True),
+    "InternetGateway": Kind("ec2", "CreateInternetGatewayRequest", "igw", {"vpcId": ""}),
+    "Eip": Kind("ec2", "AllocateAddressRequest", "eipalloc"),
+    "NatGateway": Kind("ec2", "CreateNatGatewayRequest", "nat"),
+    "VpcEndpoint": Kind("ec2", "CreateVpcEndpointRequest", "vpce", mutable="routeTableIds"),
+    "SecurityGroup": Kind("ec2", "CreateSecurityGroupRequest", "sg", {"name": "GroupName"}, auto_name="name"),
+    "SecurityGroupIngressRule": _RULE,
+    "SecurityGroupEgressRule": _RULE,
+    "PlacementGroup": Kind("ec2", "CreatePlacementGroupRequest", "", {"name": "GroupName"}, auto_name="name"),
+    "LaunchTemplate": Kind(
+        "ec2", "RequestLaunchTemplateData", "lt", {"name": "", "securityGroups": "Groups"}, _TEMPLATE_DATA, "name"
+    ),
+    "Tag": Kind("ec2", "Tag", "tag", {"resourceId": ""}, "value", is_part=True),
+    "Role": Kind(
+        "iam",
+        "CreateRoleRequest",
+        renames={"name": "RoleName", "assumeRolePolicy": "AssumeRolePolicyDocument"},
+        mutable="assumeRolePolicy permissionsBoundary",
+        auto_name="name",
+    ),
+    "RolePolicyAttachment": Kind("iam", "AttachRolePolicyRequest", "attachment", {"role": "RoleName"}),
+    "RolePolicy": Kind(
+        "iam",
+        "PutRolePolicyRequest",
+        renames={"name": "PolicyName", "role": "RoleName", "policy": "PolicyDocument"},
+        mutable="policy",
+        auto_name="name",
+    ),
+    "Cluster": Kind(
+        "eks", "CreateClusterRequest", "", {"vpcConfig": "resourcesVpcConfig"}, "version vpcConfig", "name"
+    ),
+    "NodeGroup": Kind(
+        "eks",
+        "CreateNodegroupRequest",
+        renames={"nodeRoleArn": "nodeRole", "subnetIds": "subnets"},
+        mutable="labels launchTemplate releaseVersion scalingConfig taints updateConfig version",
+        auto_name="nodeGroupName",
+    ),
+    "Addon": Kind(
+        "eks",
+        "CreateAddonRequest",
+        "addon",
+        {"resolveConflictsOnCreate": "resolveConflicts", "resolveConflictsOnUpdate": "resolveConflicts"},
+        "addonVersion configurationValues podIdentityAssociations",
+        is_part=True,
+    ),
+    "AccessEntry": Kind("eks", "CreateAccessEntryRequest", "entry", is_part=True),
+    "AccessPolicyAssociation": Kind("eks", "AssociateAccessPolicyRequest", "association", is_part=True),
+    "ScheduleGroup": Kind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
+    "Schedule": Kind(
+        "scheduler",
+        "CreateScheduleInput",
+        mutable="startDate scheduleExpression target",
+        auto_name="name",
+        is_part=True,
+    ),
+}

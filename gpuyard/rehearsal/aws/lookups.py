@@ -1,0 +1,52 @@
+"""Answers to pulumi-aws's data sources."""
+
+import random
+
+from gpuyard.rehearsal.aws.api_model import service_model
+from gpuyard.rehearsal.aws.fleet import Fleet
+from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS, Region
+from gpuyard.rehearsal.provider import Props, Rejected
+
+CALLER = f"arn:aws:sts::{ACCOUNT}:assumed-role/rehearsal/session"
+
+
+def look_up(region: Region, fleet: Fleet, function: str, args: Props) -> Props:
+    filters = {item["name"]: item["values"][0] for item in args.get("filters", [])}
+    match function:
+        case "getCallerIdentity":
+            return {"accountId": ACCOUNT, "arn": CALLER}
+        case "getAvailabilityZones":
+            # AWS promises no order.
+            names = random.sample(list(region.zones), len(region.zones))
+            return {"names": names, "zoneIds": [region.zones[name] for name in names]}
+        case "getInstanceTypeOfferings":
+            zones = region.zones_offering(filters["instance-type"])
+            if args.get("locationType") != "availability-zone-id":
+                zones = [name for name, zone in region.zones.items() if zone in zones]
+            return {"locations": random.sample(zones, len(zones))}
+        case "getInstanceType" if args["instanceType"] in service_model("ec2").shape_for("InstanceType").enum:
+            graviton = args["instanceType"].lstrip("abcdefghijklmnopqrstuvwxyz").lstrip("0123456789").startswith("g")
+            return {"supportedArchitectures": ["arm64" if graviton else "x86_64"]}
+        case "getParameter" if value := region.parameter(args["name"]):
+            return {"name": args["name"], "value": value}
+        case "getAmi" if filters.get("image-id", "").startswith("ami-000000"):
+            return {"id": filters["image-id"], "rootDeviceName": "/dev/sda1"}
+        case "getAddonVersion" if args["kubernetesVersion"] in KUBERNETES_VERSIONS:
+            return {"version": f"v{args['kubernetesVersion']}.0-eksbuild.{region.image_release % 100}"}
+        case "getCapacityBlockReservation" if found := region.reservations.get(args["id"]):
+            return {
+                "id": found.id,
+                "state": found.state,
+                "reservationType": found.kind,
+                "instanceType": found.instance_type,
+                "availabilityZoneId": found.zone,
+                "instanceCount": found.count,
+                "availableInstanceCount": found.count - fleet.in_reservation(found.id),
+                "instancePlatform": "Linux/UNIX",
+                "tenancy": "default",
+                "startDate": found.start.isoformat(),
+                "endDate": found.end.isoformat() if found.end else None,
+            }
+        case "getInstanceType" | "getParameter" | "getAmi" | "getAddonVersion" | "getCapacityBlockReservation":
+            raise Rejected("NotFound", "couldn't find resource")
+    raise Rejected("NotSimulated", f"the rehearsal cannot answer {function}")

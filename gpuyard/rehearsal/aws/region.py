@@ -1,0 +1,93 @@
+"""What a region offers, from AWS's published records. The tests hold these figures to moto's copy of them."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+ACCOUNT = "123456789012"
+KUBERNETES_VERSIONS = {
+    "1.33": "EXTENDED",
+    "1.34": "EXTENDED",
+    "1.35": "STANDARD",
+    "1.36": "STANDARD",
+    "1.37": "STANDARD",
+}
+UBUNTU_VERSIONS = ("1.33", "1.34", "1.35")
+NO_CONTROL_PLANE = ("use1-az3", "usw1-az2", "cac1-az3")
+MANAGED_POLICIES = (
+    *("AmazonEKSClusterPolicy", "AmazonEKSWorkerNodePolicy", "AmazonEKS_CNI_Policy", "AmazonSSMManagedInstanceCore"),
+    *("AmazonEC2ContainerRegistryPullOnly", "AmazonEC2ContainerRegistryReadOnly"),
+    "service-role/AmazonEBSCSIDriverPolicy",
+)
+
+
+class GpuType(NamedTuple):
+    gpus: int
+    cards: int
+    interfaces_per_card: int
+    efa_cards: range
+    zones: str
+
+
+GPU_TYPES = {
+    "p6-b200.48xlarge": GpuType(8, 8, 4, range(8), "use1-az6 use2-az1 use2-az2 use2-az3 usw2-az1 usw2-az2 usw2-az4"),
+}
+_ZONE_COUNTS = {"us-east-1": 6, "us-west-2": 4}
+
+
+@dataclass
+class Reservation:
+    id: str
+    kind: str
+    zone: str
+    start: datetime
+    end: datetime | None
+    count: int = 4
+    instance_type: str = "p6-b200.48xlarge"
+
+    @property
+    def state(self) -> str:
+        now = datetime.now(UTC)
+        return "scheduled" if now < self.start else "expired" if self.end and self.end < now else "active"
+
+
+class Region:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        area, direction, number = name.split("-")[:3]
+        short = area + "".join(word[0] for word in re.findall("north|south|east|west|central", direction)) + number
+        ids = [f"{short}-az{index + 1}" for index in range(_ZONE_COUNTS.get(name, 3))]
+        # As in a real account, names do not follow the ids' order.
+        self.zones = {f"{name}{letter}": zone for letter, zone in zip("abcdef", ids[1:] + ids[:1], strict=False)}
+        self.image_release = 20261201
+        """Raise it to publish new images."""
+        offered, day = self.zones_offering("p6-b200.48xlarge")[::-1] or ids, timedelta(days=1)
+        today = datetime.now(UTC).replace(hour=11, minute=30, second=0, microsecond=0)
+        reservations = (
+            Reservation(
+                "cr-000000000000000a1", "capacity-block", offered[1 % len(offered)], today - day, today + 2 * day
+            ),
+            Reservation("cr-000000000000000f1", "capacity-block", offered[0], today + day, today + 3 * day),
+            Reservation("cr-000000000000000e1", "capacity-block", offered[-1], today - 9 * day, today - 2 * day),
+            Reservation("cr-000000000000000d1", "default", offered[-1], today - 9 * day, None),
+        )
+        self.reservations = {reservation.id: reservation for reservation in reservations}
+
+    def zones_offering(self, instance_type: str) -> list[str]:
+        zones = sorted(self.zones.values())
+        gpu = GPU_TYPES.get(instance_type)
+        return [zone for zone in zones if zone in gpu.zones.split()] if gpu else zones
+
+    def parameter(self, name: str) -> str | None:
+        amazon = re.fullmatch(
+            r"/aws/service/eks/optimized-ami/(.*)/amazon-linux-2023/x86_64/nvidia/recommended/release_version", name
+        )
+        if amazon and amazon[1] in KUBERNETES_VERSIONS:
+            return f"{amazon[1]}.1-{self.image_release}"
+        ubuntu = re.fullmatch(
+            r"/aws/service/canonical/ubuntu/eks/24\.04/(.*)/stable/current/amd64/hvm/ebs-gp3/ami-id", name
+        )
+        if ubuntu and ubuntu[1] in UBUNTU_VERSIONS:
+            return f"ami-000000{ubuntu[1].replace('.', '')}{self.image_release}"
+        return None

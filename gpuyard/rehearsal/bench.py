@@ -1,0 +1,140 @@
+"""The test bench: every server, the simulated account, and a scratch project that can reach only those."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from gpuyard.errors import InputError
+from gpuyard.project import Project
+from gpuyard.rehearsal import processes
+from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.api import Api
+from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.rehearsal.aws.wire import serving_api
+from gpuyard.rehearsal.cluster.backend import KubernetesBackend
+from gpuyard.rehearsal.cluster.control_plane import ControlPlane, control_plane
+from gpuyard.rehearsal.cluster.kubelet import Kubelet, running_kubelet
+from gpuyard.rehearsal.faults import Fault
+from gpuyard.rehearsal.provider import serving
+from gpuyard.rehearsal.scratch import copy_project, sealed_environment
+from gpuyard.rehearsal.tools import tools_folder
+
+# Simulated nodes are ready at once, so waiting the usual half hour for a missing one would show nothing more.
+NODE_WAIT = "15s"
+
+
+@dataclass
+class Operation:
+    """What one `pulumi` preview, up, refresh or destroy did."""
+
+    ok: bool
+    output: str
+    errors: list[str] = field(default_factory=list)
+    steps: list[tuple[str, str]] = field(default_factory=list)
+    """The operation and URN of everything that was not left the same."""
+    changes: int = 0
+
+
+@dataclass
+class Bench:
+    folder: Path
+    project: Project
+    environment: dict[str, str]
+    plane: ControlPlane
+    kubelet: Kubelet
+    kubernetes: KubernetesBackend
+    account: Account
+    api: Api
+
+    def start(self, arguments: Sequence[str], **options: Any) -> Any:
+        return processes.command(arguments, cwd=self.project.root, env=self.environment, **options)
+
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with self.start(arguments, **pipes) as process:
+            stdout, stderr = process.communicate()
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def configure(self, settings: Sequence[str], *, secret: bool = False) -> None:
+        """Each is PATH=VALUE, as for `pulumi config set --path`."""
+        flags = [f"--{'secret' if secret else 'plaintext'}={setting}" for setting in settings]
+        if flags and (done := self.run("pulumi", "config", "set-all", "--path", *flags)).returncode:
+            raise InputError(f"--set: {done.stderr.strip().removeprefix('error: ')}")
+
+    def outputs(self) -> dict[str, Any]:
+        return json.loads(self.run("pulumi", "stack", "output", "--json", "--show-secrets").stdout or "{}")
+
+    def pulumi(self, action: str, *flags: str, on_line: Callable[[str], None] = lambda _: None) -> Operation:
+        events = self.folder / "events.json"
+        events.unlink(missing_ok=True)
+        flags += () if action == "preview" else ("--yes", "--skip-preview")
+        command = ["pulumi", action, "--non-interactive", "--color=never", f"--event-log={events}", *flags]
+        lines = []
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with self.start(command, start_new_session=True, **pipes) as process:
+            for line in process.stdout:
+                lines.append(line)
+                on_line(line.strip())
+            operation = Operation(process.wait() == 0, "".join(lines))
+        for event in map(json.loads, events.read_text().splitlines() if events.exists() else []):
+            if (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
+                operation.errors.append(diagnostic["message"].strip())
+            elif (step := event.get("resourcePreEvent")) and step["metadata"]["op"] != "same":
+                operation.steps.append((step["metadata"]["op"], step["metadata"]["urn"]))
+            elif summary := event.get("summaryEvent"):
+                operation.changes = sum(count for op, count in summary["resourceChanges"].items() if op != "same")
+        return operation
+
+
+@contextmanager
+def bench(
+    source: Project, stack: str, faults: Sequence[Fault] = (), say: Callable[[str], None] = lambda _: None
+) -> Iterator[Bench]:
+    """With the stack selected. Leaving the block stops every server and removes every file."""
+    config = source.stack_config(stack)
+    tools = tools_folder(say)
+    say("Starting a Kubernetes control plane on loopback")
+    with ExitStack() as exits:
+        folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="gpuyard-", ignore_cleanup_errors=True)))
+        plane = exits.enter_context(control_plane(tools, folder / "control-plane"))
+        kubelet = exits.enter_context(running_kubelet(plane))
+        kubernetes, account = KubernetesBackend(plane), Account(plane, kubelet, list(faults))
+        _follow_cluster(account, kubernetes, plane, folder / "tokens")
+        api = Api(account)
+        ports = {
+            name: exits.enter_context(serving(backend, version(f"pulumi-{name}")))
+            for name, backend in (("aws", account), ("kubernetes", kubernetes))
+        }
+        endpoint, dead_port = exits.enter_context(serving_api(api.answer)), exits.enter_context(processes.held_port())
+        environment = sealed_environment(folder, tools, ports, endpoint, dead_port)
+        result = Bench(
+            folder, copy_project(source, folder / "project"), environment, plane, kubelet, kubernetes, account, api
+        )
+        if (done := result.run("pulumi", "stack", "init", stack.rpartition("/")[2])).returncode:
+            raise InputError(done.stderr.strip().removeprefix("error: "))
+        validation = config.get("gpuyard:validation", {})
+        if isinstance(validation, dict) and "nodeWait" not in validation:
+            result.configure([f"gpuyard:validation.nodeWait={NODE_WAIT}"])
+        yield result
+
+
+def _follow_cluster(account: Account, kubernetes: KubernetesBackend, plane: ControlPlane, tokens: Path) -> None:
+    """The control plane answers only while the account has a cluster."""
+    tokens.mkdir()
+    kubernetes.is_reachable = lambda: any(tokens.iterdir())
+    credential = {"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential"}
+
+    def observe(action: str, resource: Resource) -> None:
+        if (action, resource.kind) == ("create", "Cluster"):
+            (tokens / resource.id).write_text(json.dumps({**credential, "status": {"token": plane.token}}))
+        elif (action, resource.kind) == ("delete", "Cluster"):
+            (tokens / resource.id).unlink(missing_ok=True)
+            kubernetes.wipe()
+
+    account.observers.append(observe)

@@ -1,0 +1,155 @@
+"""The stand-in for pulumi-kubernetes. Objects go to the real API server, with strict field validation."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable
+
+import yaml
+
+from gpuyard.recipes.trees import lookup, merged, plain
+from gpuyard.rehearsal.cluster import charts
+from gpuyard.rehearsal.cluster.control_plane import ControlPlane
+from gpuyard.rehearsal.provider import Props, Rejected
+from gpuyard.validation.kube import Object, name_of
+
+_RELEASE = "kubernetes:helm.sh/v3:Release"
+_WAIT_SECONDS = 60
+
+
+class KubernetesBackend:
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane, self._kube = plane, plane.client()
+        self.is_reachable: Callable[[], bool] = lambda: True
+        self.releases: dict[str, charts.Release] = {}
+        self._paths: dict[str, list[str]] = {}
+        """What each resource made."""
+
+    def configure(self, settings: Props) -> None:
+        if "kubeconfig" not in settings:
+            raise Rejected("AmbientKubeconfig", "a Kubernetes resource has no provider, so it would use ~/.kube/config")
+        config = yaml.safe_load(settings["kubeconfig"])
+        cluster = {"server": self._plane.endpoint, "certificate-authority-data": self._plane.certificate_data}
+        if not cluster.items() <= config["clusters"][0]["cluster"].items():
+            raise Rejected("Unreachable", "the kubeconfig does not name the cluster's endpoint and certificate")
+        if "exec" not in config["users"][0]["user"]:
+            raise Rejected("Unauthorized", "a stored EKS token expires after 15 minutes; use exec authentication")
+
+    def invoke(self, token: str, args: Props) -> Props:
+        raise Rejected("NotSimulated", f"the rehearsal cannot answer {token}")
+
+    def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
+        if kind == _RELEASE:
+            located = str(news.get("chart")).startswith("oci://") or "repositoryOpts" in news
+            return news, [] if located else ["the chart has no repository"]
+        generated = lookup(olds, "metadata.name") or f"{name}-{secrets.token_hex(4)}"
+        return {**news, "metadata": {"name": generated, **news.get("metadata", {})}}, []
+
+    def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
+        if kind.startswith("pulumi:providers:"):
+            paths = ["clusterIdentifier" if "clusterIdentifier" in news else "kubeconfig"]
+        else:
+            paths = ["name", "namespace"] if kind == _RELEASE else ["metadata.name", "metadata.namespace"]
+        return [path.partition(".")[0] for path in paths if lookup(olds, path) != lookup(news, path)]
+
+    def preview(self, kind: str, id: str | None, inputs: Props) -> Props:
+        return inputs
+
+    def create(self, kind: str, inputs: Props) -> tuple[str, Props]:
+        named = inputs if kind == _RELEASE else inputs["metadata"]
+        id = "/".join(filter(None, [named.get("namespace"), named.get("name", secrets.token_hex(4))]))
+        if f"{kind} {id}" in self._paths:
+            raise Rejected("AlreadyExists", id)
+        return id, self._put(kind, id, inputs, replace=kind == _RELEASE)
+
+    def read(self, kind: str, id: str, outputs: Props) -> Props | None:
+        self._require_cluster()
+        return outputs if f"{kind} {id}" in self._paths else None
+
+    def update(self, kind: str, id: str, inputs: Props) -> Props:
+        return self._put(kind, id, inputs, replace=True)
+
+    def delete(self, kind: str, id: str, outputs: Props) -> None:
+        self._require_cluster()
+        if kind == _RELEASE:
+            self.releases.pop(id, None)
+        for path in self._paths.pop(f"{kind} {id}", []):
+            self._kube.delete(path)
+
+    def wipe(self) -> None:
+        """The cluster is gone, and all that was in it."""
+        paths = [path for made in self._paths.values() for path in made]
+        self._paths, self.releases = {}, {}
+        for path in [*reversed(paths), "/api/v1/namespaces/gpuyard/configmaps"]:
+            self._kube.delete(path)
+
+    def install(self, release: charts.Release) -> list[str]:
+        """As `helm install --wait`. CRDs stay behind afterwards, so their paths are not among those returned."""
+        if self._kube.get(f"/api/v1/namespaces/{release.namespace}") is None:
+            raise Rejected("NotFound", f"the namespace {release.namespace} does not exist")
+        for definition in charts.definitions(release):
+            self._apply(definition, replace=True)
+        config_maps = list(map(name_of, self._kube.items(f"/api/v1/namespaces/{release.namespace}/configmaps")))
+        paths = [self._apply(item, replace=True) for item in charts.objects(release, config_maps)]
+        for path in paths:
+            if "/deployments/" in path:
+                self._wait(
+                    lambda path=path: lookup(self._kube.get(path), "status.readyReplicas"), f"{path} to be ready"
+                )
+        self.releases[f"{release.namespace}/{release.name}"] = release
+        return paths
+
+    def _put(self, kind: str, id: str, inputs: Props, *, replace: bool) -> Props:
+        self._require_cluster()
+        if kind != _RELEASE:
+            self._paths[f"{kind} {id}"] = [self._apply(inputs, replace=replace)]
+            return inputs
+        values: Props = {}
+        for layer in [
+            *(json.loads(file["text"]) for file in inputs.get("valueYamlFiles", [])),
+            inputs.get("values", {}),
+        ]:
+            values = plain(merged(values, layer))
+        chart, namespace = inputs["chart"].rpartition("/")[2], inputs.get("namespace", "default")
+        release = charts.Release(id.rpartition("/")[2], namespace, chart, inputs.get("version", ""), values)
+        self._paths[f"{kind} {id}"] = self.install(release)
+        # As the real provider does, which is how a secret in a values file could reach state.
+        return {**inputs, "values": values}
+
+    def _apply(self, item: Object, *, replace: bool) -> str:
+        version = item["apiVersion"]
+        base = f"/apis/{version}" if "/" in version else f"/api/{version}"
+
+        def served() -> Object | None:
+            kinds = (self._kube.get(base) or {}).get("resources", [])
+            return next((entry for entry in kinds if entry["kind"] == item["kind"] and "/" not in entry["name"]), None)
+
+        self._wait(served, f"the kind {item['kind']} in {version}", 10)
+        resource = served() or {}
+        scope = f"/namespaces/{item['metadata'].get('namespace', 'default')}" if resource["namespaced"] else ""
+        collection = f"{base}{scope}/{resource['name']}"
+        path = f"{collection}/{name_of(item)}"
+        self._wait(lambda: not lookup(self._kube.get(path), "metadata.deletionTimestamp"), f"the old {path} to go")
+        exists = replace and self._kube.get(path)
+        self._kube.send(
+            "PUT" if exists else "POST", path if exists else collection, _over(exists, item), fieldValidation="Strict"
+        )
+        return path
+
+    def _require_cluster(self) -> None:
+        if not self.is_reachable():
+            raise Rejected("Unreachable", "Kubernetes cluster unreachable")
+
+    def _wait(self, done: Callable[[], object], what: str, seconds: float = _WAIT_SECONDS) -> None:
+        deadline = time.monotonic() + seconds
+        while not done():
+            if time.monotonic() > deadline:
+                raise Rejected("Timeout", f"waiting for {what}")
+            time.sleep(0.05)
+
+
+def _over(existing: object, item: Object) -> Object:
+    """Custom resources take an update only with the version that it replaces."""
+    if not isinstance(existing, dict) or item["apiVersion"] in ("v1", "apps/v1"):
+        return item
+    return {**item, "metadata": {**item["metadata"], "resourceVersion": existing["metadata"]["resourceVersion"]}}

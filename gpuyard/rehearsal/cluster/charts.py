@@ -1,0 +1,119 @@
+"""The little of each chart that the nodes and the gate can notice. No chart is downloaded or rendered."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuyard.recipes.trees import lookup
+from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.validation.kube import Object
+
+PLUGIN_ANNOTATION = "rehearsal.gpuyard/plugin"
+
+# By chart: apiVersion, kind and scope.
+_CUSTOM_KINDS = {
+    "gpu-operator": [("nvidia.com/v1", "ClusterPolicy", "Cluster")],
+    "cert-manager": [
+        ("cert-manager.io/v1", "Certificate", "Namespaced"),
+        ("cert-manager.io/v1", "Issuer", "Namespaced"),
+        ("cert-manager.io/v1", "ClusterIssuer", "Cluster"),
+    ],
+    "kube-prometheus-stack": [
+        ("monitoring.coreos.com/v1", kind, "Namespaced") for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")
+    ],
+    "kubeflow-trainer": [
+        ("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "Cluster"),
+        ("trainer.kubeflow.org/v1alpha1", "TrainJob", "Namespaced"),
+    ],
+    "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
+    "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
+}
+_OPERATOR_TOLERATIONS = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
+
+
+@dataclass(frozen=True)
+class Release:
+    name: str
+    namespace: str
+    chart: str
+    version: str
+    values: dict[str, Any]
+
+
+def definitions(release: Release) -> Iterator[Object]:
+    """CRDs that accept any content."""
+    for api_version, kind, scope in _CUSTOM_KINDS.get(release.chart, []):
+        group, version = api_version.split("/")
+        plural = kind.lower().removesuffix("y") + ("ies" if kind.endswith("y") else "s")
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        yield {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "scope": scope,
+                "names": {"kind": kind, "plural": plural},
+                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            },
+        }
+
+
+def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
+    """`config_maps` are those already in the release's namespace."""
+    values = release.values
+    if release.chart == "aws-efa-k8s-device-plugin":
+        # The chart runs only on instance types that it lists, and lists p6-b200 from v0.5.10.
+        knows_p6 = tuple(map(int, release.version.lstrip("v").split("-")[0].split("."))) >= (0, 5, 10)
+        selector = {"nvidia.com/gpu.present": str(knows_p6).lower(), **(values.get("nodeSelector") or {})}
+        name = values.get("fullnameOverride") or f"{release.name}-{release.chart}"
+        yield _workload("DaemonSet", name, release, selector, values.get("tolerations"), {"serves": "efa"})
+    elif release.chart == "gpu-operator":
+        yield _workload("Deployment", "gpu-operator", release)
+        parameters = lookup(values, "driver.kernelModuleConfig.name")
+        driver = lookup(values, "driver.enabled", True)
+        plugin = {
+            "serves": "gpu" if lookup(values, "devicePlugin.enabled", True) else "nothing",
+            "driver": driver,
+            # The driver waits for ever on MOFED, and is never built without its parameters.
+            "stuck": driver and (lookup(values, "driver.rdma.enabled") or parameters not in (None, "", *config_maps)),
+        }
+        # An operand needs Node Feature Discovery on its node too.
+        paths = "daemonsets.tolerations", "node-feature-discovery.worker.tolerations"
+        operands, discovery = (lookup(values, path, _OPERATOR_TOLERATIONS) for path in paths)
+        selector = {"nvidia.com/gpu.present": "true"}
+        yield _workload("DaemonSet", "nvidia-operator-validator", release, selector, discovery and operands, plugin)
+        policy = {"metadata": {"name": "cluster-policy"}, "status": {"state": "ready"}}
+        yield {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", **policy}
+    elif not release.chart.endswith("-crds"):
+        yield _workload("Deployment", release.name, release)
+
+
+def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | None:
+    """What a plugin's pod adds to this node, or None if it never turns Ready."""
+    if plugin["serves"] == "efa":
+        return {"vpc.amazonaws.com/efa": str(machine.fabric_devices)}
+    if plugin["stuck"] or plugin["driver"] == machine.has_driver:
+        return None
+    return {"nvidia.com/gpu": str(machine.working_gpus)} if plugin["serves"] == "gpu" else {}
+
+
+def _workload(
+    kind: str,
+    name: str,
+    release: Release,
+    selector: dict[str, str] | None = None,
+    tolerations: Any = None,
+    plugin: dict[str, Any] | None = None,
+) -> Object:
+    pod = {"containers": [{"name": "main", "image": "simulated"}], "nodeSelector": selector, "tolerations": tolerations}
+    annotations = {PLUGIN_ANNOTATION: json.dumps(plugin)} if plugin else {}
+    template = {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": pod}
+    labels = {"app.kubernetes.io/version": release.version.replace("+", "_")}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": release.namespace, "labels": labels},
+        "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+    }

@@ -1,0 +1,50 @@
+"""A simulated machine. Every field is derived from what the stack declared."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpuyard.validation.kube import Object
+
+
+@dataclass
+class Machine:
+    name: str
+    provider_id: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[dict[str, str]] = field(default_factory=list)
+    gpus: int = 0
+    fabric_devices: int = 0
+    full_fabric_devices: int = 8
+    has_driver: bool = True
+    """Whether its image brings one."""
+    has_nvswitch_modules: bool = True
+    os_image: str = "Amazon Linux 2023"
+    kernel: str = "6.12.0"
+    fabric_is_open: Callable[[], bool] = lambda: True
+    """Whether its security groups let fabric traffic in and out, as they stand now."""
+    faults: set[str] = field(default_factory=set)
+    boot_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+    @property
+    def working_gpus(self) -> int:
+        return self.gpus - ("missing-gpu" in self.faults)
+
+    def node(self, kubelet_port: int) -> Object:
+        capacity = {"cpu": "192", "memory": "2Ti", "pods": "110"}
+        labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self.labels}
+        return {
+            "metadata": {
+                "name": self.name,
+                "labels": labels | ({"nvidia.com/gpu.present": "true"} if self.gpus else {}),
+            },
+            "spec": {"providerID": self.provider_id, "taints": self.taints},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity,
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+                "nodeInfo": {"bootID": self.boot_id, "osImage": self.os_image, "kernelVersion": self.kernel},
+            },
+        }

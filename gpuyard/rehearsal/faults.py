@@ -1,0 +1,33 @@
+"""Faults that a rehearsal can plant on a node."""
+
+from dataclasses import dataclass
+
+from gpuyard.errors import InputError, suggest
+
+NAMES = (
+    *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
+    *("fabric-manager", "wrong-values", "hang", "no-capacity"),
+)
+
+
+@dataclass
+class Fault:
+    name: str
+    index: int | None = None
+    """The node's place in its pool. By default, the last."""
+    pool: str = "gpu"
+    node: str | None = None
+    """The node that it landed on."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Fault":
+        name, equals, index = text.partition("=")
+        if name not in NAMES:
+            raise InputError(f"--fault: {name!r} is not a fault. {suggest(name, NAMES)}")
+        if equals and (name == "no-capacity" or not (index.isascii() and index.isdigit() and len(index) < 6)):
+            raise InputError(f"--fault {text}: give a node's index from 0, as in slow-node=1. no-capacity takes none.")
+        return cls(name, int(index) if equals else None)
+
+    def hits(self, pool: str, index: int, size: int) -> bool:
+        place = size - 1 if self.index is None else self.index
+        return self.name != "no-capacity" and (pool, index) == (self.pool, place)

@@ -1,0 +1,74 @@
+"""Child processes that never outlive the rehearsal."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def held_port() -> Iterator[int]:
+    """A loopback port that nothing listens on."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(held_port()) for _ in range(count)]
+
+
+@contextmanager
+def server(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Its data is scratch, so it is killed outright. The kernel does the same if this process is killed."""
+    prctl = ctypes.CDLL(None).prctl
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env={},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
+        )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def command(arguments: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    """Ends with all that it started, if the block is left while it runs."""
+    with subprocess.Popen(arguments, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                kill_tree(process.pid)
+
+
+def kill_tree(pid: int) -> None:
+    """Pulumi gives each plugin its own process group, so a signal to one group would miss them."""
+    with suppress(OSError):
+        os.kill(pid, signal.SIGSTOP)
+    children = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
+                children.append(int(status.parent.name))
+    for child in children:
+        kill_tree(child)
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)

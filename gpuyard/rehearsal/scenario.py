@@ -1,0 +1,92 @@
+"""The standard rehearsal: preview, up, a second up, destroy."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpuyard.refusal import lacked_capacity, was_refused
+from gpuyard.rehearsal.bench import Bench, Operation
+from gpuyard.validation.record import read_records
+from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
+
+Watch = Callable[[str], AbstractContextManager[Callable[[str], None]]]
+"""Given a step's name, shows its progress from Pulumi's output lines."""
+
+
+@dataclass
+class Outcome:
+    steps: dict[str, Operation] = field(default_factory=dict)
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    faults: list[dict[str, Any]] = field(default_factory=list)
+    left_behind: list[str] = field(default_factory=list)
+    cost_per_hour: float | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if was_refused(self.steps["preview"].output):
+            return 2
+        if self.left_behind or not all(step.ok for step in self.steps.values()):
+            return 1
+        return worst(list(self.verdicts.values())).exit_code
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "simulated": True,
+            "steps": [
+                {"name": name, "ok": step.ok, "changes": step.changes, "errors": step.errors}
+                for name, step in self.steps.items()
+            ],
+            "validation": across_pools(self.verdicts) if self.verdicts else None,
+            "faults": self.faults,
+            "left_behind": self.left_behind,
+            "cost_per_hour": self.cost_per_hour,
+        }
+
+
+def export_state(bench: Bench, file: Path) -> None:
+    file.write_text(bench.run("pulumi", "stack", "export", "--show-secrets").stdout, encoding="utf-8")
+
+
+def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
+    outcome = Outcome()
+
+    def step(name: str, action: str) -> Operation:
+        with watch(name) as on_line:
+            outcome.steps[name] = bench.pulumi(action, on_line=on_line)
+        return outcome.steps[name]
+
+    if step("preview", "preview").ok:
+        up = step("up", "up")
+        if export:
+            export_state(bench, export)
+        if up.ok:
+            again = step("up-again", "up")
+            if again.ok and again.changes:
+                again.ok = False
+                again.errors = [f"An unchanged config would {op} {urn}" for op, urn in again.steps]
+        outcome.verdicts = _verdicts(bench, up)
+        outputs = bench.outputs()
+        costs = [part.get("cost_per_hour") for part in (outputs.get("cluster", {}), *outputs.get("pools", {}).values())]
+        outcome.cost_per_hour = round(sum(costs), 2) if None not in costs else None
+        step("destroy", "destroy")
+    outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.account.fleet.faults]
+    outcome.left_behind = sorted(f"{item.kind} {item.id}" for item in bench.account.store.resources.values())
+    outcome.left_behind += [f"Node {name}" for name in bench.kubelet.machines]
+    return outcome
+
+
+def _verdicts(bench: Bench, up: Operation) -> dict[str, Verdict]:
+    verdicts = {pool: record.verdict for pool, record in read_records(bench.kubelet.kube).items()}
+    if verdicts and (up.ok or any(verdict.status != "passed" for verdict in verdicts.values())):
+        return verdicts
+    code = "no-capacity" if lacked_capacity(up.output) else "not-reached"
+    reason = Reason(code=code, message=f"The update ended without a verdict. {next(iter(up.errors), '')}".strip())
+    failed = [
+        group.inputs["nodeGroupName"]
+        for group in bench.account.store.find("NodeGroup")
+        if group.computed.get("status") != "ACTIVE"
+    ]
+    pool = failed[0] if failed else "unknown"
+    return {**verdicts, pool: Verdict(status="failed", simulated=True, pool=pool if failed else None, reasons=[reason])}
