@@ -9,7 +9,8 @@ from pulumi import dynamic
 
 from gpuyard.components.remembered import Choice
 from gpuyard.digest import digest
-from gpuyard.refusal import RESTART_REFUSED
+
+RESTART_REFUSED = "This update would restart GPU nodes"
 
 
 class GuardedPool(TypedDict):

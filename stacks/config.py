@@ -125,5 +125,5 @@ class StackConfig(Section):
     validation: ValidationConfig = ValidationConfig()
     expiry: ExpiryConfig = ExpiryConfig()
     testbed: TestbedConfig = TestbedConfig()
-    tags: Tags = setting("harmless", "Tags for every AWS resource that the stack declares.", {})
+    tags: Tags = setting("harmless", "Tags for the stack's AWS resources. Launch templates keep their first ones.", {})
     allow_restart: Text = setting("harmless", "The token that a refused restart prints.", "")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -43,7 +43,7 @@ def look_up(stack: Stack, settings: EksSettings) -> Lookups:
     for name, pool in config.pools.items():
         if pool.reservation:
             with problems.gathering():
-                reservations[name] = _reservation(name, pool.reservation, settings.region)
+                reservations[name] = _reservation(name, pool.reservation, settings)
     sizes = {name: pool.nodes for name, pool in config.pools.items() if pool.nodes is not None}
     sizes = {name: reservation.count for name, reservation in reservations.items()} | sizes
     for name, pool in config.pools.items():
@@ -140,14 +140,15 @@ def _require_system_type(name: str, region: str) -> None:
         raise InputError(refused)
 
 
-def _reservation(pool: str, reservation_id: str, region: str) -> Reservation:
+def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reservation:
+    region = settings.region
     absent = (
         f"pools.{pool}.reservation: {reservation_id} is not in {region} for this account. Check the id and aws:region."
     )
     with _asking(reservation_id, absent):
         # Despite its name and its documentation, this lookup does not filter out on-demand reservations.
         found = aws.ec2.get_capacity_block_reservation(id=reservation_id)
-    return Reservation(
+    reservation = Reservation(
         id=reservation_id,
         is_block=found.reservation_type == "capacity-block",
         state=found.state,
@@ -161,3 +162,15 @@ def _reservation(pool: str, reservation_id: str, region: str) -> Reservation:
         end=datetime.fromisoformat(found.end_date) if found.end_date else None,
         placement_group_arn=found.placement_group_arn or None,
     )
+    return _with_bought_count(reservation, settings) if reservation.is_waiting and not reservation.count else reservation
+
+
+def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
+    """The provider drops `aws:` tags, and one of those holds the size of a block that has not started."""
+    from gpuyard.account.session import AWS_ERRORS, Clients  # Other previews need no boto3.
+
+    with suppress(*AWS_ERRORS):
+        ec2 = Clients(settings.region, settings.profile, settings.role_arn, attempts=3)("ec2")
+        for entry in ec2.describe_capacity_reservations(CapacityReservationIds=[reservation.id])["CapacityReservations"]:
+            return Reservation.from_api(entry)
+    return reservation

@@ -1,7 +1,6 @@
 """One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
 
 import json
-import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,8 +17,8 @@ from gpuyard.errors import GpuyardError, InputError
 from gpuyard.recipes.preconditions import check_constraints
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
-from gpuyard.refusal import REFUSED, SIMULATED_VARIABLE
 from gpuyard.stacks.cloud import Cloud, PoolPlan, cloud_for
+from gpuyard.stacks.conventions import REFUSED, is_simulated
 from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
 from gpuyard.validation.from_recipe import recipe_demands
@@ -37,7 +36,7 @@ def run() -> None:
     raw = RawConfig(values, [key for key in values if runtime_config.is_config_secret(key)])
     try:
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        outputs = build(stack, simulated=SIMULATED_VARIABLE in os.environ)
+        outputs = build(stack, simulated=is_simulated())
     except InputError as error:
         raise pulumi.RunError("\n  ".join([REFUSED, *error.problems])) from None
     except GpuyardError as error:

@@ -1,14 +1,17 @@
 """Hold a pool against its EC2 capacity reservation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from gpuyard.stacks.config import PoolConfig
 from gpuyard.stacks.fields import rfc3339
 
 # EKS scales a Capacity Block's group to zero this long before the block ends.
 _SCALE_DOWN = timedelta(minutes=40)
+# Until a block starts, EC2 gives its size only in this tag.
+_BOUGHT = "aws:ec2capacityreservation:incrementalRequestedQuantity"
 _NOT_STARTED = ("scheduled", "payment-pending", "pending")
 
 
@@ -20,12 +23,32 @@ class Reservation:
     instance_type: str
     zone_id: str
     count: int
+    """Zero if it is not known."""
     available: int
     platform: str
     tenancy: str
     start: datetime | None
     end: datetime | None
     placement_group_arn: str | None
+
+    @classmethod
+    def from_api(cls, entry: Mapping[str, Any]) -> "Reservation":
+        """From DescribeCapacityReservations."""
+        bought = next((int(tag["Value"]) for tag in entry.get("Tags", []) if tag["Key"] == _BOUGHT), 0)
+        return cls(
+            id=entry["CapacityReservationId"],
+            is_block=entry.get("ReservationType") == "capacity-block",
+            state=entry["State"],
+            instance_type=entry["InstanceType"],
+            zone_id=entry["AvailabilityZoneId"],
+            count=entry["TotalInstanceCount"] or bought,
+            available=entry["AvailableInstanceCount"],
+            platform=entry["InstancePlatform"],
+            tenancy=entry["Tenancy"],
+            start=entry.get("StartDate"),
+            end=entry.get("EndDate"),
+            placement_group_arn=entry.get("PlacementGroupArn"),
+        )
 
     @property
     def usable_until(self) -> datetime | None:
@@ -51,10 +74,12 @@ class Reservation:
         elif self.state != "active" and not self.is_waiting:
             yield f"{path}.reservation: {self.id} is {self.state}, so nothing can launch in it. Use an active one."
         if self.instance_type != instance_type:
-            yield f"{path}.reservation: {self.id} holds {self.instance_type}, and this pool needs {instance_type}."
+            yield f"{path}.reservation: {self.id} holds {self.instance_type}, not {instance_type}. Give another."
         if pool.zone and pool.zone != self.zone_id:
             yield f"{path}.zone: {pool.zone} is not where {self.id} is ({self.zone_id}). Remove the setting."
-        if wanted > self.count and self.state != "expired":
+        if self.is_waiting and not self.count and pool.nodes is None:
+            yield f"{path}.nodes: the size of {self.id} cannot be read before it starts. Give the number of nodes."
+        if wanted > self.count and (self.count or self.state == "active"):
             yield f"{path}.nodes: {wanted} nodes are asked of {self.id}, which holds {self.count}. Ask for fewer."
         if (self.platform, self.tenancy) != ("Linux/UNIX", "default"):
             yield (

@@ -6,6 +6,8 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.labels import EXPIRY_TAG
+
 
 def launch_template(
     name: str,
@@ -17,7 +19,7 @@ def launch_template(
     opts: pulumi.ResourceOptions,
     **settings: Any,
 ) -> aws.ec2.LaunchTemplate:
-    template = aws.ec2.LaunchTemplate(
+    return aws.ec2.LaunchTemplate(
         name,
         block_device_mappings=[
             {
@@ -37,16 +39,12 @@ def launch_template(
             {"resource_type": kind, "tags": {"Name": name, **instance_tags}}
             for kind in ("instance", "volume", "network-interface")
         ],
-        tags=tags,
         # Any edit to a template, even to its own tags, makes the next version unknown in a preview, which reads as a
-        # restart of every node. So later tag edits go through the resources below.
+        # restart of every node. So it keeps the tags that it was made with, and gets no deadline that could go stale.
+        tags={key: value for key, value in tags.items() if key != EXPIRY_TAG},
         opts=opts.merge(pulumi.ResourceOptions(ignore_changes=["tags", "tagsAll"])),
         **settings,
     )
-    opts = opts.merge(pulumi.ResourceOptions(deleted_with=template))
-    for key, value in tags.items():
-        aws.ec2.Tag(f"{name}-{key.replace(':', '%3A')}", resource_id=template.id, key=key, value=value, opts=opts)
-    return template
 
 
 def pinned_version(template: aws.ec2.LaunchTemplate) -> aws.eks.NodeGroupLaunchTemplateArgsDict:

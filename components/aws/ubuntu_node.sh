@@ -31,7 +31,7 @@ echo 'blacklist nouveau' >"$root/etc/modprobe.d/gpuyard.conf"
 
 # B200's NVSwitches are managed through InfiniBand devices. Without these modules the driver pod still turns Ready,
 # and every CUDA call fails with error 802. Newer kernels have no extra package.
-packages=("linux-headers-$kernel" mdadm xfsprogs)
+packages=("linux-headers-$kernel" gnupg mdadm xfsprogs)
 modinfo mlx5_ib ib_umad ib_uverbs >/dev/null 2>&1 || packages+=("linux-modules-extra-$kernel")
 retry apt-get update
 retry apt-get install -y --no-install-recommends "${packages[@]}"

@@ -1,6 +1,7 @@
 """What the commands share: results on stdout, everything else on stderr."""
 
 import json
+import re
 import signal
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -46,6 +47,14 @@ def pairs(flag: str, entries: Iterable[str]) -> dict[str, str]:
             raise click.BadParameter(f"{entry!r} is not KEY=VALUE.", param_hint=flag)
         result[key.strip()] = value
     return result
+
+
+def config_settings(entries: Iterable[str]) -> dict[str, str]:
+    """`--set PATH=VALUE` by full config path. Without a namespace, a path is gpuyard's."""
+    return {
+        path if ":" in re.split(r"[.\[]", path)[0] else f"gpuyard:{path}": value
+        for path, value in pairs("--set", entries).items()
+    }
 
 
 def unwind_on_termination() -> None:

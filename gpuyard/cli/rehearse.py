@@ -14,9 +14,10 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from gpuyard.cli.output import format_option, pairs, print_json, say, unwind_on_termination
+from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination
 from gpuyard.cli.verdicts import OutputFile, file_options, write_files
 from gpuyard.errors import InputError
+from gpuyard.processes import shell_status
 from gpuyard.project import Project
 from gpuyard.rehearsal.faults import NAMES, Fault
 from gpuyard.validation.reports import terminal
@@ -55,7 +56,7 @@ def rehearse(
     gpuyard rehearse eks-b200-training --set pools.gpu.nodes=4 --fault slow-node=2
     gpuyard rehearse eks-b200-training -- pulumi up -s eks-b200-training
     """
-    planted, assigned = [Fault.parse(text) for text in faults], pairs("--set", settings)
+    planted, assigned = [Fault.parse(text) for text in faults], config_settings(settings)
     if command and (output_format == "json" or any(files.values())):
         raise InputError("With a COMMAND, the output is that command's own. Leave out --format, --junit and --html.")
     project = Project.require(Path())
@@ -70,12 +71,7 @@ def rehearse(
 
     unwind_on_termination()
     with start_bench(project, stack, planted, say) as bench:
-        bench.configure(
-            [
-                f"{path if ':' in path.partition('.')[0] else f'gpuyard:{path}'}={value}"
-                for path, value in assigned.items()
-            ]
-        )
+        bench.configure([f"{path}={value}" for path, value in assigned.items()])
         _aim(planted, bench.project, stack)
         if command:
             status = _run(bench, command)
@@ -116,7 +112,7 @@ def _run(bench: "Bench", command: tuple[str, ...]) -> int:
             status = process.wait()
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{command[0]} cannot be run: {error.strerror}.") from None
-    return status if status >= 0 else 128 - status
+    return shell_status(status)
 
 
 @contextmanager

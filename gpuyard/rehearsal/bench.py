@@ -10,9 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from gpuyard import processes
 from gpuyard.errors import InputError
 from gpuyard.project import Project
-from gpuyard.rehearsal import processes
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.store import Resource

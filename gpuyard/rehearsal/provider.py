@@ -138,7 +138,8 @@ class _Servicer(proto.ResourceProviderServicer):
 
     @_answering
     def Invoke(self, request: Any) -> Any:
-        return proto.InvokeResponse(**{"return": _struct(self.backend.invoke(request.tok, _read(request.args)))})
+        fields: Props = {"return": _struct(self.backend.invoke(request.tok, _read(request.args)))}
+        return proto.InvokeResponse(**fields)
 
     @_answering
     def Check(self, request: Any) -> Any:

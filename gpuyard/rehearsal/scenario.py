@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpuyard.refusal import lacked_capacity, was_refused
 from gpuyard.rehearsal.bench import Bench, Operation
+from gpuyard.stacks.conventions import lacked_capacity, was_refused
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 

@@ -11,7 +11,7 @@ import yaml
 
 from gpuyard.project import Project
 from gpuyard.recipes.yaml_reader import read_text
-from gpuyard.refusal import SIMULATED_VARIABLE
+from gpuyard.stacks.conventions import SIMULATED_VARIABLE
 
 SECRET_PLACEHOLDER = "secret-not-read-in-rehearsal"
 
@@ -103,8 +103,8 @@ def sealed_environment(
         if not name.startswith(_CREDENTIAL_PREFIXES) and not name.upper().endswith("_PROXY")
     }
     # Whatever still aims at another host meets a closed port.
-    proxies = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY"), f"http://127.0.0.1:{dead_port}")
-    proxies["NO_PROXY"] = "127.0.0.1,localhost"
+    closed = f"http://127.0.0.1:{dead_port}"
+    proxies = {"HTTP_PROXY": closed, "HTTPS_PROXY": closed, "NO_PROXY": "127.0.0.1,localhost"}
     return {
         **inherited,
         **proxies,

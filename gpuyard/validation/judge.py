@@ -57,7 +57,7 @@ def causes(evidence: Evidence) -> list[Reason]:
     if evidence.transport in ("ib", "efa"):
         lines.pop("tcp-fallback", None)  # A missing plugin is harmless where the fabric was used all the same.
     return [
-        Reason(code=item.code, message=f"{item.cause}: {lines[item.code]}", remedy=item.remedy)
+        Reason(code=item.code, message=f'{item.cause}: "{lines[item.code]}".', remedy=item.remedy)
         for item in SIGNATURES
         if item.code in lines
     ]

@@ -10,7 +10,7 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.fleet import Fleet
-from gpuyard.rehearsal.aws.kinds import KINDS
+from gpuyard.rehearsal.aws.kinds import KINDS, replacing_inputs
 from gpuyard.rehearsal.aws.lookups import look_up
 from gpuyard.rehearsal.aws.region import ACCOUNT, Region
 from gpuyard.rehearsal.aws.rules import rule_problems
@@ -39,7 +39,7 @@ class Account:
         self.use_region(settings.get("region", ""))
 
     def invoke(self, token: str, args: Props) -> Props:
-        return look_up(self.store.region, self.fleet, _short(token), args)
+        return look_up(self.store.region, _short(token), args, self.fleet.in_reservation)
 
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
         known = KINDS.get(_short(kind))
@@ -48,16 +48,7 @@ class Account:
         return news, model_problems(known, news) if known else []
 
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
-        known = KINDS.get(_short(kind))
-        changed = [key for key in olds | news if olds.get(key) != news.get(key)]
-        fixed = [key for key in changed if known and key not in ("tags", *known.mutable.split())]
-        # A node group keeps its template for life, and a cluster its VPC.
-        for key, inner in (("launchTemplate", "id"), ("vpcConfig", "subnetIds")):
-            if key in changed and (
-                news.get(key) == UNKNOWN or olds.get(key, {}).get(inner) != news.get(key, {}).get(inner)
-            ):
-                fixed.append(key)
-        return fixed
+        return replacing_inputs(_short(kind), olds, news)
 
     def preview(self, kind: str, id: str | None, inputs: Props) -> Props:
         if id in self.store.resources:

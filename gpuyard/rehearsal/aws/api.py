@@ -52,7 +52,7 @@ class Api:
         return {}
 
     def _tag_list(self, resource: Resource) -> list[Props]:
-        return [{"Key": key, "Value": value} for key, value in self._store.tags(resource).items()]
+        return [{"Key": key, "Value": value} for key, value in resource.inputs.get("tags", {}).items()]
 
     def _facts(self, operation: str, given: Props) -> Props | None:
         region = self._store.region
@@ -85,12 +85,13 @@ class Api:
                 found = region.reservations.get(given["CapacityReservationId.1"])
                 if found is None:
                     raise Rejected("InvalidCapacityReservationId.NotFound", given["CapacityReservationId.1"])
-                available = found.count - self._account.fleet.in_reservation(found.id)
+                available = found.reported_count - self._account.fleet.in_reservation(found.id)
                 entry = {"CapacityReservationId": found.id, "State": found.state, "ReservationType": found.kind}
                 entry |= {"InstanceType": found.instance_type, "AvailabilityZoneId": found.zone, "Tenancy": "default"}
-                counts = {"TotalInstanceCount": found.count, "AvailableInstanceCount": available}
+                counts = {"TotalInstanceCount": found.reported_count, "AvailableInstanceCount": available}
+                bought = {"Key": "aws:ec2capacityreservation:incrementalRequestedQuantity", "Value": str(found.count)}
                 dates = {"StartDate": found.start, "EndDate": found.end}
-                return {"CapacityReservations": [{**entry, **counts, **dates, "InstancePlatform": "Linux/UNIX"}]}
+                return {"CapacityReservations": [{**entry, **counts, **dates, "Tags": [bought], "InstancePlatform": "Linux/UNIX"}]}
         return None
 
     def _ec2(self, operation: str, given: Props) -> Props | None:
@@ -114,7 +115,7 @@ class Api:
             case "ListClusters":
                 return {"clusters": [item.id for item in self._store.find("Cluster")]}
             case "DescribeCluster":
-                return {"cluster": {"name": cluster, "tags": self._store.tags(self._store.get(cluster))}}
+                return {"cluster": {"name": cluster, "tags": self._store.get(cluster).inputs.get("tags", {})}}
             case "ListNodegroups":
                 return {
                     "nodegroups": [

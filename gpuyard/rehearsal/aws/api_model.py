@@ -71,5 +71,5 @@ def _limits(value: Any, shape: Any, path: str) -> Iterator[str]:
     if not limits.get("min", size) <= size <= limits.get("max", size):
         yield f"{path} is outside AWS's limits of {limits.get('min', 0)} to {limits.get('max', 'any')}"
     with suppress(re.error):  # A few patterns use syntax that Python lacks.
-        if "pattern" in limits and not re.fullmatch(limits["pattern"], value):
+        if "pattern" in limits and not re.fullmatch(limits["pattern"], str(value)):
             yield f"{path} is {value!r}, which does not match {limits['pattern']}"

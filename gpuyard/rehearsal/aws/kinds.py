@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from pulumi.runtime.rpc import UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,6 @@ KINDS = {
     "LaunchTemplate": Kind(
         "ec2", "RequestLaunchTemplateData", "lt", {"name": "", "securityGroups": "Groups"}, _TEMPLATE_DATA, "name"
     ),
-    "Tag": Kind("ec2", "Tag", "tag", {"resourceId": ""}, "value", is_part=True),
     "Role": Kind(
         "iam",
         "CreateRoleRequest",
@@ -93,3 +95,14 @@ KINDS = {
         is_part=True,
     ),
 }
+
+
+def replacing_inputs(kind: str, olds: dict[str, Any], news: dict[str, Any]) -> list[str]:
+    changed = [key for key in olds | news if olds.get(key) != news.get(key)]
+    fixed = [key for key in changed if kind in KINDS and key not in ("tags", *KINDS[kind].mutable.split())]
+    # A node group keeps its template for life, and a cluster its VPC.
+    for key, inner in (("launchTemplate", "id"), ("vpcConfig", "subnetIds")):
+        old, new = olds.get(key, {}), news.get(key, {})
+        if key in changed and (new == UNKNOWN or old.get(inner) != new.get(inner)):
+            fixed.append(key)
+    return fixed

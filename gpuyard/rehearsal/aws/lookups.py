@@ -1,16 +1,16 @@
 """Answers to pulumi-aws's data sources."""
 
 import random
+from collections.abc import Callable
 
 from gpuyard.rehearsal.aws.api_model import service_model
-from gpuyard.rehearsal.aws.fleet import Fleet
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS, Region
 from gpuyard.rehearsal.provider import Props, Rejected
 
 CALLER = f"arn:aws:sts::{ACCOUNT}:assumed-role/rehearsal/session"
 
 
-def look_up(region: Region, fleet: Fleet, function: str, args: Props) -> Props:
+def look_up(region: Region, function: str, args: Props, in_reservation: Callable[[str], int] = lambda _: 0) -> Props:
     filters = {item["name"]: item["values"][0] for item in args.get("filters", [])}
     match function:
         case "getCallerIdentity":
@@ -40,8 +40,8 @@ def look_up(region: Region, fleet: Fleet, function: str, args: Props) -> Props:
                 "reservationType": found.kind,
                 "instanceType": found.instance_type,
                 "availabilityZoneId": found.zone,
-                "instanceCount": found.count,
-                "availableInstanceCount": found.count - fleet.in_reservation(found.id),
+                "instanceCount": found.reported_count,
+                "availableInstanceCount": found.reported_count - in_reservation(found.id),
                 "instancePlatform": "Linux/UNIX",
                 "tenancy": "default",
                 "startDate": found.start.isoformat(),

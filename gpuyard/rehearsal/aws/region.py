@@ -47,6 +47,11 @@ class Reservation:
     instance_type: str = "p6-b200.48xlarge"
 
     @property
+    def reported_count(self) -> int:
+        """EC2 shows a block as empty until it starts."""
+        return 0 if self.state == "scheduled" else self.count
+
+    @property
     def state(self) -> str:
         now = datetime.now(UTC)
         return "scheduled" if now < self.start else "expired" if self.end and self.end < now else "active"

@@ -115,7 +115,7 @@ def _addon(store: Store, addon: Resource) -> Iterator[str]:
 
 def _template(_: Store, template: Resource) -> Iterator[str]:
     inputs = template.inputs
-    interfaces, hardware = inputs.get("networkInterfaces", []), GPU_TYPES.get(inputs.get("instanceType"))
+    interfaces, hardware = inputs.get("networkInterfaces", []), GPU_TYPES.get(inputs.get("instanceType", ""))
     slots = [(item.get("networkCardIndex", 0), item.get("deviceIndex")) for item in interfaces]
     if len(set(slots)) < len(slots) or (slots and (0, 0) not in slots):
         yield "interfaces need distinct card and device indexes, and a primary at (0, 0)"

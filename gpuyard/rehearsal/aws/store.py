@@ -55,10 +55,6 @@ class Store:
         for item in [*users, self.resources[id]]:
             self.resources.pop(item.id, None)
 
-    def tags(self, resource: Resource) -> dict[str, str]:
-        added = {item.inputs["key"]: item.inputs["value"] for item in self.find("Tag", resourceId=resource.id)}
-        return {**resource.inputs.get("tags", {}), **added}
-
     def policies(self, role_arn: str) -> set[str]:
         attached = self.find("RolePolicyAttachment", role=role_arn.rpartition("/")[2])
         return {item.inputs["policyArn"].rpartition("/")[2] for item in attached}

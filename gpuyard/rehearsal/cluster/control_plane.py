@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpuyard.errors import GpuyardError
-from gpuyard.rehearsal.processes import free_ports, server
+from gpuyard.processes import free_ports, server
 from gpuyard.validation.kube import Kube, KubeError
 
 _CONTROLLERS = (

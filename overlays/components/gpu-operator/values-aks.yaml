@@ -10,3 +10,6 @@ driver:
     enabled: true
 toolkit:
   enabled: true
+  env:
+    # Otherwise the toolkit writes a drop-in in containerd's newest format, which stops containerd 2.3 on these images.
+    - {name: RUNTIME_CONFIG_SOURCE, value: file}

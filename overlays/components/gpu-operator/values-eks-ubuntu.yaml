@@ -12,3 +12,6 @@ driver:
     name: kernel-module-params
 toolkit:
   enabled: true
+  env:
+    # Otherwise the toolkit writes a drop-in in containerd's newest format, which stops containerd 2.3 on these images.
+    - {name: RUNTIME_CONFIG_SOURCE, value: file}

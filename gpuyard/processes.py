@@ -1,4 +1,4 @@
-"""Child processes that never outlive the rehearsal."""
+"""Child processes that never outlive the command that started them."""
 
 import ctypes
 import os
@@ -63,12 +63,18 @@ def kill_tree(pid: int) -> None:
     """Pulumi gives each plugin its own process group, so a signal to one group would miss them."""
     with suppress(OSError):
         os.kill(pid, signal.SIGSTOP)
-    children = []
+    kill_children(pid)
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+
+
+def kill_children(pid: int) -> None:
     for status in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
-                children.append(int(status.parent.name))
-    for child in children:
-        kill_tree(child)
-    with suppress(OSError):
-        os.kill(pid, signal.SIGKILL)
+                kill_tree(int(status.parent.name))
+
+
+def shell_status(returncode: int) -> int:
+    """As a shell reports it: 128 plus the signal, for a process that one ended."""
+    return returncode if returncode >= 0 else 128 - returncode

@@ -1,7 +1,10 @@
-"""What the program and the commands that run it agree on, without importing Pulumi."""
+"""What the program and the commands that run it agree on."""
+
+import os
+
+from gpuyard.components.restart_guard import RESTART_REFUSED
 
 REFUSED = "gpuyard refused this configuration, and declared nothing:"
-RESTART_REFUSED = "This update would restart GPU nodes"
 _NO_CAPACITY = (
     "InsufficientInstanceCapacity",
     "ReservationCapacityExceeded",
@@ -11,6 +14,10 @@ _NO_CAPACITY = (
 )
 SIMULATED_VARIABLE = "GPUYARD_SIMULATED"
 """When set, verdicts are labelled simulated. It changes nothing else."""
+
+
+def is_simulated() -> bool:
+    return SIMULATED_VARIABLE in os.environ
 
 
 def was_refused(pulumi_output: str) -> bool:

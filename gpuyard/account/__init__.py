@@ -1,0 +1,1 @@
+"""Direct calls to an AWS account, with boto3."""

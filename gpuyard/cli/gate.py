@@ -1,0 +1,172 @@
+"""gpuyard validate and status."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import ValidationError
+
+from gpuyard.cli.output import options, pairs, say, unwind_on_termination
+from gpuyard.cli.parameters import Duration, stack_option
+from gpuyard.cli.verdicts import report, report_options
+from gpuyard.deployment import Deployment
+from gpuyard.errors import InputError, suggest
+from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.recipes.trees import plain
+from gpuyard.recipes.yaml_reader import read_mapping
+from gpuyard.stacks.conventions import is_simulated
+from gpuyard.validation import gate
+from gpuyard.validation.checks import BANDWIDTH, IN_NODE, NVIDIA_SMI
+from gpuyard.validation.fabric import EFA, FabricProfile
+from gpuyard.validation.kube import Kube
+from gpuyard.validation.record import read_records
+from gpuyard.validation.spec import GateSpec, Published, Threshold
+from gpuyard.validation.verdict import Reason, Verdict, across_pools
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_cluster_options = options(
+    stack_option,
+    click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
+    click.option("--context", help="The kubeconfig's context. By default, its current one."),
+    click.option("--pool", help="One pool. By default, all of them."),
+)
+
+
+@click.command()
+@_cluster_options
+@click.option("--selector", multiple=True, metavar="KEY=VALUE", help="Validate nodes that no stack describes.")
+@click.option("--nodes", type=click.IntRange(1), help="With --selector: how many nodes there must be.")
+@click.option(
+    "--instance-type",
+    type=click.Choice(list(INSTANCE_TYPES)),
+    default="p6-b200.48xlarge",
+    show_default=True,
+    help="With --selector: gives the device counts and published figures.",
+)
+@click.option("--fabric", type=_FILE, help="A fabric profile in YAML, in place of EFA's.")
+@click.option("--min-busbw", type=float, help="The threshold in GB/s.")
+@click.option("--image", help="The nccl-tests image.")
+@click.option("--timeout", type=Duration(), help="The deadline, such as 45m.")
+@click.option("--node-wait", type=Duration(), help="How much of that the nodes get to become ready.")
+@report_options
+def validate(stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **given: Any) -> None:
+    """Run the gate now, on a stack or on any cluster.
+
+    \b
+    gpuyard validate --stack eks-b200-training --html report.html
+    gpuyard validate --kubeconfig lab.yaml --selector pool=b200 --nodes 4 --min-busbw 350
+    """
+    output = {name: given.pop(name) for name in ("output_format", "junit", "html")}
+    if given["min_busbw"] is not None and not 0 < given["min_busbw"] < math.inf:
+        raise InputError(f"--min-busbw: {given['min_busbw']} is no bandwidth. Give GB/s, such as 350.")
+    if bool(given["selector"]) != bool(given["nodes"]):
+        raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
+    kube, known = _connect(stack, kubeconfig, context)
+    specs = [_described_pool(pool or "selected", given)] if given["selector"] else _choose(known, pool)
+    unwind_on_termination()
+    verdicts = {}
+    for spec in specs:
+        adjusted = _adjusted(spec, given, kube)
+        verdicts[spec.pool] = gate.validate(kube, adjusted, lambda message, pool=spec.pool: say(f"{pool}: {message}"))
+    report(list(verdicts.values()), across_pools(verdicts), **output)
+
+
+@click.command()
+@_cluster_options
+@report_options
+def status(stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **output: Any) -> None:
+    """Say whether the last verdict still holds. A pass that is out of date reads as pending.
+
+    \b
+    gpuyard status --stack eks-b200-training
+    """
+    kube, known = _connect(stack, kubeconfig, context)
+    records = read_records(kube)
+    absent = Reason(code="no-record", message="The cluster holds no verdict for it.", remedy="Run `gpuyard validate`.")
+    verdicts = {
+        spec.pool: gate.current_verdict(kube, records[spec.pool], spec)
+        if spec.pool in records
+        else Verdict(status="pending", pool=spec.pool, simulated=spec.simulated, reasons=[absent])
+        for spec in _choose(known, pool)
+    }
+    report(list(verdicts.values()), across_pools(verdicts), **output)
+
+
+def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
+    """The cluster, and the pools that the stack or the cluster knows of."""
+    if kubeconfig:
+        kube = Kube(_self_contained(kubeconfig, context))
+        return kube, {pool: record.spec for pool, record in read_records(kube).items()}
+    if context:
+        raise InputError("--context needs --kubeconfig.")
+    deployment = Deployment.of(stack)
+    if deployment.kubeconfig is None:
+        raise InputError("The stack has no cluster yet. Run `pulumi up`, or give --kubeconfig.")
+    return Kube(deployment.kubeconfig), deployment.specs
+
+
+def _self_contained(file: Path, context: str | None) -> str:
+    """Paths in a kubeconfig are relative to the file."""
+    config = plain(read_mapping(file, str(file)))
+    for section, part in (("clusters", "cluster"), ("users", "user")):
+        for entry in config.get(section) or []:
+            settings = entry.get(part) if isinstance(entry, dict) else None
+            for key in ("certificate-authority", "client-certificate", "client-key", "tokenFile"):
+                if isinstance(settings, dict) and key in settings:
+                    settings[key] = str(file.resolve().parent / settings[key])
+    return json.dumps({**config, **({"current-context": context} if context else {})})
+
+
+def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:
+    if not known:
+        raise InputError("No pool has been validated here. Run `pulumi up`, or validate with --selector and --nodes.")
+    if pool and pool not in known:
+        raise InputError(f"--pool: there is no pool {pool!r}. {suggest(pool, known)}")
+    return [known[name] for name in sorted(known) if pool in (None, name)]
+
+
+def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
+    if not (name.isascii() and name.replace("-", "").isalnum() and name == name.lower().strip("-") and len(name) <= 30):
+        raise InputError(f"--pool: {name!r} is refused. Use up to 30 lower-case letters, digits and inner hyphens.")
+    if given["nodes"] > 1 and given["min_busbw"] is None:
+        raise InputError("--min-busbw: missing. Give the bandwidth that these nodes must reach, such as 350.")
+    hardware = INSTANCE_TYPES[given["instance_type"]]
+    return GateSpec(
+        pool=name,
+        selector=pairs("--selector", given["selector"]),
+        nodes=given["nodes"],
+        gpus_per_node=hardware.gpus,
+        devices_per_node=hardware.fabric_devices,
+        fabric=EFA,
+        published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw),
+        checks=[NVIDIA_SMI, BANDWIDTH if given["nodes"] > 1 else IN_NODE],
+        simulated=is_simulated(),
+    )
+
+
+def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
+    fabric = _read_profile(given["fabric"]) if given["fabric"] else spec.fabric
+    changes = {
+        "fabric": fabric.model_copy(update={"image": given["image"] or fabric.image}),
+        "threshold": Threshold(busbw=given["min_busbw"], source="--min-busbw")
+        if given["min_busbw"]
+        else spec.threshold,
+        "timeout_seconds": given["timeout"] or spec.timeout_seconds,
+        "node_wait_seconds": given["node_wait"] or spec.node_wait_seconds,
+        # Asking for a run overrules validation.enabled, and a block that was waiting may have started since.
+        "skipped": None if spec.nodes else spec.skipped,
+        "pending": None
+        if spec.pending and kube.items("/api/v1/nodes", labelSelector=spec.label_selector)
+        else spec.pending,
+    }
+    return spec.model_copy(update=changes)
+
+
+def _read_profile(file: Path) -> FabricProfile:
+    try:
+        return FabricProfile.model_validate(plain(read_mapping(file, str(file))), extra="forbid")
+    except ValidationError as error:
+        problems = [f"{file}: {'.'.join(map(str, item['loc']))}: {item['msg']}." for item in error.errors()]
+        raise InputError(*problems) from None

@@ -1,0 +1,256 @@
+"""gpuyard testbed up, extend, list, down and sweep."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuyard import processes
+from gpuyard.account.session import Clients
+from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
+from gpuyard.cli.parameters import Duration
+from gpuyard.cli.verdicts import file_options, write_files
+from gpuyard.deployment import Deployment
+from gpuyard.errors import GpuyardError, InputError
+from gpuyard.labels import OWNER
+from gpuyard.project import Project
+from gpuyard.stacks.fields import rfc3339
+from gpuyard.testbed.lifecycle import Testbed, Update, deployed_testbeds
+from gpuyard.testbed.sweep import Sweep
+from gpuyard.validation.reports.text import as_text, printable
+from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
+
+_TIME_TO_BUILD = 45 * 60
+
+
+def _checked_id(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?", value):
+        raise click.BadParameter("use up to 30 lower-case letters, digits and inner hyphens, such as pr-123.")
+    return value
+
+
+_id_option = click.option("--id", "id", required=True, callback=_checked_id, help="Such as pr-123.")
+_owner_option = click.option(
+    "--owner", default=OWNER, envvar="GPUYARD_OWNER", show_default=True, help="Keeps teams in one account apart."
+)
+
+
+@click.group()
+def testbed() -> None:
+    """Short-lived stacks that expire by themselves."""
+
+
+@testbed.command()
+@click.argument("stack")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+@_id_option
+@click.option(
+    "--ttl", type=Duration(), default="4h", show_default=True, help="A repeated `up` keeps the first deadline."
+)
+@click.option("--set", "settings", multiple=True, metavar="PATH=VALUE", help="As `pulumi config set --path`.")
+@_owner_option
+@format_option("json")
+@file_options
+def up(
+    stack: str, command: tuple[str, ...], id: str, ttl: int, settings: tuple[str, ...], owner: str, **output: Any
+) -> None:
+    """Create or update a testbed from STACK's config, and print JSON.
+
+    After `--`, COMMAND runs if the gate passed, with KUBECONFIG set, and the testbed is then always torn down.
+
+    \b
+    gpuyard testbed up eks-b200-training --id pr-123 --ttl 4h -- make gpu-tests
+    """
+    project = Project.require(Path())
+    region, assigned = project.stack_config(stack).get("aws:region"), config_settings(settings)
+    if ttl < _TIME_TO_BUILD:
+        warn(["A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time."])
+    bed, update, status = Testbed(project, id, _relay), None, 1
+    document: dict[str, Any] = {"id": id}
+    unwind_on_termination()
+    try:
+        update = bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned)
+        document, status = _describe(bed, update), update.exit_code
+        write_files(list(update.verdicts.values()) or [_unreached(update)], junit=output["junit"], html=output["html"])
+        if command and update.outcome == "ready":
+            document["command_status"] = status = _run(command, bed, update.deployment)
+    finally:
+        # A locked testbed may be another run's, and a refused config on a new one made nothing.
+        untouched = update and (update.outcome == "locked" or len(update.deployment.resources) <= 1)
+        if command and not untouched:
+            document["teardown"] = _tear_down(bed, assigned.get("aws:region", region), owner)
+            status = status or int(not document["teardown"]["ok"])
+    print_json(document)
+    sys.exit(status)
+
+
+@testbed.command()
+@click.argument("stack", required=False, expose_value=False)
+@_id_option
+@click.option("--ttl", type=Duration(), help="The new deadline, counted from now.")
+@click.option("--by", type=Duration(), help="Add this to the deadline, or to now if that has passed.")
+@format_option("json")
+def extend(id: str, ttl: int | None, by: int | None, output_format: str) -> None:
+    """Move a testbed's deadline. No node restarts; if the pools have expired, they come back.
+
+    \b
+    gpuyard testbed extend --id pr-123 --by 2h
+    """
+    if bool(ttl) == bool(by):
+        raise InputError("Give one of --ttl and --by.")
+    now, bed = datetime.now(UTC), Testbed(Project.require(Path()), id, _relay)
+    unwind_on_termination()
+    update = bed.extend(lambda current: (max(now, current) if by else now) + timedelta(seconds=by or ttl or 0))
+    print_json(_describe(bed, update))
+    sys.exit(update.exit_code)
+
+
+@testbed.command(name="list")
+@format_option("table", "json")
+def list_testbeds(output_format: str) -> None:
+    """List the testbeds in the state backend. `sweep` finds those that it has lost.
+
+    \b
+    gpuyard testbed list --format json
+    """
+    rows = [
+        {
+            "id": id,
+            "region": deployment.region,
+            "expires_at": deployment.deadline and rfc3339(deployment.deadline),
+            "expired": bool(deployment.deadline and deployment.deadline <= datetime.now(UTC)),
+            "nodes": sum(spec.nodes for spec in deployment.specs.values()),
+            "last_verdict": worst(list(deployment.verdicts.values())).status if deployment.verdicts else None,
+        }
+        for id, deployment in deployed_testbeds(Project.require(Path())).items()
+    ]
+    if output_format == "json":
+        print_json({"testbeds": rows})
+        return
+    for row in rows:
+        ends = f"{'expired' if row['expired'] else 'expires'} {row['expires_at'] or '-'}"
+        size = f"{row['nodes']} nodes, last verdict {row['last_verdict'] or '-'}"
+        click.echo(f"{row['id']:<20} {row['region'] or '-':<14} {ends:<29} {size}")
+    if not rows:
+        click.echo("No testbeds.")
+
+
+@testbed.command()
+@click.argument("stack", required=False)
+@_id_option
+@click.option("--region", help="Where to look if the state is lost. By default, STACK's.")
+@_owner_option
+@format_option("json")
+def down(stack: str | None, id: str, region: str | None, owner: str, output_format: str) -> None:
+    """Save the logs, destroy a testbed whatever state it is in, and check that nothing is left.
+
+    \b
+    gpuyard testbed down --id pr-123
+    """
+    project = Project.require(Path())
+    try:
+        region = region or (project.stack_config(stack).get("aws:region") if stack else None)
+    except InputError as error:
+        warn(error.problems)
+    unwind_on_termination()
+    document = _tear_down(Testbed(project, id, _relay), region, owner)
+    print_json({"id": id, **document})
+    sys.exit(0 if document["ok"] else 1)
+
+
+@testbed.command()
+@click.option(
+    "--region",
+    "regions",
+    multiple=True,
+    envvar=["AWS_REGION", "AWS_DEFAULT_REGION"],
+    required=True,
+    help="May be repeated.",
+)
+@_owner_option
+@click.option("--delete", is_flag=True, help="Without this, it is a dry run.")
+@format_option("table", "json")
+def sweep(regions: tuple[str, ...], owner: str, delete: bool, output_format: str) -> None:
+    """Find expired testbeds by tag, with no state, and delete them.
+
+    \b
+    gpuyard testbed sweep --region us-east-2 --delete
+    """
+    reports = {
+        region: Sweep(Clients(region), owner, say).expired(datetime.now(UTC), delete=delete) for region in regions
+    }
+    for report in reports.values():
+        for error in report.errors:
+            say(printable(f"error: {error}"))
+    if output_format == "json":
+        print_json({"dry_run": not delete, "regions": {region: asdict(report) for region, report in reports.items()}})
+    else:
+        for region, report in reports.items():
+            lines = [f"{region}: {len(report.expired)} expired, {len(report.kept)} kept"]
+            lines += [f"  kept {testbed}: {why}" for testbed, why in report.kept.items()]
+            planned = [
+                f"  would delete {name} ({testbed})" for testbed, names in report.expired.items() for name in names
+            ]
+            lines += [f"  deleted {name}" for name in report.deleted] if delete else planned
+            click.echo(printable("\n".join(lines + [f"  left behind: {name}" for name in report.left_behind])))
+    sys.exit(0 if all(report.ok for report in reports.values()) else 1)
+
+
+def _relay(line: str) -> None:
+    if line.strip():
+        say(line.rstrip())
+
+
+def _describe(bed: Testbed, update: Update) -> dict[str, Any]:
+    deployment = update.deployment
+    for error in update.errors if update.outcome == "locked" else []:
+        say(f"error: {error}")
+    return {
+        "id": bed.id,
+        "stack": bed.stack_name,
+        "outcome": update.outcome,
+        "expires_at": deployment.deadline and rfc3339(deployment.deadline),
+        "cluster": deployment.outputs.get("cluster"),
+        "pools": deployment.outputs.get("pools"),
+        "validation": across_pools(update.verdicts) if update.verdicts else None,
+        "errors": update.errors,
+        "summary": "\n".join(list(map(as_text, update.verdicts.values())) or update.errors),
+    }
+
+
+def _unreached(update: Update) -> Verdict:
+    """So that CI's report says why there was no measurement."""
+    return Verdict(status="failed", reasons=[Reason(code=update.outcome, message=next(iter(update.errors), ""))])
+
+
+def _run(command: tuple[str, ...], bed: Testbed, deployment: Deployment) -> int:
+    with tempfile.NamedTemporaryFile("w", prefix="kubeconfig-") as kubeconfig:
+        print(deployment.kubeconfig, file=kubeconfig, flush=True)
+        environment = {**os.environ, "KUBECONFIG": kubeconfig.name, "GPUYARD_STACK": bed.stack_name}
+        try:
+            # stdout is kept for the JSON.
+            with processes.command(command, env=environment, stdout=sys.stderr) as process:
+                return processes.shell_status(process.wait())
+        except (OSError, subprocess.SubprocessError) as error:
+            say(f"error: {command[0]} cannot be run: {error}")
+            return 127
+
+
+def _tear_down(bed: Testbed, region: str | None, owner: str) -> dict[str, Any]:
+    try:
+        result = bed.down(region, owner)
+    except InputError:
+        raise
+    except GpuyardError as error:
+        say(f"error: {error}")
+        return {"ok": False, "errors": [str(error)]}
+    for problem in [*result.errors, *(f"left behind: {name}" for name in result.left_behind)]:
+        say(printable(f"error: {problem}"))
+    return {"ok": result.ok, **asdict(result)}

@@ -1,0 +1,91 @@
+"""Read a deployed stack from Pulumi's state, which is whole even after a failed update."""
+
+import json
+import subprocess
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from gpuyard.errors import InputError
+from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Verdict
+
+_MEASUREMENT = "pulumi-python:dynamic/gpuyard:Measurement"
+_SCHEDULE = "aws:scheduler/schedule:Schedule"
+
+
+def pulumi_command(*arguments: str) -> str:
+    try:
+        done = subprocess.run(["pulumi", *arguments, "--non-interactive"], capture_output=True, text=True)
+    except FileNotFoundError:
+        raise InputError("The pulumi command is not on PATH. Install the Pulumi CLI.") from None
+    if done.returncode:
+        raise InputError(f"pulumi {' '.join(arguments[:2])}: {done.stderr.strip().removeprefix('error: ')}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Deployment:
+    state: dict[str, Any]
+    """The `deployment` of `pulumi stack export --show-secrets`."""
+
+    @classmethod
+    def of(cls, stack: str | None) -> "Deployment":
+        """By default, of the selected stack."""
+        exported = pulumi_command("stack", "export", "--show-secrets", *([f"--stack={stack}"] if stack else []))
+        return cls(json.loads(exported).get("deployment") or {})
+
+    @property
+    def resources(self) -> list[dict[str, Any]]:
+        return self.state.get("resources") or []
+
+    @property
+    def was_interrupted(self) -> bool:
+        return bool(self.state.get("pending_operations"))
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The stack's outputs, with secrets still wrapped."""
+        return next((item.get("outputs", {}) for item in self.resources if item["type"] == "pulumi:pulumi:Stack"), {})
+
+    @property
+    def kubeconfig(self) -> str | None:
+        holders = [self.outputs, *(item.get("outputs", {}) for item in self.resources)]
+        secret = next((outputs["kubeconfig"] for outputs in holders if "kubeconfig" in outputs), None)
+        return json.loads(secret["plaintext"]) if isinstance(secret, dict) else secret
+
+    @property
+    def specs(self) -> dict[str, GateSpec]:
+        return {spec.pool: spec for spec in map(GateSpec.model_validate_json, self._gates("spec"))}
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        return {verdict.pool or "": verdict for verdict in map(Verdict.model_validate_json, self._gates("verdict"))}
+
+    @property
+    def deadline(self) -> datetime | None:
+        """The timer's, or before there is one, that of the first resources' tags."""
+        timers = [item["inputs"]["startDate"] for item in self.resources if item["type"] == _SCHEDULE]
+        return max(map(datetime.fromisoformat, timers or self._tags(EXPIRY_TAG)), default=None)
+
+    @property
+    def region(self) -> str | None:
+        return next(iter(self._tags(REGION_TAG)), None)
+
+    @property
+    def owner(self) -> str | None:
+        return next(iter(self._tags(OWNER_TAG)), None)
+
+    @property
+    def aws_settings(self) -> dict[str, Any]:
+        """The default provider's, which say whose account this is."""
+        return next((item.get("inputs", {}) for item in self.resources if item["type"] == "pulumi:providers:aws"), {})
+
+    def _gates(self, output: str) -> list[str]:
+        return [item["outputs"][output] for item in self.resources if item["type"] == _MEASUREMENT]
+
+    def _tags(self, key: str) -> list[str]:
+        unfinished = [operation["resource"] for operation in self.state.get("pending_operations") or []]
+        tags = [item.get("inputs", {}).get("tags") for item in [*self.resources, *unfinished]]
+        return [item[key] for item in tags if isinstance(item, dict) and key in item]

@@ -1,0 +1,1 @@
+"""Short-lived stacks for CI, and the sweep that finds what they leave behind."""

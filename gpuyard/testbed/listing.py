@@ -1,0 +1,201 @@
+"""List everything in a region that a testbed could have left, each with the call that deletes it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from gpuyard.account.session import Clients, error_code
+from gpuyard.labels import REGION_TAG
+
+_GONE_STATES = ("deleted", "terminated")
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    id: str
+    tags: dict[str, str] = field(compare=False)
+    delete: Callable[[], object] = field(compare=False)
+    vpc: str | None = field(default=None, compare=False)
+
+
+Lister = Callable[[Clients], Iterable[Item]]
+
+
+def is_gone(error: Exception) -> bool:
+    return any(text in error_code(error) for text in ("NotFound", "NoSuchEntity", "InvalidPlacementGroup.Unknown"))
+
+
+def _tags(entries: list[dict[str, str]] | None) -> dict[str, str]:
+    return {entry["Key"]: entry.get("Value", "") for entry in entries or []}
+
+
+def _unless_gone(call: Callable[..., Any], **parameters: Any) -> Any:
+    """Something may be deleted between its listing and a question about it."""
+    try:
+        return call(**parameters)
+    except ClientError as error:
+        if not is_gone(error):
+            raise
+        return None
+
+
+def _ec2(
+    kind: str, listing: str, expression: str, id_field: str, delete: str | Callable[[Any, dict], object]
+) -> Lister:
+    def lister(aws: Clients) -> Iterator[Item]:
+        ec2 = aws("ec2")
+        for entry in aws.every("ec2", listing, expression):
+            state = entry.get("State", "")
+            if str(state["Name"] if isinstance(state, dict) else state).lower() in _GONE_STATES:
+                continue
+            if isinstance(delete, str):
+                many = delete.endswith("s") and not delete.endswith("ss")
+                call = partial(
+                    getattr(ec2, delete),
+                    **({f"{id_field}s": [entry[id_field]]} if many else {id_field: entry[id_field]}),
+                )
+            else:
+                call = partial(delete, ec2, entry)
+            yield Item(kind, entry[id_field], _tags(entry.get("Tags") or entry.get("TagSet")), call, entry.get("VpcId"))
+
+    return lister
+
+
+def _delete_gateway(ec2: Any, gateway: dict) -> None:
+    for attachment in gateway.get("Attachments", []):
+        ec2.detach_internet_gateway(InternetGatewayId=gateway["InternetGatewayId"], VpcId=attachment["VpcId"])
+    ec2.delete_internet_gateway(InternetGatewayId=gateway["InternetGatewayId"])
+
+
+def _delete_security_group(ec2: Any, group: dict) -> None:
+    # Two groups that name each other can be deleted only once their rules are gone.
+    for rules, revoke in (("IpPermissions", "ingress"), ("IpPermissionsEgress", "egress")):
+        if group.get(rules):
+            with suppress(ClientError):
+                getattr(ec2, f"revoke_security_group_{revoke}")(GroupId=group["GroupId"], IpPermissions=group[rules])
+    ec2.delete_security_group(GroupId=group["GroupId"])
+
+
+def _clusters(aws: Clients) -> Iterator[Item]:
+    eks = aws("eks")
+    for name in aws.every("eks", "list_clusters", "clusters"):
+        if found := _unless_gone(eks.describe_cluster, name=name):
+            yield Item("cluster", name, found["cluster"].get("tags", {}), partial(eks.delete_cluster, name=name))
+
+
+def _node_groups(aws: Clients) -> Iterator[Item]:
+    for cluster in _clusters(aws):
+        names = _unless_gone(
+            lambda name=cluster.id: list(aws.every("eks", "list_nodegroups", "nodegroups", clusterName=name))
+        )
+        for name in names or []:
+            delete = partial(aws("eks").delete_nodegroup, clusterName=cluster.id, nodegroupName=name)
+            yield Item("node group", f"{cluster.id}/{name}", cluster.tags, delete)
+
+
+def _classic_balancers(aws: Clients) -> Iterator[Item]:
+    elb = aws("elb")
+    for entry in aws.every("elb", "describe_load_balancers", "LoadBalancerDescriptions"):
+        name = entry["LoadBalancerName"]
+        if found := _unless_gone(elb.describe_tags, LoadBalancerNames=[name]):
+            tags = _tags(found["TagDescriptions"][0].get("Tags"))
+            yield Item(
+                "classic load balancer",
+                name,
+                tags,
+                partial(elb.delete_load_balancer, LoadBalancerName=name),
+                entry.get("VPCId"),
+            )
+
+
+def _elbv2(kind: str, noun: str) -> Lister:
+    def lister(aws: Clients) -> Iterator[Item]:
+        elb, call = aws("elbv2"), kind.replace(" ", "_")
+        for entry in aws.every("elbv2", f"describe_{call}s", f"{noun}s"):
+            arn = entry[f"{noun}Arn"]
+            if found := _unless_gone(elb.describe_tags, ResourceArns=[arn]):
+                delete = partial(getattr(elb, f"delete_{call}"), **{f"{noun}Arn": arn})
+                yield Item(kind, arn, _tags(found["TagDescriptions"][0].get("Tags")), delete, entry.get("VpcId"))
+
+    return lister
+
+
+def _schedule_groups(aws: Clients) -> Iterator[Item]:
+    scheduler = aws("scheduler")
+    for group in aws.every("scheduler", "list_schedule_groups", "ScheduleGroups"):
+        if group["Name"] != "default" and (
+            found := _unless_gone(scheduler.list_tags_for_resource, ResourceArn=group["Arn"])
+        ):
+            delete = partial(scheduler.delete_schedule_group, Name=group["Name"])
+            yield Item("schedule group", group["Name"], _tags(found.get("Tags")), delete)
+
+
+def _roles(aws: Clients) -> Iterator[Item]:
+    for role in aws.every("iam", "list_roles", "Roles"):
+        name = role["RoleName"]
+        # Tags take a call for each role, and an account may have thousands.
+        found = "gpuyard" in name and _unless_gone(aws("iam").list_role_tags, RoleName=name)
+        if found and (tags := _tags(found["Tags"])).get(REGION_TAG) == aws.region:
+            yield Item("role", name, tags, partial(_delete_role, aws, name))
+
+
+def _delete_role(aws: Clients, name: str) -> None:
+    iam = aws("iam")
+    for policy in list(aws.every("iam", "list_attached_role_policies", "AttachedPolicies", RoleName=name)):
+        iam.detach_role_policy(RoleName=name, PolicyArn=policy["PolicyArn"])
+    for policy in list(aws.every("iam", "list_role_policies", "PolicyNames", RoleName=name)):
+        iam.delete_role_policy(RoleName=name, PolicyName=policy)
+    for profile in list(aws.every("iam", "list_instance_profiles_for_role", "InstanceProfiles", RoleName=name)):
+        iam.remove_role_from_instance_profile(InstanceProfileName=profile["InstanceProfileName"], RoleName=name)
+    iam.delete_role(RoleName=name)
+
+
+def _plain(kind: str, noun: str, id_field: str = "") -> dict[str, Lister]:
+    call = kind.replace(" ", "_")
+    return {kind: _ec2(kind, f"describe_{call}s", f"{noun}s", id_field or f"{noun}Id", f"delete_{call}")}
+
+
+# Each stage must be gone before the next can go. GPUs are first. The VPC is last, since its tags identify the rest.
+STAGES: list[dict[str, Lister]] = [
+    {"node group": _node_groups},
+    {
+        "cluster": _clusters,
+        "instance": _ec2(
+            "instance", "describe_instances", "Reservations[].Instances[]", "InstanceId", "terminate_instances"
+        ),
+        "classic load balancer": _classic_balancers,
+        "load balancer": _elbv2("load balancer", "LoadBalancer"),
+    },
+    {
+        "target group": _elbv2("target group", "TargetGroup"),
+        "schedule group": _schedule_groups,
+        "vpc endpoint": _ec2(
+            "vpc endpoint", "describe_vpc_endpoints", "VpcEndpoints", "VpcEndpointId", "delete_vpc_endpoints"
+        ),
+        **_plain("nat gateway", "NatGateway"),
+        **_plain("launch template", "LaunchTemplate"),
+        **_plain("volume", "Volume"),
+    },
+    {
+        **_plain("placement group", "PlacementGroup", "GroupName"),
+        **_plain("network interface", "NetworkInterface"),
+        "address": _ec2("address", "describe_addresses", "Addresses", "AllocationId", "release_address"),
+        "role": _roles,
+    },
+    {
+        "security group": _ec2(
+            "security group", "describe_security_groups", "SecurityGroups", "GroupId", _delete_security_group
+        ),
+        **_plain("subnet", "Subnet"),
+        "internet gateway": _ec2(
+            "internet gateway", "describe_internet_gateways", "InternetGateways", "InternetGatewayId", _delete_gateway
+        ),
+    },
+    _plain("route table", "RouteTable"),
+    _plain("vpc", "Vpc"),
+]

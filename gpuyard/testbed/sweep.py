@@ -1,0 +1,141 @@
+"""Delete expired testbeds by their tags, with no Pulumi state and no word from their clusters."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpuyard.account.session import AWS_ERRORS, Clients, error_code
+from gpuyard.labels import EXPIRY_TAG
+from gpuyard.stacks.fields import rfc3339
+from gpuyard.testbed.listing import STAGES, Item, Lister, is_gone
+from gpuyard.testbed.ownership import Ownership, deadline_of
+
+_EVERYTHING = {kind: lister for stage in STAGES for kind, lister in stage.items()}
+_NOT_YET = (
+    "DependencyViolation",
+    "InUse",
+    "DeleteConflict",
+    "Conflict",
+    "IncorrectState",
+    "InvalidState",
+    "Throttl",
+    "RequestLimitExceeded",
+)
+_POLL_SECONDS = 15
+# Large instances can take over 15 minutes to terminate.
+_STAGE_SECONDS = 30 * 60
+
+
+@dataclass
+class SweepReport:
+    expired: dict[str, list[str]] = field(default_factory=dict)
+    """What each selected testbed had when the sweep began."""
+    kept: dict[str, str] = field(default_factory=dict)
+    """Testbeds that were left alone, and why."""
+    deleted: list[str] = field(default_factory=list)
+    left_behind: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.errors or self.left_behind)
+
+
+class Sweep:
+    def __init__(
+        self,
+        aws: Clients,
+        owner: str,
+        say: Callable[[str], None] = lambda _: None,
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._aws, self._ownership, self._say, self._sleep = aws, Ownership(owner), say, sleep
+        self._report = SweepReport()
+
+    def expired(self, now: datetime, *, delete: bool) -> SweepReport:
+        def is_expired(testbed: str, items: list[Item]) -> bool:
+            try:
+                deadline = deadline_of(items)
+            except ValueError:
+                self._error(f"{testbed}: its {EXPIRY_TAG} tag cannot be read, so it was not touched.")
+                self._report.kept[testbed] = "its deadline cannot be read"
+                return False
+            if deadline is None or deadline > now:
+                self._report.kept[testbed] = f"it expires at {rfc3339(deadline)}" if deadline else "it has no deadline"
+            return deadline is not None and deadline <= now
+
+        return self._run(is_expired, delete)
+
+    def testbed(self, id: str) -> SweepReport:
+        """Whatever its deadline."""
+        return self._run(lambda testbed, _: testbed == id, delete=True)
+
+    def _run(self, select: Callable[[str, list[Item]], bool], delete: bool) -> SweepReport:
+        report, found = self._report, self._list(_EVERYTHING)
+        report.expired = {testbed: _names(items) for testbed, items in sorted(found.items()) if select(testbed, items)}
+        if not (delete and report.expired):
+            return report
+        targets = set(report.expired)
+        for stage in STAGES:
+            # Read again before each stage, so that an extension made meanwhile still saves what is left.
+            found = self._list(_EVERYTHING)
+            targets = {testbed for testbed in targets if testbed in found and select(testbed, found[testbed])}
+            stuck = self._clear(stage, targets, found)
+            # The later stages would only wait on these in vain, and the VPC's tags must stay for the next sweep.
+            report.left_behind += [
+                name for testbed in stuck for name in _names(self._list(_EVERYTHING).get(testbed, []))
+            ]
+            targets -= stuck
+        if targets:
+            found = self._list(_EVERYTHING)
+            report.left_behind += [name for testbed in targets for name in _names(found.get(testbed, []))]
+        return report
+
+    def _clear(self, stage: dict[str, Lister], targets: set[str], found: dict[str, list[Item]]) -> set[str]:
+        """Delete one stage and wait until it is gone. Returns the testbeds that still have some of it."""
+        asked: set[Item] = set()
+        refused: dict[Item, str] = {}
+        waiting: dict[Item, str] = {}
+        for attempt in range(_STAGE_SECONDS // _POLL_SECONDS):
+            present = {
+                item: testbed for testbed in sorted(targets) for item in found.get(testbed, []) if item.kind in stage
+            }
+            self._report.deleted += _names(item for item in waiting if item not in present)
+            waiting = {item: testbed for item, testbed in present.items() if item not in refused}
+            if not waiting:
+                break
+            if attempt:
+                self._sleep(_POLL_SECONDS)
+            for item in waiting.keys() - asked:
+                try:
+                    item.delete()
+                    self._say(f"Deleting {item.kind} {item.id}")
+                    asked.add(item)
+                except AWS_ERRORS as error:
+                    if not (is_gone(error) or any(code in error_code(error) for code in _NOT_YET)):
+                        refused[item] = waiting[item]
+                        self._error(f"{item.kind} {item.id} could not be deleted: {error}")
+            found = self._list(stage)
+        else:
+            for item in waiting:
+                self._error(f"{item.kind} {item.id} was still in use after {_STAGE_SECONDS // 60} minutes.")
+        return {*refused.values(), *waiting.values()}
+
+    def _list(self, listers: dict[str, Lister]) -> dict[str, list[Item]]:
+        items = []
+        for kind, lister in listers.items():
+            try:
+                for item in lister(self._aws):
+                    items.append(item)
+            except AWS_ERRORS as error:
+                self._error(f"Could not list every {kind}: {error}")
+        return self._ownership.group(items)
+
+    def _error(self, message: str) -> None:
+        if message not in self._report.errors:
+            self._report.errors.append(message)
+
+
+def _names(items: Iterable[Item]) -> list[str]:
+    return [f"{item.kind} {item.id}" for item in items]
