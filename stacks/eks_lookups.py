@@ -162,7 +162,9 @@ def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reser
         end=datetime.fromisoformat(found.end_date) if found.end_date else None,
         placement_group_arn=found.placement_group_arn or None,
     )
-    return _with_bought_count(reservation, settings) if reservation.is_waiting and not reservation.count else reservation
+    return (
+        _with_bought_count(reservation, settings) if reservation.is_waiting and not reservation.count else reservation
+    )
 
 
 def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
@@ -171,6 +173,8 @@ def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reser
 
     with suppress(*AWS_ERRORS):
         ec2 = Clients(settings.region, settings.profile, settings.role_arn, attempts=3)("ec2")
-        for entry in ec2.describe_capacity_reservations(CapacityReservationIds=[reservation.id])["CapacityReservations"]:
+        for entry in ec2.describe_capacity_reservations(CapacityReservationIds=[reservation.id])[
+            "CapacityReservations"
+        ]:
             return Reservation.from_api(entry)
     return reservation

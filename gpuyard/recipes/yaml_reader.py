@@ -13,6 +13,7 @@ MAX_BYTES = 10 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_NODES = 500_000  # Counted with aliases expanded.
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -75,6 +76,8 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
         return list(builder.documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours.
+            raise InputError(f"{name}:{line}: {_TOO_DEEP}") from None
         raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
@@ -113,7 +116,7 @@ class _Builder:
         self.nodes += nodes
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise InputError(f"{self.at(event)}: nested deeper than the limit of {MAX_DEPTH} levels.")
+            raise InputError(f"{self.at(event)}: {_TOO_DEEP}")
         if self.nodes > MAX_NODES:
             raise InputError(f"{self.at(event)}: expands past the limit of {MAX_NODES:,} values, aliases included.")
 

@@ -20,8 +20,8 @@ from gpuyard.project import Project
 from gpuyard.stacks.conventions import lacked_capacity, was_refused
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.testbed.sweep import Sweep
-from gpuyard.validation.gate import LOG_FOLDER, save_logs
 from gpuyard.validation.kube import Kube
+from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Verdict, worst
 

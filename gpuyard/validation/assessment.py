@@ -59,8 +59,9 @@ def assess(result: GroupResult, spec: GateSpec, threshold: Threshold | None) -> 
         found = list(_gpu_faults(pod, spec.gpus_per_node))
         if len(result.nodes) > 1:
             found += judge.transport_faults(own, spec.fabric.transport, run.complete)
-        if "gpuyard: the log could not be read" in pod.log:
-            reasons.append(Reason(code="log-unavailable", message=f"{pod.node}: {pod.log.strip()}"))
+        if _GPU_LINE not in pod.log:
+            message = f"The pod on {pod.node} reported nothing about its GPUs. {pod.log.strip()[-300:]}".strip()
+            reasons.append(Reason(code="no-report", message=message, remedy="Check that the image has bash."))
         else:
             faults += [NodeFault(pod.node, reason) for reason in found]
     if reasons or faults:

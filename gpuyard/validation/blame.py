@@ -93,10 +93,10 @@ class _Search:
                 runs = ", ".join(f"{_reading(self.history[node][other][-1])} with {other}" for other in witnesses)
                 blame.bad_nodes[node] = f"{runs}; each of those reached {bar:.0f} GB/s with another node"
         for (first, second), tries in self.failed_paths().items():
-            if tries > 1:
-                message = f"{first} and {second} failed together twice, and each is healthy with another node."
-                remedy = "Report the two instances to the cloud provider, or replace either one."
-                blame.reasons.append(Reason(code="bad-path", message=message, remedy=remedy))
+            times = "twice" if tries > 1 else "in their one run"
+            message = f"{first} and {second} failed together {times}, and each is healthy with another node."
+            remedy = "If it repeats, report the two instances to the cloud provider, or replace either one."
+            blame.reasons.append(Reason(code="bad-path", message=message, remedy=remedy))
         if not self.good and len({pair.round for pair in self.pairs}) == PAIR_ROUNDS:
             message = f"All {len(self.pairs)} pairs failed or stayed below {bar:.0f} GB/s, whatever the partner."
             remedy = "Look at what the nodes share: security group, image, driver and plugin."

@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Callable
 
+from gpuyard.labels import POOL_LABEL
 from gpuyard.validation import checks, inventory, judge
 from gpuyard.validation.assessment import GPU_CODES, Assessment, assess
 from gpuyard.validation.blame import Nodes, find_blame
@@ -36,8 +37,8 @@ class Examination:
         self.kube.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", self.manifests.image_puller())
         if not self.await_readiness() or self.found_busy():
             return
-        others = f"gpuyard/pool={self.spec.pool},{RUN_LABEL},{RUN_LABEL}!={self.manifests.run}"
-        delete_objects(self.kube, NAMESPACE, others)
+        others = f"{POOL_LABEL}={self.spec.pool},{RUN_LABEL},{RUN_LABEL}!={self.manifests.run}"
+        delete_objects(self.kube, others)
         self.kube.create(f"{_CORE}/secrets", self.manifests.secret())
         self.kube.create(f"{_CORE}/services", self.manifests.service())
         self.measure()

@@ -4,17 +4,15 @@ import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuyard.labels import POOL_LABEL
 from gpuyard.validation import checks, manifests
 from gpuyard.validation.examination import Examination, Progress
 from gpuyard.validation.janitor import deleted_on_exit
 from gpuyard.validation.kube import Kube, KubeError
+from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import Record, staleness, write_record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Check, Reason, Status, Verdict, some
 from gpuyard.validation.watching import Watcher
-
-LOG_FOLDER = Path(".gpuyard/logs")
 
 _UNFINISHED = Reason(
     code="unfinished", message="A validation is running, or was interrupted.", remedy="Validate again."
@@ -42,12 +40,6 @@ def current_verdict(kube: Kube, record: Record, spec: GateSpec) -> Verdict:
     return record.verdict
 
 
-def save_logs(logs: dict[str, str], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in logs.items():
-        (folder / Path(name).name).write_text(text, encoding="utf-8")
-
-
 def _unmeasured(spec: GateSpec, status: Status, reasons: list[Reason]) -> Verdict:
     return Verdict(
         status=status,
@@ -69,9 +61,7 @@ def _examine(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Rec
             # From here on, an earlier pass must not stand, however this run ends.
             write_record(kube, Record(spec, _unmeasured(spec, "pending", [_UNFINISHED])))
             kube.create("/apis/scheduling.k8s.io/v1/priorityclasses", manifests.priority_class())
-            with deleted_on_exit(
-                kube, manifests.NAMESPACE, f"{POOL_LABEL}={spec.pool},{manifests.RUN_LABEL}={run.run}"
-            ):
+            with deleted_on_exit(kube, f"{manifests.RUN_LABEL}={run.run}", log_folder / run.run):
                 examination.run()
         except KubeError as error:
             remedy = "Check the credentials and the route to the cluster's endpoint, and validate again."

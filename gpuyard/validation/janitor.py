@@ -1,7 +1,7 @@
 """Delete a run's objects, even when the gate's own process is killed.
 
 Pulumi stops a provider with SIGKILL, which no handler sees. So a second process waits on a pipe from the gate,
-and cleans up if that pipe closes without a word.
+and cleans up when that pipe closes. A gate that has cleaned up by itself stops it first.
 """
 
 import json
@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuyard.validation.kube import Kube
+from gpuyard.validation.kube import Kube, KubeError, name_of
+from gpuyard.validation.log_files import save_logs
+from gpuyard.validation.manifests import NAMESPACE, TEST_LABEL
 
 _COLLECTIONS = (
     "/apis/batch/v1/namespaces/{}/jobs",
@@ -22,13 +24,22 @@ _COLLECTIONS = (
 )
 
 
-def delete_objects(kube: Kube, namespace: str, selector: str) -> None:
+def delete_objects(kube: Kube, selector: str) -> None:
     for collection in _COLLECTIONS:
-        kube.delete(collection.format(namespace), labelSelector=selector)
+        kube.delete(collection.format(NAMESPACE), labelSelector=selector)
+
+
+def _save_pod_logs(kube: Kube, selector: str, folder: Path) -> None:
+    pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
+    with suppress(KubeError):
+        for name in map(name_of, kube.items(pods, labelSelector=f"{selector},{TEST_LABEL}")):
+            with suppress(KubeError, OSError):
+                save_logs({f"{name}.log": kube.text(f"{pods}/{name}/log")}, folder)
 
 
 @contextmanager
-def deleted_on_exit(kube: Kube, namespace: str, selector: str) -> Iterator[None]:
+def deleted_on_exit(kube: Kube, selector: str, log_folder: Path) -> Iterator[None]:
+    """If the block is interrupted or killed, the logs of its pods are saved first."""
     janitor = subprocess.Popen(
         [sys.executable, "-m", __spec__.name],
         cwd=Path(__file__).parents[2],
@@ -39,19 +50,25 @@ def deleted_on_exit(kube: Kube, namespace: str, selector: str) -> Iterator[None]
         text=True,
     )
     assert janitor.stdin
-    print(json.dumps([kube.kubeconfig, namespace, selector]), file=janitor.stdin, flush=True)
-    try:
-        yield
-    finally:
+    with janitor.stdin:
+        print(json.dumps([kube.kubeconfig, selector, str(log_folder.resolve())]), file=janitor.stdin, flush=True)
         try:
-            delete_objects(kube, namespace, selector)
+            yield
+        except KeyboardInterrupt:
+            _save_pod_logs(kube, selector, log_folder)
+            raise
+        finally:
+            delete_objects(kube, selector)
             janitor.kill()
             janitor.wait()
-        finally:
-            with suppress(OSError):
-                janitor.stdin.close()
+
+
+def _main() -> None:
+    kubeconfig, selector, folder = json.loads(sys.stdin.read())
+    kube = Kube(kubeconfig)
+    _save_pod_logs(kube, selector, Path(folder))
+    delete_objects(kube, selector)
 
 
 if __name__ == "__main__":
-    kubeconfig, *target = json.loads(sys.stdin.read())
-    delete_objects(Kube(kubeconfig), *target)
+    _main()

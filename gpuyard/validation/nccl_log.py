@@ -19,6 +19,7 @@ _RANK = re.compile(r"Rank\s+([0-9]{1,7})\s.*?\bon\s+(\S+)\s+device")
 _LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*([0-9]{1,18})\s+(OK|FAILED)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_NUMBER.pattern})")
+_REDOPS = ("sum", "prod", "max", "min", "avg", "mulsum", "none")
 _NETWORKS = {
     "socket": re.compile(r"Using network Socket|via NET/Socket|Selected [Pp]rovider is (tcp|sockets)"),
     "ib": re.compile(r"(Using network |via NET/)g?IB"),
@@ -148,7 +149,7 @@ class _Reader:
 
 def _parse_row(line: str, columns: list[str]) -> Row | None:
     size, count, data_type, *fields = _TIMESTAMP.sub("", line.rstrip()).split()
-    redop = fields.pop(0) if fields and fields[0].isalpha() else None
+    redop = fields.pop(0) if fields and fields[0] in _REDOPS else None
     has_root = "root" in columns if columns else len(fields) % 2 == 1
     root = fields.pop(0) if has_root and fields else None
     # `-I 1` adds four columns to each half.

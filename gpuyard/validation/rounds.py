@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from gpuyard.validation.kube import Kube, KubeError, Object, condition, has_finished, labels_of, name_of
-from gpuyard.validation.manifests import NAMESPACE, TEST_LABEL, RunManifests
+from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, TEST_LABEL, RunManifests
 from gpuyard.validation.verdict import Reason
 from gpuyard.validation.watching import Watcher
 
@@ -124,7 +124,7 @@ class Rounds:
         )
 
     def _free_gpus(self) -> None:
-        self._kube.delete(_JOBS, labelSelector=f"gpuyard/run={self._manifests.run}")
+        self._kube.delete(_JOBS, labelSelector=f"{RUN_LABEL}={self._manifests.run}")
         self._kube.delete(_PODS, labelSelector=f"{TEST_LABEL}={self._manifests.run}")
 
         def released() -> bool:

@@ -91,7 +91,11 @@ class Api:
                 counts = {"TotalInstanceCount": found.reported_count, "AvailableInstanceCount": available}
                 bought = {"Key": "aws:ec2capacityreservation:incrementalRequestedQuantity", "Value": str(found.count)}
                 dates = {"StartDate": found.start, "EndDate": found.end}
-                return {"CapacityReservations": [{**entry, **counts, **dates, "Tags": [bought], "InstancePlatform": "Linux/UNIX"}]}
+                return {
+                    "CapacityReservations": [
+                        {**entry, **counts, **dates, "Tags": [bought], "InstancePlatform": "Linux/UNIX"}
+                    ]
+                }
         return None
 
     def _ec2(self, operation: str, given: Props) -> Props | None:

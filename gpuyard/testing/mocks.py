@@ -1,0 +1,120 @@
+"""Run a program on Pulumi's mocks, and see what it declared, with each resource's options."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi.runtime import mocks, rpc
+from pulumi.runtime.stack import wait_for_rpcs
+
+from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.stacks.program import build
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Reason, Verdict
+
+Props = dict[str, Any]
+Computed = Callable[[str, str, Props], Props]
+"""From a resource's type, name and inputs, to the outputs that its provider would add."""
+Lookup = Callable[[str, Props], Props]
+
+
+@dataclass
+class Declared:
+    type: str
+    name: str
+    inputs: Props
+    request: Any
+    """Pulumi's RegisterResourceRequest: parent, provider, dependencies, deleteBeforeReplace and the other options."""
+    urn: str
+
+    @property
+    def kind(self) -> str:
+        return self.type.rpartition(":")[2]
+
+
+@dataclass
+class Program:
+    resources: list[Declared] = field(default_factory=list)
+    result: Any = None
+    """What the function returned, with its Outputs resolved."""
+
+    def all(self, kind: str) -> list[Declared]:
+        """Custom resources, by the last part of their type."""
+        return [item for item in self.resources if item.kind == kind and item.request.custom]
+
+    def one(self, kind: str, name: str | None = None) -> Declared:
+        (found,) = [item for item in self.all(kind) if name in (None, item.name)]
+        return found
+
+    def waits_for(self, later: Declared, earlier: Declared) -> bool:
+        """Directly or not."""
+        by_urn = {item.urn: item for item in self.resources}
+        seen, frontier = set(), [later]
+        while frontier:
+            for urn in set(frontier.pop().request.dependencies) - seen:
+                seen.add(urn)
+                frontier.append(by_urn[urn])
+        return earlier.urn in seen
+
+
+def declare(function: Callable[[], Any], computed: Computed | None = None, lookup: Lookup | None = None) -> Program:
+    """No provider runs, and the gate measures nothing: its verdict is `skipped`."""
+    program = Program()
+
+    class Providers(mocks.Mocks):
+        def new_resource(self, args: mocks.MockResourceArgs) -> tuple[str, Props]:
+            added = _own_outputs(args.typ, args.inputs) or (
+                computed(args.typ, args.name, args.inputs) if computed else {}
+            )
+            return added.get("id", f"{args.name}-id"), {**args.inputs, **added}
+
+        def call(self, args: mocks.MockCallArgs) -> tuple[Props, list[tuple[str, str]]]:
+            try:
+                return lookup(args.token, args.args) if lookup else {}, []
+            except Exception as error:
+                return {}, [("", str(error))]
+
+    class Monitor(mocks.MockMonitor):
+        def RegisterResource(self, request: Any) -> Any:
+            response = super().RegisterResource(request)
+            inputs = rpc.deserialize_properties(request.object)
+            program.resources.append(Declared(request.type, request.name, inputs, request, response.urn))
+            return response
+
+    async def main() -> None:
+        providers = Providers()
+        mocks.set_mocks(providers, "gpuyard", "test", preview=False, monitor=Monitor(providers))
+        program.result = await pulumi.Output.from_input(function()).future()
+        await wait_for_rpcs()
+
+    # Pulumi keeps its settings and root resource in context variables, so each run gets fresh ones.
+    contextvars.Context().run(asyncio.run, main())
+    return program
+
+
+def declare_stack(
+    config: Mapping[str, Any],
+    computed: Computed | None = None,
+    lookup: Lookup | None = None,
+    *,
+    secret_keys: Collection[str] = (),
+    project: Path = Path(),
+) -> Program:
+    """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused."""
+    stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC))
+    return declare(lambda: build(stack, simulated=True), computed, lookup)
+
+
+def _own_outputs(type: str, inputs: Props) -> Props:
+    if type == "pulumi-python:dynamic/gpuyard:Remembered":
+        return {"value": inputs["candidates"][0]}
+    if type == "pulumi-python:dynamic/gpuyard:Measurement":
+        reason = Reason(code="mocked", message="The gate does not run on mocks.")
+        pool = GateSpec.model_validate_json(inputs["spec"]).pool
+        return {"verdict": Verdict(status="skipped", simulated=True, pool=pool, reasons=[reason]).model_dump_json()}
+    return {}

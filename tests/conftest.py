@@ -1,0 +1,47 @@
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import ROOT
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+# No test may reach a real account, whatever the shell holds.
+for name in [name for name in os.environ if name.startswith(("AWS_", "PULUMI_", "GPUYARD_STACK", "GPUYARD_OWNER"))]:
+    del os.environ[name]
+os.environ |= {
+    **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), "testing"),
+    **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KUBECONFIG"), os.devnull),
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+    "GRPC_ENABLE_FORK_SUPPORT": "0",
+}
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = os.environ.get("GPUYARD_REFERENCE")
+    if not folder:
+        pytest.skip("GPUYARD_REFERENCE names no folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def start_bench():
+    """The real engine and control plane, with a stack selected."""
+    from gpuyard.project import Project
+    from gpuyard.rehearsal.bench import bench
+    from gpuyard.rehearsal.faults import Fault
+
+    with ExitStack() as exits:
+
+        def start(*settings, stack="eks-b200-training", faults=(), project=ROOT):
+            started = exits.enter_context(bench(Project(project), stack, list(map(Fault.parse, faults))))
+            started.configure(settings)
+            return started
+
+        yield start

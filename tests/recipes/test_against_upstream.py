@@ -1,0 +1,106 @@
+"""Against NVIDIA's and Amazon's own files."""
+
+import json
+
+import jsonschema
+import pytest
+import yaml
+
+from gpuyard.errors import InputError
+from gpuyard.recipes.catalog import Catalog
+from gpuyard.recipes.constraints import holds
+from gpuyard.recipes.resolver import resolve
+from gpuyard.recipes.trees import leaves, lookup, merged, plain
+
+OURS = Catalog()
+RECIPES = [resolve(OURS, item.criteria) for item in OURS.overlays.values() if item.criteria]
+CHARTS = {"gpu-operator": "gpu-operator", "aws-efa": "aws-efa-k8s-device-plugin"}
+MISSING = object()
+
+
+def load(path):
+    return yaml.load(path.read_text(), yaml.CSafeLoader)
+
+
+def chart_folder(reference, component):
+    return reference / "charts" / f"{CHARTS[component]}-{OURS.registry[component]['helm']['defaultVersion']}"
+
+
+def test_we_give_aicrs_answers_on_its_catalog(reference):
+    catalog, files = Catalog(reference / "aicr/catalog"), list((reference / "aicr/recipes").glob("*.json"))
+    assert files
+    for expected in (json.loads(file.read_text()) for file in files):
+        result = resolve(catalog, expected["criteria"], allow_partial=True).result()
+        for key in ("criteria", "constraints", "componentRefs", "deploymentOrder"):
+            assert result[key] == expected[key]
+
+
+def test_every_overlay_of_the_catalog_with_mixins_resolves(reference):
+    catalog = Catalog(reference / "aicr/catalog-with-mixins")
+    served = [item for item in catalog.overlays.values() if item.criteria]
+    assert len(served) > 40
+    for item in served:
+        recipe = resolve(catalog, item.criteria)
+        assert item.name in recipe.applied_overlays
+        assert all(isinstance(recipe.values(name), dict) for name in recipe.order)
+        assert ("kubeflow-trainer" in recipe.order) == (item.criteria.get("platform") == "kubeflow")
+
+
+def test_constraints_differ_from_aicr_0_11_only_by_its_later_rules(reference):
+    differing = []
+    for case in json.loads((reference / "aicr/constraints.json").read_text()):
+        try:
+            result = "pass" if holds(case["expression"], case["actual"]) else "fail"
+        except InputError:
+            result = "error"
+        if result != case["result"]:
+            differing.append(case["expression"])
+    assert differing == [">= 1.34.3-gke.1318000", ">= 1.30 < 1.35", ">= 1.30.1-x < 1.31"]
+
+
+@pytest.mark.parametrize("component", CHARTS)
+def test_every_value_is_a_key_of_the_real_chart(reference, component):
+    folder = chart_folder(reference, component)
+    defaults = load(folder / "values.yaml")
+    if component == "gpu-operator":
+        defaults = merged({"node-feature-discovery": load(folder / "node-feature-discovery.values.yaml")}, defaults)
+    paths = {
+        path
+        for recipe in RECIPES
+        if component in recipe.order
+        for path, _, _ in leaves(recipe.traced_values(component))
+    }
+    for placement in OURS.registry[component]["nodeScheduling"].values():
+        paths.update(path for listed in placement.values() for path in listed)
+    assert [path for path in paths if lookup(defaults, path, MISSING) is MISSING] == []
+
+
+def closed(schema):
+    """The API server drops unknown fields in silence. This makes them errors."""
+    if not isinstance(schema, dict):
+        return schema
+    result = {key: closed(value) for key, value in schema.items()}
+    return (
+        {**result, "additionalProperties": False}
+        if schema.get("type") == "object" and "properties" in schema
+        else result
+    )
+
+
+def test_operator_values_fit_the_cluster_policy_schema(reference):
+    definition = load(chart_folder(reference, "gpu-operator") / "crds/nvidia.com_clusterpolicies.yaml")
+    sections = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    validator = jsonschema.Draft7Validator(closed({"type": "object", "properties": sections}))
+    for recipe in RECIPES:
+        values = plain(recipe.values("gpu-operator"))
+        validator.validate(
+            {key: value for key, value in values.items() if key not in ("nfd", "node-feature-discovery")}
+        )
+    assert not validator.is_valid({"driver": {"enabeld": True}})
+
+
+def test_the_efa_chart_lists_our_instance_types(reference):
+    from gpuyard.hardware import INSTANCE_TYPES
+
+    listed = load(chart_folder(reference, "aws-efa") / "values.yaml")["supportedInstanceLabels"]["values"]
+    assert {name for name, item in INSTANCE_TYPES.items() if item.service == "eks"} <= set(listed)

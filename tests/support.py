@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from click.testing import CliRunner
+
+from gpuyard.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+
+
+def gpuyard(*arguments, input=None):
+    """In this process."""
+    return CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
+
+
+def gpuyard_process(*arguments, cwd=ROOT, **options):
+    command = [sys.executable, "-m", "gpuyard", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+def assert_current(path, text):
+    """For generated files. `make docs` rewrites them."""
+    if os.environ.get("GPUYARD_UPDATE"):
+        path.write_text(text)
+    assert path.read_text() == text, f"{path.relative_to(ROOT)} is stale: run `make docs`"
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, str | bytes) else yaml.safe_dump(content, sort_keys=False)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return folder
+
+
+def overlay(name, kind="RecipeMetadata", **spec):
+    return {"kind": kind, "apiVersion": "aicr.run/v1beta1", "metadata": {"name": name}, "spec": spec}
+
+
+def chart(name, **fields):
+    return {"name": name, "type": "Helm", "source": "https://charts.example.com", "version": "1.0.0", **fields}
+
+
+def small_catalog(folder, *overlays, files=None):
+    """With an empty root, unless one is given."""
+    documents = {f"overlays/{item['metadata']['name']}.yaml": item for item in (overlay("base"), *overlays)}
+    return write_files(folder, documents | (files or {}))
+
+
+def codes(verdict):
+    return [reason.code for reason in verdict.reasons]

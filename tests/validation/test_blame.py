@@ -1,0 +1,72 @@
+import random
+
+import pytest
+
+from gpuyard.validation.blame import find_blame
+from tests.support import codes
+
+
+def search(size, bad=(), paths=(), *, seed=0, level=684.0, published=684, share=0.55):
+    """A simulated pool with 5% noise. A bad node leaves a pair `share` of its bandwidth, or kills the run."""
+    noise, rounds = random.Random(seed), []
+    nodes = [f"n{index:03}" for index in range(size)]
+    bad_nodes, bad_paths = {nodes[index] for index in bad}, [{nodes[a], nodes[b]} for a, b in paths]
+
+    def reading(pair):
+        factor = share if bad_nodes & set(pair) or set(pair) in bad_paths else 1
+        return factor and level * factor * noise.uniform(0.95, 1.05)
+
+    def measure(pairs):
+        assert len({node for pair in pairs for node in pair}) == 2 * len(pairs), "pairs of one round must be disjoint"
+        rounds.append(pairs)
+        return list(map(reading, pairs))
+
+    blame = find_blame(nodes, measure, published, 350)
+    assert len(rounds) <= 3
+    return blame, bad_nodes
+
+
+@pytest.mark.parametrize("size", range(2, 257))
+def test_no_healthy_node_is_blamed_and_a_lone_bad_one_is_named(size):
+    chance = random.Random(size)
+    for count in (0, 1, 1, 2, 3, chance.randint(0, size)):
+        bad = chance.sample(range(size), min(count, size))
+        blame, bad_nodes = search(size, bad, seed=chance.random(), share=chance.choice([None, 0.1, 0.55, 0.7]))
+        assert blame.bad_nodes.keys() <= bad_nodes
+        if count == 1 and size >= 3:
+            assert (blame.bad_nodes.keys(), blame.reasons) == (bad_nodes, [])
+        elif blame.bad_nodes.keys() != bad_nodes or not bad_nodes:
+            assert set(codes(blame)) & {"inconclusive", "common-fault"}
+
+
+@pytest.mark.parametrize(("size", "bad"), [(size, bad) for size in range(3, 10) for bad in range(size)])
+def test_a_lone_bad_node_is_named_wherever_it_sits(size, bad):
+    blame, bad_nodes = search(size, [bad])
+    assert blame.bad_nodes.keys() == bad_nodes
+
+
+@pytest.mark.parametrize("size", [4, 5, 9])
+def test_one_slow_pair_is_a_path(size):
+    blame, _ = search(size, paths=[(0, 1)])
+    assert (blame.bad_nodes, codes(blame)) == ({}, ["bad-path"])
+
+
+@pytest.mark.parametrize("size", [3, 4, 9])
+def test_all_pairs_slow_is_common_even_above_the_threshold(size):
+    blame, _ = search(size, level=400)
+    assert (blame.bad_nodes, codes(blame)) == ({}, ["common-fault"])
+
+
+def test_without_a_published_figure_the_median_finds_the_slow_pair():
+    blame, bad_nodes = search(8, [3], published=None, share=0.7)
+    assert blame.bad_nodes.keys() == bad_nodes
+
+
+def test_two_nodes_cannot_be_told_apart():
+    blame, _ = search(2, [0])
+    assert (blame.bad_nodes, blame.pairs, codes(blame)) == ({}, [], ["inconclusive"])
+
+
+def test_a_round_that_cannot_run_blames_nobody():
+    blame = find_blame(list("abcd"), lambda pairs: None, 684, 350)
+    assert (blame.bad_nodes, codes(blame)) == ({}, ["inconclusive"])

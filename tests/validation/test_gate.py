@@ -1,0 +1,377 @@
+"""The gate against a real API server, controllers and scheduler. The nodes and their figures are simulated."""
+
+import base64
+import itertools
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from gpuyard.labels import GPU_TOLERATION
+from gpuyard.rehearsal.cluster.backend import KubernetesBackend
+from gpuyard.rehearsal.cluster.charts import Release
+from gpuyard.rehearsal.cluster.control_plane import control_plane
+from gpuyard.rehearsal.cluster.kubelet import pod_status, running_kubelet
+from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.validation import manifests
+from gpuyard.validation.fabric import EFA
+from gpuyard.validation.gate import current_verdict, validate
+from gpuyard.validation.kube import Kube
+from gpuyard.validation.record import read_records
+from gpuyard.validation.spec import ExpectedResource, GateSpec, Published, Threshold
+from gpuyard.validation.verdict import Reason
+from tests.support import codes, gpuyard_process
+
+pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+
+SERIAL = itertools.count()
+TAINT = {"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"}
+TEST_POD = {"spec": {"containers": [{"name": "nccl"}]}}
+PODS = "/api/v1/namespaces/gpuyard/pods"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with ExitStack() as exits:
+        plane = exits.enter_context(control_plane(tools_folder(), tmp_path_factory.mktemp("gate") / "plane"))
+        kubelet = exits.enter_context(running_kubelet(plane))
+        kubelet.join(Machine("system"))
+        kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": "gpu-operator"}})
+        kubelet.kube.create("/api/v1/namespaces", manifests.namespace())
+        helm = KubernetesBackend(plane)
+        helm.install(Release("gpu-operator", "gpu-operator", "gpu-operator", "v26.7.0", {"driver": {"enabled": False}}))
+        helm.install(
+            Release("efa", "kube-system", "aws-efa-k8s-device-plugin", "v0.5.30", {"tolerations": [GPU_TOLERATION]})
+        )
+        yield kubelet
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class Pool:
+    def __init__(self, kubelet, folder):
+        self.kubelet, self.kube, self.folder = kubelet, kubelet.kube, folder
+        self.name, self.machines = f"p{next(SERIAL)}", []
+
+    def add(self, count=1, faults=(), **fields):
+        for _ in range(count):
+            name = f"{self.name}-n{len(self.machines):03}"
+            fields = {"gpus": 8, "fabric_devices": 8, "taints": [TAINT], **fields}
+            self.machines.append(
+                Machine(name, f"aws:///zone/i-{name}", {"pool": self.name}, faults=set(faults), **fields)
+            )
+            self.kubelet.join(self.machines[-1])
+        return self
+
+    def settle(self):
+        """So that a short nodeWait cannot end before the simulated plugins have spoken."""
+        wanted = {"nvidia.com/gpu", "vpc.amazonaws.com/efa"}
+        for machine in self.machines:
+            eventually(lambda name=machine.name: wanted <= self.node(name)["status"]["allocatable"].keys())
+        return self
+
+    def node(self, name):
+        return self.kube.get(f"/api/v1/nodes/{name}")
+
+    def spec(self, **changes):
+        fields = {
+            "pool": self.name,
+            "selector": {"pool": self.name},
+            "nodes": len(self.machines),
+            "gpus_per_node": 8,
+            "devices_per_node": 8,
+            "fabric": EFA,
+            "threshold": Threshold(busbw=350, source="a test"),
+            "published": Published(pair=684, ring=377),
+            "checks": ["check-nvidia-smi", "nccl-all-reduce-bw"],
+            "replace_command": "replace {instance_id}",
+            "timeout_seconds": 120,
+            "node_wait_seconds": 60,
+            "simulated": True,
+        }
+        return GateSpec(**fields | changes)
+
+    def validate(self, **changes):
+        verdict = validate(self.kube, self.spec(**changes), log_folder=self.folder)
+        assert read_records(self.kube)[self.name].verdict == verdict
+        eventually(lambda: not self.leftovers())
+        return verdict
+
+    def standing(self, **changes):
+        return current_verdict(self.kube, read_records(self.kube)[self.name], self.spec(**changes))
+
+    def leftovers(self):
+        collections = [
+            "/api/v1/pods",
+            "/api/v1/secrets",
+            "/api/v1/services",
+            "/apis/batch/v1/jobs",
+            "/apis/apps/v1/daemonsets",
+        ]
+        return [
+            item for path in collections for item in self.kube.items(path, labelSelector=f"gpuyard/pool={self.name}")
+        ]
+
+    def test_pods(self):
+        pods = self.kube.items(PODS, labelSelector=f"gpuyard/pool={self.name},gpuyard/test")
+        return [pod for pod in pods if pod["status"]["phase"] == "Running"]
+
+
+@pytest.fixture
+def pool(cluster, tmp_path):
+    made = Pool(cluster, tmp_path)
+    yield made
+    cluster.test_pod_status = None
+    for machine in made.machines:
+        cluster.remove(machine.name)
+
+
+def test_a_healthy_pool_costs_one_round_and_runs_every_check(pool):
+    checks = ["operator-health", "gpu-operator-version", "expected-resources", "platform-health", "gpu-operator-health"]
+    verdict = pool.add(4).validate(
+        checks=[*checks, "check-nvidia-smi", "nccl-all-reduce-bw", "dra-support"],
+        constraints={
+            "Deployment.gpu-operator.version": ">= v25.10.0",
+            "OS.sysctl./proc/sys/kernel/osrelease": ">= 6.8",
+            "ttft": "<= 9",
+        },
+        platform_namespaces=["gpu-operator"],
+        expected_resources=[
+            ExpectedResource(kind="DaemonSet", namespace="kube-system", name="efa-aws-efa-k8s-device-plugin")
+        ],
+    )
+    assert (verdict.status, verdict.rounds, verdict.fabric_measured, verdict.busbw) == ("passed", 1, True, 376)
+    assert [check.name for check in verdict.checks if check.status != "passed"] == ["dra-support", "ttft"]
+    assert [warning.code for warning in verdict.warnings] == ["checks-not-run"]
+    assert verdict.suggested_constraint is None, "a simulated figure supports nothing"
+    assert len(list(pool.folder.glob("*/*.log"))) == 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "rounds"),
+    [
+        ("slow-node", "low-bandwidth", 3),
+        ("wrong-values", "wrong-values", 3),
+        ("hang", "hang", 3),
+        ("tcp-fallback", "tcp-fallback", 1),
+        ("fabric-manager", "fabric-manager", 1),
+        ("missing-gpu", "missing-gpu", 0),
+    ],
+)
+def test_a_faulty_node_is_named_with_its_cause(pool, fault, code, rounds):
+    verdict = pool.add(2).add(faults=[fault]).add().settle().validate(node_wait_seconds=60 if rounds else 1)
+    name = pool.machines[2].name
+    assert (verdict.status, codes(verdict)[0], verdict.suspects, verdict.rounds) == ("failed", code, [name], rounds)
+    assert verdict.suspect_details[0].replace_command == f"replace i-{name}"
+
+
+@pytest.mark.parametrize(
+    ("fields", "code"),
+    [
+        ({"faults": ["tcp-fallback"]}, "tcp-fallback"),
+        ({"fabric_is_open": lambda: False}, "security-group"),
+        ({"fabric_devices": 10}, "fabric-devices"),
+    ],
+)
+def test_a_fault_common_to_all_blames_no_node(pool, fields, code):
+    verdict = pool.add(4, **fields).settle().validate(node_wait_seconds=1 if code == "fabric-devices" else 60)
+    assert (codes(verdict)[0], verdict.suspects) == (code, [])
+    assert "common-fault" in codes(verdict)
+
+
+@pytest.mark.parametrize(("configured", "code"), [(4, "missing-node"), (2, "extra-node")])
+def test_the_gate_never_sizes_itself_to_what_it_finds(pool, configured, code):
+    verdict = pool.add(3).settle().validate(nodes=configured, node_wait_seconds=1)
+    assert (verdict.status, codes(verdict), verdict.rounds) == ("failed", [code], 0)
+    assert {check.status for check in verdict.checks} == {"not-run"}
+
+
+def test_it_pulls_the_image_while_it_waits_for_every_node(pool):
+    first, said, verdicts = pool.add().settle().machines[0].name, [], []
+    spec = pool.spec(nodes=2, checks=["gpu-operator-health"])
+    gate = threading.Thread(target=lambda: verdicts.append(validate(pool.kube, spec, said.append, pool.folder)))
+    gate.start()
+
+    def set_ready(status):
+        pool.kube.send(
+            "PATCH", f"/api/v1/nodes/{first}/status", {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+        )
+
+    (puller,) = eventually(lambda: pool.kube.items(PODS, labelSelector=f"gpuyard/pool={pool.name}"))
+    assert (puller["spec"]["containers"][0]["image"], puller["spec"]["containers"][0]["resources"]) == (EFA.image, {})
+    set_ready("False")
+    eventually(lambda: said and said[-1].startswith("0 of 2"))
+    pool.add().settle()
+    eventually(lambda: said[-1].startswith("1 of 2"))
+    assert gate.is_alive()
+    set_ready("True")
+    gate.join()
+    assert verdicts[0].status == "passed"
+
+
+def test_a_failed_check_stops_the_gate_before_it_takes_a_gpu(pool):
+    constraints = {"Deployment.gpu-operator.version": ">= v27.0.0"}
+    verdict = (
+        pool.add(2).settle().validate(checks=["gpu-operator-version"], constraints=constraints, node_wait_seconds=1)
+    )
+    assert (codes(verdict), verdict.rounds) == (["check-failed"], 0)
+    assert "v26.7.0, which does not meet >= v27.0.0" in verdict.reasons[0].message
+
+
+@pytest.mark.parametrize(("nodes", "threshold"), [(1, Threshold(busbw=350, source="a test")), (3, None)])
+def test_single_node_and_inference_pools_pass_without_the_fabric(pool, nodes, threshold):
+    verdict = pool.add(nodes).validate(threshold=threshold)
+    assert (verdict.status, verdict.fabric_measured, verdict.rounds) == ("passed", False, 1)
+
+
+def test_an_in_node_run_names_its_own_node(pool):
+    verdict = pool.add(2).add(faults=["wrong-values"]).validate(threshold=None)
+    assert (codes(verdict), verdict.suspects) == (["wrong-values"], [pool.machines[2].name])
+
+
+def test_gpus_in_use_mean_busy_and_nothing_is_evicted(pool):
+    container = {"name": "train", "image": "x", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    job = {"metadata": {"name": "train"}, "spec": {"nodeName": pool.add(2).machines[1].name, "containers": [container]}}
+    pool.kube.create("/api/v1/namespaces/default/pods", job)
+    verdict = pool.validate()
+    assert (verdict.status, verdict.rounds, verdict.exit_code) == ("busy", 0, 3)
+    assert "default/train" in verdict.reasons[0].message
+    assert "deletionTimestamp" not in pool.kube.get("/api/v1/namespaces/default/pods/train")["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [
+        (
+            pod_status(TEST_POD, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": "no such tag"}}),
+            "image-pull",
+        ),
+        (pod_status(TEST_POD, "Failed", {"terminated": {"exitCode": 137, "reason": "OOMKilled"}}), "oom"),
+        ({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}, "pod-failed"),
+    ],
+)
+def test_pods_that_never_run_are_explained(pool, status, code):
+    pool.kubelet.test_pod_status = status
+    verdict = pool.add(4).settle().validate(node_wait_seconds=1)
+    assert (codes(verdict), verdict.suspects, verdict.pairs) == ([code], [], [])
+    assert verdict.reasons[0].remedy
+
+
+def test_an_unschedulable_pod_is_explained(pool):
+    pool.add(2).settle()
+    pool.kube.send(
+        "PATCH", f"/api/v1/nodes/{pool.machines[0].name}", {"spec": {"taints": [{"key": "x", "effect": "NoSchedule"}]}}
+    )
+    verdict = pool.validate(node_wait_seconds=1)
+    assert codes(verdict) == ["unschedulable"]
+    assert "untolerated taint" in verdict.reasons[0].message
+
+
+def test_a_pod_that_admission_refuses_is_explained(pool):
+    def enforce(level):
+        pool.kube.send(
+            "PATCH",
+            "/api/v1/namespaces/gpuyard",
+            {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}},
+        )
+
+    enforce("baseline")
+    try:
+        verdict = pool.add(2).settle().validate(node_wait_seconds=1)
+    finally:
+        enforce("privileged")
+    assert codes(verdict) == ["admission-refused"]
+    assert "IPC_LOCK" in verdict.reasons[0].message
+
+
+def test_a_test_that_never_ends_is_stopped_at_the_deadline(pool):
+    pool.kubelet.test_pod_status = pod_status(TEST_POD, "Running", {"running": {}})
+    verdict = pool.add(2).settle().validate(timeout_seconds=5)
+    assert (verdict.status, codes(verdict)[0], verdict.suspects) == ("failed", "hang", [])
+    assert verdict.logs
+
+
+def test_a_pass_goes_stale_when_what_it_measured_changes(pool):
+    passed = pool.add(2).validate()
+    assert pool.standing() == pool.standing(timeout_seconds=9) == passed
+    for change in (
+        {"threshold": Threshold(busbw=351, source="a test")},
+        {"fabric": EFA.model_copy(update={"image": "other"})},
+        {"platform_digest": "other"},
+    ):
+        assert (pool.standing(**change).status, codes(pool.standing(**change))) == ("pending", ["stale"])
+    path = f"/api/v1/nodes/{pool.machines[0].name}/status"
+    for patch, said in (
+        ({"status": {"nodeInfo": {"bootID": "rebooted"}}}, "another boot"),
+        ({"status": {"nodeInfo": {"osImage": "newer"}}}, "another image"),
+        ({"metadata": {"labels": {"nvidia.com/cuda.driver-version.full": "595"}}}, "another driver"),
+        ({"status": {"allocatable": {"nvidia.com/gpu": "7"}}}, "7 of 8"),
+    ):
+        pool.kube.send("PATCH", path, patch)
+        assert said in pool.standing().reasons[0].message
+
+
+@pytest.mark.parametrize("status", ["pending", "skipped"])
+def test_an_older_pass_does_not_outlive_a_run_that_measured_nothing(pool, status):
+    pool.add().validate()
+    pool.validate(**{status: Reason(code="why", message="why")})
+    assert (pool.standing().status, pool.standing().busbw) == (status, None)
+
+
+def test_an_unreachable_cluster_is_a_failed_verdict(pool):
+    config = json.loads(pool.kube.kubeconfig)
+    config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1"
+    verdict = validate(Kube(json.dumps(config), patient=False), pool.spec(nodes=2))
+    assert (verdict.status, codes(verdict), verdict.warnings[0].code) == ("failed", ["cluster-error"], "not-recorded")
+
+
+def command_line(pool):
+    (pool.folder / "kubeconfig").write_text(pool.kube.kubeconfig)
+    return ["--kubeconfig", "kubeconfig", "--pool", pool.name]
+
+
+def test_validate_and_status_work_on_any_kubeconfig(pool):
+    cluster, described = (
+        command_line(pool.add(2)),
+        ["--selector", f"pool={pool.name}", "--nodes", 2, "--min-busbw", 350],
+    )
+    first = gpuyard_process(
+        "validate", *cluster, *described, "--format", "json", "--junit", "report.xml", cwd=pool.folder
+    )
+    assert (first.returncode, json.loads(first.stdout)["busbw"]) == (0, 675), first.stderr
+    assert "all-reduce across 2 nodes" in first.stderr
+    assert 'failures="0"' in (pool.folder / "report.xml").read_text()
+    assert gpuyard_process("status", *cluster, cwd=pool.folder).returncode == 0
+    pool.kubelet.remove(pool.machines[0].name)
+    stale = gpuyard_process("status", *cluster, cwd=pool.folder)
+    assert (stale.returncode, "is gone" in stale.stdout) == (3, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_gate_frees_the_gpus_and_leaves_no_pass(pool, number):
+    pool.add(2).validate()
+    pool.kubelet.test_pod_status = pod_status(TEST_POD, "Running", {"running": {}})
+    command = [sys.executable, "-m", "gpuyard", "validate", *command_line(pool)]
+    with subprocess.Popen(command, cwd=pool.folder, stderr=subprocess.PIPE, text=True) as process:
+        eventually(lambda: len(pool.test_pods()) == 2)
+        (secret,) = pool.kube.items("/api/v1/secrets", labelSelector=f"gpuyard/pool={pool.name}")
+        process.send_signal(number)
+        stderr = process.communicate()[1]
+    eventually(lambda: not pool.leftovers())
+    assert codes(pool.standing()) == ["unfinished"]
+    key = base64.b64decode(secret["data"]["key"]).decode().splitlines()[2]
+    assert key not in stderr + json.dumps(pool.kube.items("/api/v1/configmaps"))
+    assert "Traceback" not in stderr
+    assert len(list(pool.folder.glob(".gpuyard/logs/*/*.log"))) == 2
