@@ -10,6 +10,8 @@ from typing import Any
 
 import pulumi
 from pulumi.runtime import mocks, rpc
+from pulumi.runtime.rpc_manager import RPCManager
+from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
 from gpuyard.stacks.loading import RawConfig, load
@@ -87,6 +89,8 @@ def declare(function: Callable[[], Any], computed: Computed | None = None, looku
             return response
 
     async def main() -> None:
+        # An earlier run that failed leaves its unfinished tasks in these.
+        SETTINGS.outputs, SETTINGS.rpc_manager = set(), RPCManager()
         providers = Providers()
         mocks.set_mocks(providers, "gpuyard", "test", preview=False, monitor=Monitor(providers))
         program.result = await pulumi.Output.from_input(function()).future()

@@ -1,0 +1,133 @@
+"""Hold every config field to the class that the reference gives it."""
+
+import json
+from functools import cache
+
+import pytest
+
+from gpuyard.components.restart_guard import RestartGuardProvider
+from gpuyard.rehearsal.aws.kinds import replacing_inputs
+from gpuyard.stacks.reference import settings
+from tests.aws_mocks import eks_stack
+from tests.support import overlay, write_files
+
+UBUNTU = {"recipe.os": "ubuntu"}
+TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
+EDITS = {
+    "recipe.intent": "inference",
+    "recipe.os": "ubuntu",
+    "recipe.platform": (UBUNTU, "kubeflow"),
+    "recipe.mixins": (UBUNTU, ["monitoring"]),
+    "recipe.data": (UBUNTU, "data"),
+    "recipe.overrides": (UBUNTU, {"gpu-operator": {"driver": {"version": "580.1"}}}),
+    "pools.<name>.reservation": "cr-000000000000000a1",
+    "pools.<name>.nodes": 3,
+    "pools.<name>.zone": "use2-az3",
+    "pools.<name>.spot": True,
+    "pools.<name>.image": "1.36.9-20270101",
+    "pools.<name>.diskGib": 500,
+    "pools.<name>.labels": (UBUNTU, {"team": "ml"}),
+    "pools.<name>.instanceTags": {"team": "ml"},
+    "cluster.version": "1.37",
+    "cluster.adminRoles": ["arn:aws:iam::123456789012:role/admins"],
+    "cluster.publicCidrs": ["192.0.2.0/24"],
+    "cluster.systemNodes": 3,
+    "cluster.systemInstanceType": "m6i.2xlarge",
+    "network.cidr": "10.1.0.0/16",
+    "validation.enabled": False,
+    "validation.required": ({"validation.required": False}, False),
+    "validation.minBusbw": 600,
+    "validation.image": "example.com/nccl:1",
+    "validation.timeout": "2h",
+    "validation.nodeWait": "5m",
+    "expiry.at": (TESTBED, "2099-02-01T00:00:00Z"),
+    "testbed.id": (TESTBED, "pr-1"),
+    "testbed.owner": "team",
+    "tags": {"team": "ml"},
+    "allowRestart": "restart-0",
+}
+ONE_VALUE_ONLY = {"recipe.service", "recipe.accelerator", "pools.<name>.instanceType"}
+CLASSES = {item.path: item.effect for item in settings()}
+
+
+@cache
+def declared(edits_as_json):
+    return eks_stack(json.loads(edits_as_json))
+
+
+def guard_refusal(before, after, consent=""):
+    provider = RestartGuardProvider()
+    stored = provider.check({}, before.one("RestartGuard").inputs).inputs
+    failures = provider.check(stored, {**after.one("RestartGuard").inputs, "consent": consent}).failures
+    return failures[0].reason if failures else None
+
+
+def effect_on_nodes(before, after):
+    """From the declared inputs alone, without asking the guard."""
+
+    def inputs(kind, name):
+        return [
+            next((item.inputs for item in program.all(kind) if item.name == name), {}) for program in (before, after)
+        ]
+
+    old, new = inputs("NodeGroup", "gpu-nodes")
+    if replacing_inputs("NodeGroup", old, new) or replacing_inputs("Vpc", *inputs("Vpc", "gpuyard-vpc")):
+        return "replaces"
+    templates = [{**template, "tags": None} for template in inputs("LaunchTemplate", "gpu-nodes")]
+    drivers = [
+        json.loads(release["valueYamlFiles"][0].text)["driver"] for release in inputs("Release", "gpuyard-gpu-operator")
+    ]
+    rolled = any(old.get(key) != new.get(key) for key in ("version", "releaseVersion"))
+    return "restarts" if rolled or templates[0] != templates[1] or drivers[0] != drivers[1] else "harmless"
+
+
+def test_every_field_has_a_row():
+    assert EDITS.keys() | ONE_VALUE_ONLY == CLASSES.keys()
+
+
+@pytest.mark.parametrize("path", EDITS)
+def test_a_field_keeps_to_its_class(path, tmp_path):
+    start, value = EDITS[path] if isinstance(EDITS[path], tuple) else ({}, EDITS[path])
+    operator = {"name": "gpu-operator", "overrides": {"driver": {"version": "580.1"}}}
+    write_files(tmp_path, {"data/mine.yaml": overlay("mine", criteria={"os": "ubuntu"}, componentRefs=[operator])})
+    before, after = (
+        declared(json.dumps(start)),
+        eks_stack({**start, path.replace("<name>", "gpu"): value}, project=tmp_path),
+    )
+    assert effect_on_nodes(before, after) == CLASSES[path]
+    assert (guard_refusal(before, after) is None) == (CLASSES[path] == "harmless")
+
+
+def test_consent_is_good_for_one_change():
+    before, disk, more = (
+        declared(json.dumps(edits)) for edits in ({}, {"pools.gpu.diskGib": 500}, {"pools.gpu.diskGib": 600})
+    )
+    refusal = guard_refusal(before, disk)
+    assert "2 of 2 nodes in pool gpu, because of pools.gpu.diskGib\n" in refusal
+    token = refusal.rpartition("pulumi config set allowRestart ")[2]
+    assert guard_refusal(before, disk, token) is None
+    assert guard_refusal(before, more, token)
+    assert guard_refusal(disk, before, token)
+
+
+@pytest.mark.parametrize(
+    ("start", "edit", "needs_consent"),
+    [
+        ({}, {"pools.gpu.zone": "use2-az1"}, False),
+        ({}, {"pools.gpu.image": "1.36.1-20261201"}, False),
+        ({}, {"pools.more": {"nodes": 1}}, False),
+        ({}, {"pools": {"renamed": {"nodes": 2}}}, True),
+        ({"pools.gpu.nodes": 0}, {"pools.gpu.diskGib": 500}, False),
+        ({}, {"recipe.overrides.gpu-operator.daemonsets.labels": {"a": "b"}}, False),
+        (UBUNTU, {"recipe.overrides.gpu-operator.daemonsets.labels": {"a": "b"}}, True),
+        (UBUNTU, {"recipe.overrides.gpu-operator.dcgmExporter.enabled": False}, False),
+    ],
+)
+def test_the_guard_asks_only_when_running_nodes_would_suffer(start, edit, needs_consent):
+    assert bool(guard_refusal(declared(json.dumps(start)), eks_stack(start | edit))) == needs_consent
+
+
+def test_the_guard_stores_digests_not_values():
+    assert "hunter2" not in str(
+        eks_stack({**UBUNTU, "recipe.overrides.gpu-operator.driver.token": "hunter2"}).one("RestartGuard").inputs
+    )

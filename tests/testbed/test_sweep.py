@@ -1,0 +1,243 @@
+"""boto3 against moto. moto has no placement groups, so botocore's Stubber answers for those."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+from botocore.awsrequest import AWSResponse
+from botocore.stub import Stubber
+from moto import mock_aws
+from moto.ec2.responses import EC2Response
+
+from gpuyard.account.session import Clients
+from gpuyard.testbed import listing
+from gpuyard.testbed.sweep import Sweep
+from tests.support import gpuyard
+
+pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("moto")]
+
+NOW, PAST, FUTURE = datetime(2027, 1, 1, tzinfo=UTC), "2026-01-01T00:00:00Z", "2099-01-01T00:00:00Z"
+
+
+def tags(testbed, expires=PAST, owner="gpuyard"):
+    values = {
+        "gpuyard:owner": owner,
+        "gpuyard:testbed": testbed,
+        "gpuyard:expires-at": expires,
+        "gpuyard:region": "us-east-2",
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def as_list(values):
+    return [{"Key": key, "Value": value} for key, value in values.items()]
+
+
+def tagged(kind, values):
+    return {"TagSpecifications": [{"ResourceType": kind, "Tags": as_list(values)}]}
+
+
+def answer(status, parsed):
+    return AWSResponse("", status, {}, None), parsed
+
+
+def error(code):
+    return answer(400, {"Error": {"Code": code, "Message": code}})
+
+
+@pytest.fixture
+def aws(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
+    monkeypatch.setattr(EC2Response, "describe_placement_groups", lambda _: "<Response/>", raising=False)
+    with mock_aws():
+        yield Clients("us-east-2")
+
+
+def sweep(aws, delete=True, **options):
+    return Sweep(aws, "gpuyard", sleep=lambda _: None, **options).expired(NOW, delete=delete)
+
+
+def vpc(aws, values):
+    return aws("ec2").create_vpc(CidrBlock="10.0.0.0/16", **tagged("vpc", values))["Vpc"]["VpcId"]
+
+
+def volume(aws, values):
+    return aws("ec2").create_volume(AvailabilityZone="us-east-2a", Size=1, **tagged("volume", values))["VolumeId"]
+
+
+def vpcs(aws):
+    return set(aws.every("ec2", "describe_vpcs", "Vpcs[?!IsDefault].VpcId"))
+
+
+def whole_testbed(aws, name):
+    """With what Kubernetes leaks: an interface, a volume, two load balancers and their security group."""
+    ec2, own, cluster = aws("ec2"), tags(name), f"gpuyard-{name}"
+    network = vpc(aws, own)
+    subnets = [
+        ec2.create_subnet(
+            VpcId=network, CidrBlock=f"10.0.{n}.0/24", AvailabilityZone=f"us-east-2{zone}", **tagged("subnet", own)
+        )["Subnet"]["SubnetId"]
+        for n, zone in enumerate("ab")
+    ]
+    gateway = ec2.create_internet_gateway(**tagged("internet-gateway", own))["InternetGateway"]["InternetGatewayId"]
+    ec2.attach_internet_gateway(InternetGatewayId=gateway, VpcId=network)
+    ec2.create_route_table(VpcId=network, **tagged("route-table", own))
+    ec2.allocate_address(Domain="vpc", **tagged("elastic-ip", own))
+    ec2.create_vpc_endpoint(
+        VpcId=network,
+        ServiceName="com.amazonaws.us-east-2.s3",
+        VpcEndpointType="Gateway",
+        **tagged("vpc-endpoint", own),
+    )
+    ec2.create_launch_template(
+        LaunchTemplateName=name, LaunchTemplateData={"ImageId": "ami-1"}, **tagged("launch-template", own)
+    )
+    role = aws("iam").create_role(RoleName=cluster, AssumeRolePolicyDocument="{}", Tags=as_list(own))["Role"]["Arn"]
+    policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "eks:*", "Resource": "*"}]}
+    aws("iam").put_role_policy(RoleName=cluster, PolicyName="p", PolicyDocument=json.dumps(policy))
+    aws("eks").create_cluster(name=cluster, roleArn=role, resourcesVpcConfig={"subnetIds": subnets}, tags=own)
+    aws("eks").create_nodegroup(clusterName=cluster, nodegroupName="gpu", subnets=subnets[:1], nodeRole=role)
+    aws("scheduler").create_schedule_group(Name=cluster, Tags=as_list(own))
+
+    owned = {f"kubernetes.io/cluster/{cluster}": "owned"}
+    ec2.create_network_interface(
+        SubnetId=subnets[0], **tagged("network-interface", {"cluster.k8s.amazonaws.com/name": cluster})
+    )
+    ec2.create_security_group(GroupName="k8s-elb", Description="d", VpcId=network, **tagged("security-group", owned))
+    volume(aws, owned)
+    listener = {"Protocol": "TCP", "LoadBalancerPort": 80, "InstancePort": 80}
+    aws("elb").create_load_balancer(
+        LoadBalancerName=name, Listeners=[listener], AvailabilityZones=["us-east-2a"], Tags=as_list(owned)
+    )
+    aws("elbv2").create_load_balancer(
+        Name=name, Type="network", Subnets=subnets, Tags=as_list({"elbv2.k8s.aws/cluster": cluster})
+    )
+    return network
+
+
+def test_it_is_a_dry_run_until_told_and_then_deletes_in_dependency_order(aws):
+    network = whole_testbed(aws, "pr-1")
+    planned = sweep(aws, delete=False)
+    assert (planned.ok, planned.deleted, vpcs(aws)) == (True, [], {network})
+
+    report = sweep(aws)
+    assert report.ok, report
+    assert sorted(report.deleted) == sorted(planned.expired["pr-1"])
+    assert (report.deleted[0], report.deleted[-1]) == ("node group gpuyard-pr-1/gpu", f"vpc {network}")
+    kinds = {name.rpartition(" ")[0] for name in report.deleted}
+    assert {"network interface", "volume", "classic load balancer", "load balancer", "security group", "role"} <= kinds
+    assert (vpcs(aws), sweep(aws).expired) == (set(), {})
+
+
+def test_it_touches_only_what_is_ours_and_expired(aws):
+    vpc(aws, tags("pr-1"))
+    others = [
+        tags("pr-12", FUTURE),
+        tags("pr-1", owner="another"),
+        tags("pr-1", owner=None),
+        tags("pr-2", None),
+        tags(None),
+    ]
+    kept = {vpc(aws, values) for values in others}
+    doomed = volume(aws, tags("pr-1", None))
+    volumes = {
+        volume(aws, values) for values in (tags("pr-12", None), {"kubernetes.io/cluster/gpuyard-other": "owned"})
+    }
+    aws("iam").create_role(
+        RoleName="gpuyard-far",
+        AssumeRolePolicyDocument="{}",
+        Tags=as_list(tags("pr-1") | {"gpuyard:region": "us-west-2"}),
+    )
+    report = sweep(aws)
+    assert (report.ok, vpcs(aws), set(report.kept)) == (True, kept, {"pr-12", "pr-2"})
+    assert f"volume {doomed}" in report.deleted
+    assert set(aws.every("ec2", "describe_volumes", "Volumes[].VolumeId")) == volumes
+    assert list(aws.every("iam", "list_roles", "Roles[].RoleName")) == ["gpuyard-far"]
+
+
+def test_a_garbled_deadline_is_reported_and_left_alone(aws):
+    network = vpc(aws, tags("pr-1", "tomorrow"))
+    report = sweep(aws)
+    assert (report.ok, vpcs(aws)) == (False, {network})
+
+
+def test_an_extension_in_the_middle_of_a_sweep_saves_the_rest(aws):
+    network, _ = vpc(aws, tags("pr-1")), volume(aws, tags("pr-1"))
+    report = sweep(aws, say=lambda _: aws("ec2").create_tags(Resources=[network], Tags=as_list(tags("pr-1", FUTURE))))
+    assert (vpcs(aws), list(report.kept)) == ({network}, ["pr-1"])
+
+
+def test_what_cannot_be_listed_or_deleted_fails_the_sweep_by_id(aws):
+    network, stuck = vpc(aws, tags("pr-1")), volume(aws, tags("pr-1"))
+    vpc(aws, tags("pr-2"))
+    aws("ec2").meta.events.register("before-call.ec2.DeleteVolume", lambda **_: error("UnauthorizedOperation"))
+    aws("iam").meta.events.register("before-call.iam.ListRoles", lambda **_: error("AccessDenied"))
+    report = sweep(aws)
+    assert not report.ok
+    assert ("Could not list every role" in report.errors[0], stuck in report.errors[1]) == (True, True)
+    assert (sorted(report.left_behind), vpcs(aws)) == ([f"volume {stuck}", f"vpc {network}"], {network})
+
+
+def test_throttling_and_lingering_dependencies_are_retried(aws):
+    vpc(aws, tags("pr-1"))
+    refusals = [error("RequestLimitExceeded"), error("DependencyViolation")]
+    aws("ec2").meta.events.register("before-call.ec2.DeleteVpc", lambda **_: refusals.pop() if refusals else None)
+    assert (sweep(aws).ok, vpcs(aws), refusals) == (True, set(), [])
+    assert aws("ec2").meta.config.retries == {"mode": "standard", "total_max_attempts": 10}
+
+
+def test_every_page_is_read():
+    aws = Clients("us-east-2")
+    with Stubber(aws("ec2")) as stub:
+        stub.add_response("describe_volumes", {"Volumes": [], "NextToken": "two"})
+        stub.add_response("describe_volumes", {"Volumes": [{"VolumeId": "vol-2"}]}, {"NextToken": "two"})
+        assert [item.id for item in listing.STAGES[2]["volume"](aws)] == ["vol-2"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "kind", "listed", "deletion", "parameters"),
+    [
+        (
+            3,
+            "placement group",
+            ("describe_placement_groups", {"PlacementGroups": [{"GroupName": "p"}]}),
+            "delete_placement_group",
+            {"GroupName": "p"},
+        ),
+        (
+            2,
+            "nat gateway",
+            ("describe_nat_gateways", {"NatGateways": [{"NatGatewayId": "n"}, {"State": "deleted"}]}),
+            "delete_nat_gateway",
+            {"NatGatewayId": "n"},
+        ),
+        (
+            1,
+            "instance",
+            (
+                "describe_instances",
+                {"Reservations": [{"Instances": [{"InstanceId": "i", "State": {"Name": "running"}}]}]},
+            ),
+            "terminate_instances",
+            {"InstanceIds": ["i"]},
+        ),
+    ],
+)
+def test_calls_where_moto_has_gaps(stage, kind, listed, deletion, parameters):
+    aws = Clients("us-east-2")
+    with Stubber(aws("ec2")) as stub:
+        stub.add_response(*listed)
+        stub.add_response(deletion, {}, parameters)
+        (item,) = listing.STAGES[stage][kind](aws)
+        item.delete()
+        stub.assert_no_pending_responses()
+
+
+def test_the_command(aws):
+    network = vpc(aws, tags("pr-1"))
+    dry = gpuyard("testbed", "sweep", "--region", "us-east-2")
+    assert (dry.exit_code, f"would delete vpc {network} (pr-1)" in dry.stdout, vpcs(aws)) == (0, True, {network})
+    vpc(aws, tags("pr-2", "garbled"))
+    real = gpuyard("testbed", "sweep", "--region", "us-east-2", "--delete", "--format", "json")
+    assert (real.exit_code, json.loads(real.stdout)["regions"]["us-east-2"]["deleted"]) == (1, [f"vpc {network}"])
