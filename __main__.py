@@ -1,3 +1,3 @@
-from gpuyard.stacks.program import run
+import gpuyard
 
-run()
+gpuyard.run()

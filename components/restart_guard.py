@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import pulumi
 from pulumi import dynamic
@@ -22,6 +22,8 @@ class GuardedPool(TypedDict):
 class RestartGuardArgs(TypedDict):
     pools: Mapping[str, GuardedPool]
     consent: str
+    consent_key: NotRequired[str]
+    """The config key that a refusal tells the user to set."""
 
 
 class RestartGuardProvider(dynamic.ResourceProvider):
@@ -32,7 +34,7 @@ class RestartGuardProvider(dynamic.ResourceProvider):
     def check(self, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.CheckResult:
         old = json.loads(_olds.get("digests", "{}"))
         new = {name: _settle(pool, old.get(name, {})) for name, pool in json.loads(news["pools"]).items()}
-        refusal = _refusal(old, new, news.get("consent", ""))
+        refusal = _refusal(old, new, news.get("consent", ""), news["consentKey"])
         failures = [dynamic.CheckFailure("", refusal)] if refusal else []
         return dynamic.CheckResult({"digests": json.dumps(new, sort_keys=True)}, failures)
 
@@ -58,7 +60,8 @@ class RestartGuard(dynamic.Resource, module="gpuyard", name="RestartGuard"):
             }
             for pool_name, pool in args["pools"].items()
         }
-        super().__init__(RestartGuardProvider(), name, {"pools": json.dumps(pools), "consent": args["consent"]}, opts)
+        consent = {"consent": args["consent"], "consentKey": args.get("consent_key", "allowRestart")}
+        super().__init__(RestartGuardProvider(), name, {"pools": json.dumps(pools), **consent}, opts)
 
 
 def _settle(pool: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +73,7 @@ def _settle(pool: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
     return {"nodes": pool["nodes"], "settings": settings}
 
 
-def _refusal(old: dict[str, Any], new: dict[str, Any], consent: str) -> str | None:
+def _refusal(old: dict[str, Any], new: dict[str, Any], consent: str, key: str) -> str | None:
     lines, changes = [], []
     for name, before in sorted(old.items()):
         after = new.get(name)
@@ -95,6 +98,6 @@ def _refusal(old: dict[str, Any], new: dict[str, Any], consent: str) -> str | No
             f"{RESTART_REFUSED}, ending their jobs:",
             *lines,
             "No node was touched. Undo the edit, or allow this one change and run again:",
-            f"  pulumi config set allowRestart restart-{token}",
+            f"  pulumi config set {key} restart-{token}",
         ]
     )

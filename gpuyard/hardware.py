@@ -25,7 +25,10 @@ class InstanceType:
     pair_busbw: float | None
     """Published all-reduce bus bandwidth on two nodes, in GB/s. NVLink flatters it."""
     ring_busbw: float | None
-    """The same on four nodes, which stands for any size from three up."""
+    """The same on a larger pool, which stands for any size from three up."""
+
+    cuda: int = 12
+    """The oldest major CUDA version that has code for its GPUs."""
 
     @property
     def fabric_devices(self) -> int:
@@ -37,10 +40,18 @@ def _efa_on_every_card(cards: int) -> tuple[Interface, ...]:
     return Interface(0, 0, "interface"), *(Interface(card, int(card == 0), "efa-only") for card in range(cards))
 
 
+# Card 0 of p6-b300 cannot carry EFA.
+_B300 = (Interface(0, 0, "interface"), *(Interface(card, 0, "efa-only") for card in range(1, 17)))
+# p5 has two slots on card 0. With both taken, a node would have addresses for only 51 pods.
+_P5 = (Interface(0, 0, "efa"), *(Interface(card, 1, "efa-only") for card in range(1, 32)))
+
 INSTANCE_TYPES = {
     instance.name: instance
     for instance in (
         InstanceType("p6-b200.48xlarge", "eks", "b200", 8, 192, _efa_on_every_card(8), 113.9328, 684, 377),
+        InstanceType("p6-b300.48xlarge", "eks", "b300", 8, 192, _B300, 142.416, 654, 765, cuda=13),
+        InstanceType("p5en.48xlarge", "eks", "h200", 8, 192, _efa_on_every_card(16), 63.296, None, None),
+        InstanceType("p5.48xlarge", "eks", "h100", 8, 192, _P5, 55.04, 487, None),
     )
 }
 

@@ -8,8 +8,6 @@ from gpuyard.errors import InputError, suggest
 from gpuyard.recipes.trees import plain
 from gpuyard.recipes.yaml_reader import read_mapping
 
-SHIPPED_STACKS = Path(__file__).parent / "stacks"
-
 
 @dataclass(frozen=True)
 class Project:

@@ -1,5 +1,6 @@
 # Where each chart comes from, and its pinned version.
 # `images` feeds the bill of materials: {version} is the chart's version, any other {path} a Helm value.
+# `mirrorPaths` lists each Helm value that names a registry, with its default. A chart without it cannot be mirrored.
 kind: ComponentRegistry
 apiVersion: aicr.nvidia.com/v1alpha1
 components:
@@ -9,6 +10,29 @@ components:
       defaultChart: gpu-operator
       defaultVersion: v26.7.0
       defaultNamespace: gpu-operator
+    mirrorPaths:
+      operator.repository: nvcr.io/nvidia
+      validator.repository: nvcr.io/nvidia
+      driver.repository: nvcr.io/nvidia
+      devicePlugin.repository: nvcr.io/nvidia
+      gfd.repository: nvcr.io/nvidia
+      nodeStatusExporter.repository: nvcr.io/nvidia
+      sandboxDevicePlugin.repository: nvcr.io/nvidia
+      draDriver.repository: nvcr.io/nvidia
+      toolkit.repository: nvcr.io/nvidia/k8s
+      dcgmExporter.repository: nvcr.io/nvidia/k8s
+      driver.manager.repository: nvcr.io/nvidia/cloud-native
+      dcgm.repository: nvcr.io/nvidia/cloud-native
+      migManager.repository: nvcr.io/nvidia/cloud-native
+      gds.repository: nvcr.io/nvidia/cloud-native
+      gdrcopy.repository: nvcr.io/nvidia/cloud-native
+      vgpuManager.driverManager.repository: nvcr.io/nvidia/cloud-native
+      vgpuDeviceManager.repository: nvcr.io/nvidia/cloud-native
+      vfioManager.repository: nvcr.io/nvidia/cloud-native
+      vfioManager.driverManager.repository: nvcr.io/nvidia/cloud-native
+      kataSandboxDevicePlugin.repository: nvcr.io/nvidia/cloud-native
+      ccManager.repository: nvcr.io/nvidia/cloud-native
+      node-feature-discovery.image.repository: registry.k8s.io/nfd/node-feature-discovery
     nodeScheduling:
       system:
         nodeSelectorPaths:
@@ -37,6 +61,8 @@ components:
       defaultChart: aws-efa-k8s-device-plugin
       defaultVersion: v0.5.30
       defaultNamespace: kube-system
+    mirrorPaths:
+      image.repository: 602401143452.dkr.ecr.us-west-2.amazonaws.com/eks/aws-efa-k8s-device-plugin
     nodeScheduling:
       accelerated:
         tolerationPaths: [tolerations]
@@ -49,6 +75,10 @@ components:
       defaultChart: network-operator
       defaultVersion: 26.4.1
       defaultNamespace: network-operator
+    mirrorPaths:
+      operator.repository: nvcr.io/nvidia/cloud-native
+      operator.ofedDriver.initContainer.repository: nvcr.io/nvidia/mellanox
+      node-feature-discovery.image.repository: nvcr.io/nvidia/mellanox/node-feature-discovery
     images:
       - nvcr.io/nvidia/cloud-native/network-operator:v{version}
       - nvcr.io/nvidia/mellanox/network-operator-init-container:network-operator-v{version}
@@ -60,6 +90,8 @@ components:
       defaultChart: cert-manager
       defaultVersion: v1.20.3
       defaultNamespace: cert-manager
+    mirrorPaths:
+      imageRegistry: quay.io
     images:
       - quay.io/jetstack/cert-manager-controller:{version}
       - quay.io/jetstack/cert-manager-cainjector:{version}
@@ -72,6 +104,8 @@ components:
       defaultChart: kube-prometheus-stack
       defaultVersion: 88.5.3
       defaultNamespace: monitoring
+    mirrorPaths:
+      global.imageRegistry: quay.io
 
   - name: kai-scheduler
     helm:
@@ -79,6 +113,8 @@ components:
       defaultChart: kai-scheduler
       defaultVersion: v0.13.0
       defaultNamespace: kai-scheduler
+    mirrorPaths:
+      global.registry: ghcr.io/nvidia/kai-scheduler
 
   - name: kubeflow-trainer
     helm:
@@ -86,6 +122,9 @@ components:
       defaultChart: kubeflow-trainer
       defaultVersion: 2.3.0
       defaultNamespace: kubeflow
+    mirrorPaths:
+      image.registry: ghcr.io
+      jobset.image.repository: registry.k8s.io/jobset/jobset
     images:
       - ghcr.io/kubeflow/trainer/trainer-controller-manager:v{version}
 
@@ -95,6 +134,7 @@ components:
       defaultChart: dynamo-crds
       defaultVersion: 0.9.1
       defaultNamespace: dynamo-system
+    mirrorPaths: {}
 
   - name: dynamo-platform
     helm:

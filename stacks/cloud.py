@@ -1,26 +1,16 @@
-"""What the program needs from a cloud, and which clouds there are."""
+"""What the program needs from a cloud."""
 
-import importlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import pulumi
 
 from gpuyard.components.remembered import Choice
-from gpuyard.errors import InputError, suggest
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.loading import Stack
 from gpuyard.validation.fabric import FabricProfile
-from gpuyard.validation.spec import Published
+from gpuyard.validation.spec import DRAIN_COMMAND, Published
 from gpuyard.validation.verdict import Reason
-
-_CLOUDS = {
-    "eks": "gpuyard.stacks.eks:Eks",
-    "gke": "gpuyard.stacks.stubs:gke",
-    "aks": "gpuyard.stacks.stubs:aks",
-    "oke": "gpuyard.stacks.stubs:oke",
-}
 
 
 @dataclass(frozen=True)
@@ -32,11 +22,12 @@ class PoolPlan:
     gpus_per_node: int
     devices_per_node: int
     fabric: FabricProfile
-    published: Published
-    replace_command: str
-    restarted_by: Mapping[str, Choice]
-    """By config path."""
-    cost_per_hour: float
+    published: Published = field(default_factory=Published)
+    replace_command: str = DRAIN_COMMAND
+    """May hold {node} and {instance_id}."""
+    restarted_by: Mapping[str, Choice] = field(default_factory=dict)
+    """By config path: whatever restarts or replaces the nodes when it changes."""
+    cost_per_hour: float | None = None
     pending: Reason | None = None
     """Why the nodes cannot be there yet."""
 
@@ -63,22 +54,23 @@ class PoolHandle:
 class Cloud(Protocol):
     """Made from a Stack. Making it and `plan` may raise InputError, and declare nothing."""
 
+    @property
+    def settings(self) -> Collection[str]:
+        """The config paths that it acts on, besides those that every cloud has. Any other is refused."""
+        ...
+
     def facts(self) -> Mapping[str, Fact]:
-        """Values for the recipe's constraints, such as K8s.server.version. Asks no API."""
+        """Values for the recipe's constraints, such as K8s.server.version. Asked before `plan` and after it."""
         ...
 
     def plan(self) -> Mapping[str, PoolPlan]:
         """Look up what the pools need."""
         ...
 
+    def existing_kubeconfig(self) -> str | None:
+        """If the cluster is there before the stack. Its version and its gpu-operator are then checked at preview."""
+        ...
+
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle: ...
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle: ...
-
-
-def cloud_for(service: str) -> Callable[[Stack], Cloud]:
-    """Only the chosen cloud's SDK is imported."""
-    if service not in _CLOUDS:
-        raise InputError(f"recipe.service: {service!r} is not a cloud. {suggest(service, _CLOUDS)}")
-    module, _, name = _CLOUDS[service].partition(":")
-    return getattr(importlib.import_module(module), name)

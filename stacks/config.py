@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from gpuyard.labels import OWNER
 from gpuyard.stacks import fields
 from gpuyard.stacks.fields import Duration, Name, Number, Text, Whole, matching
+from gpuyard.validation.fabric import PROFILES
 
 Effect = Literal["harmless", "restarts", "replaces"]
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
@@ -23,8 +24,10 @@ class Section(BaseModel):
 
 
 class RecipeConfig(Section):
-    service: Name = setting("replaces", "The cloud: eks. gke, aks and oke are stubs.")
-    accelerator: Name = setting("replaces", "The GPU, such as b200.")
+    service: Name = setting(
+        "replaces", "The cloud: eks, or one that a package adds. With `attach`, also gke, aks, oke or any."
+    )
+    accelerator: Name = setting("restarts", "The GPU: b200, b300, h200 or h100.")
     intent: Name = setting("harmless", "training or inference.")
     os: Name | None = setting("replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu.", None)
     platform: Name | None = setting("harmless", "kubeflow or dynamo.", None)
@@ -33,14 +36,38 @@ class RecipeConfig(Section):
     overrides: dict[str, dict[str, Any]] = setting("restarts", "Helm values by component. May hold secrets.", {})
 
 
+class FabricConfig(Section):
+    """Laid over the profile. The fields are FabricProfile's."""
+
+    profile: Annotated[Name, fields.one_of(PROFILES)] | None = setting(
+        "harmless", f"{', '.join(PROFILES)}. By default, the service's.", None
+    )
+    devices: Whole | None = setting(
+        "harmless", "Fabric devices on each node. By default, the instance type's, or 8.", None, ge=1
+    )
+    device_resource: Text = setting("harmless", 'The resource that a pod requests them by. "" for none.', None)
+    image: Text = setting("harmless", "Has bash, sshd, Open MPI and nccl-tests.", None)
+    binary: Text = setting("harmless", "The path of all_reduce_perf.", None)
+    mpirun: Text = setting("harmless", "The path of mpirun.", None)
+    env: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "Give a variable's name.")], Text] = setting(
+        "harmless", "More variables for every rank.", {}
+    )
+    host_paths: dict[str, Text] = setting("harmless", "Folders of the node, by where the pod mounts them.", {})
+    annotations: dict[str, Text] = setting("harmless", "Pod annotations, such as Multus networks.", {})
+    host_network: bool = setting("harmless", "Use the node's network.", None)
+    privileged: bool = setting("harmless", "Run the pod privileged.", None)
+    setup_script: Text = setting("harmless", "A file in the pod to source before mpirun.", None)
+    proof: Text = setting("harmless", "Text in NCCL's log that proves the transport.", None)
+
+
 class PoolConfig(Section):
-    reservation: Annotated[Name, matching(r"cr-[0-9a-f]{8,32}", "Give an id such as cr-0123456789abcdef0.")] | None = (
-        setting("replaces", "A Capacity Block or an on-demand reservation. It gives zone, type and count.", None)
+    reservation: Annotated[Name, fields.aws_id("cr")] | None = setting(
+        "replaces", "A Capacity Block or an on-demand reservation. It gives zone, type and count.", None
     )
     nodes: Whole | None = setting(
         "harmless", "How many nodes. Required without a reservation.", None, ge=0, le=1000, validate_default=True
     )
-    instance_type: fields.GpuInstanceType | None = setting("replaces", "By default, the accelerator's.", None)
+    instance_type: fields.GpuInstanceType | None = setting("restarts", "By default, the accelerator's.", None)
     zone: Name | None = setting("replaces", "A zone id, such as use2-az1. By default, one that offers the type.", None)
     spot: bool = setting("replaces", "Use spot instances.", False)
     image: Text | None = setting(
@@ -51,6 +78,16 @@ class PoolConfig(Section):
     )
     labels: dict[fields.LabelKey, fields.LabelValue] = setting("harmless", "Kubernetes node labels.", {}, max_length=40)
     instance_tags: Tags = setting("restarts", "Tags for instances, volumes and interfaces.", {})
+    security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
+        "restarts", "Your own EFA security group, in a supplied network.", None
+    )
+    selector: dict[fields.SelectorKey, fields.LabelValue] = setting(
+        "harmless", "With `attach`: the labels of the pool's nodes.", {}
+    )
+    gpus_per_node: Whole | None = setting(
+        "harmless", "With `attach`: by default, the instance type's, or 8.", None, ge=1
+    )
+    fabric: FabricConfig = FabricConfig()
 
     @field_validator("nodes")
     @classmethod
@@ -73,6 +110,9 @@ RoleArn = Annotated[
 
 
 class ClusterConfig(Section):
+    name: Annotated[Text, matching(r"[0-9A-Za-z][\w-]{0,99}", "Give an EKS cluster's name.")] | None = setting(
+        "replaces", "An existing EKS cluster to add the pools to.", None
+    )
     version: fields.KubernetesVersion | None = setting(
         "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu.', None
     )
@@ -82,9 +122,50 @@ class ClusterConfig(Section):
     )
     system_nodes: Whole = setting("harmless", "The size of the CPU pool.", 2, ge=1, le=100)
     system_instance_type: Name = setting("harmless", "The CPU pool's x86 instance type.", "m6i.xlarge")
+    instance_tags: Tags = setting("harmless", "Tags for CPU nodes and for volumes of the EBS driver.", {})
+
+
+class RolesConfig(Section):
+    cluster: RoleArn | None = setting("replaces", "Your own role for the control plane.", None)
+    node: RoleArn | None = setting("replaces", "Your own role for the nodes.", None)
+    ebs: RoleArn | None = setting("harmless", "Your own role for the EBS driver.", None)
+    expiry: RoleArn | None = setting("harmless", "Your own role for the expiry timer.", None)
+    storage: RoleArn | None = setting("harmless", "Your own role for the checkpoint bucket.", None)
+
+
+class IamConfig(Section):
+    permissions_boundary: (
+        Annotated[Text, matching(r"arn:aws:iam::(\d{12}|aws):policy/\S+", "Give a policy's ARN.")] | None
+    ) = setting("harmless", "For every role that the stack makes.", None)
+    path: Annotated[Text, matching(r"/([\w+=,.@-]+/)*", "Start and end it with a slash, as in /platform/.")] | None = (
+        setting("replaces", "For every role that the stack makes.", None)
+    )
+    prefix: Annotated[Text, matching(r"[\w+=,.@-]{0,21}", "Use up to 21 letters, digits and _+=,.@-")] = setting(
+        "replaces", "Starts the name of every role that the stack makes.", ""
+    )
+    roles: RolesConfig = RolesConfig()
+
+
+class StorageConfig(Section):
+    checkpoints: bool = setting("harmless", "Make an S3 bucket for checkpoints.", False)
+    namespace: fields.KubernetesName = setting("harmless", "The namespace of the service account.", "default")
+    service_account: fields.KubernetesName = setting(
+        "harmless", "The service account that may use the bucket.", "default"
+    )
+    delete_on_destroy: bool = setting("harmless", "Delete the bucket and its content with the stack.", False)
+
+
+class AttachConfig(Section):
+    kubeconfig: Text | None = setting(
+        "harmless", "Use this cluster and its nodes: a file, or its text as a secret.", None, min_length=1
+    )
+    context: Text | None = setting("harmless", "The kubeconfig's context. By default, its current one.", None)
 
 
 class NetworkConfig(Section):
+    subnet_ids: list[Annotated[Name, fields.aws_id("subnet")]] = setting(
+        "replaces", "Your own private subnets, in place of a new VPC.", []
+    )
     cidr: fields.VpcCidr = setting("replaces", "The VPC's address range.", "10.0.0.0/16")
 
 
@@ -123,6 +204,20 @@ class StackConfig(Section):
     cluster: ClusterConfig = ClusterConfig()
     network: NetworkConfig = NetworkConfig()
     validation: ValidationConfig = ValidationConfig()
+    iam: IamConfig = IamConfig()
+    storage: StorageConfig = StorageConfig()
+    attach: AttachConfig = AttachConfig()
+    mirror: (
+        Annotated[
+            Text, matching(r"[a-z0-9.-]+(:\d+)?(/[a-z0-9._-]+)*", "Give a registry's host and path, with no scheme.")
+        ]
+        | None
+    ) = setting(
+        "restarts", "One registry for every chart and image. It restarts a driver that the operator owns.", None
+    )
+    kms_key_arn: (
+        Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
+    ) = setting("restarts", "For secrets, disks and the bucket. Changing or removing it replaces the cluster.", None)
     expiry: ExpiryConfig = ExpiryConfig()
     testbed: TestbedConfig = TestbedConfig()
     tags: Tags = setting("harmless", "Tags for the stack's AWS resources. Launch templates keep their first ones.", {})

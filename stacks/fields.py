@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -35,6 +36,14 @@ def matching(pattern: str, remedy: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def aws_id(prefix: str) -> AfterValidator:
+    return matching(f"{prefix}-[0-9a-f]{{8,32}}", f"Give an id such as {prefix}-0123456789abcdef0.")
+
+
+def one_of(known: Collection[str]) -> AfterValidator:
+    return matching("|".join(map(re.escape, known)), f"Use one of {', '.join(known)}.")
 
 
 def _kubernetes_version(value: Any) -> str:
@@ -131,3 +140,5 @@ TagKey = Annotated[
 ]
 LabelKey = Annotated[str, AfterValidator(_label_key)]
 LabelValue = Annotated[Text, matching(_LABEL_NAME, "Use 1 to 63 letters, digits and inner _.- characters.")]
+SelectorKey = Annotated[str, matching(rf"([a-z0-9.-]{{1,253}}/)?{_LABEL_NAME}", "Give a Kubernetes label key.")]
+KubernetesName = Annotated[Text, matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "Give a Kubernetes name.")]

@@ -15,12 +15,15 @@ from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION
 from gpuyard.recipes import installation
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
+from gpuyard.recipes.mirror import mirrored_steps
 from gpuyard.recipes.preconditions import driver_problems
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.stacks.config import RecipeConfig, StackConfig
 from gpuyard.stacks.fields import rfc3339
+from gpuyard.stacks.reference import given_under
+from gpuyard.stacks.registry import overlays_of
 from gpuyard.validation.from_recipe import recipe_threshold
 from gpuyard.validation.spec import Threshold
 
@@ -57,6 +60,11 @@ class Stack:
     steps: list[installation.Step]
     threshold: Threshold | None
     now: datetime
+    project: Path
+
+    def path(self, text: str) -> Path:
+        """A file that the config names."""
+        return self.project / Path(text).expanduser()
 
 
 @dataclass
@@ -80,8 +88,8 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [
-            f"{key}: holds a secret, but its values show in the cloud's console. Only recipe.overrides keeps secrets."
-            for key in sorted(secret - {"recipe"})
+            f"{key}: holds a secret, but its values show in the cloud's console. Make it plain text."
+            for key in sorted(secret - {"recipe", "attach"})
         ]
     )
     config = resolved = None
@@ -97,11 +105,13 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     assert config
     assert resolved
     recipe, steps, threshold = resolved
+    if config.mirror:
+        steps = mirrored_steps(steps, recipe.catalog, config.mirror)
     if config.validation.min_busbw:
         threshold = Threshold(busbw=config.validation.min_busbw, source="validation.minBusbw")
     elif threshold is None and config.validation.enabled and config.recipe.intent == "training":
         raise InputError("validation.minBusbw: the recipe sets no nccl-all-reduce-bw floor for training. Give one.")
-    return Stack(name, raw, config, recipe, steps, threshold, now)
+    return Stack(name, raw, config, recipe, steps, threshold, now, project)
 
 
 def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installation.Step], Threshold | None]:
@@ -109,7 +119,7 @@ def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installa
     if data and not data.is_dir():
         raise InputError(f"recipe.data: {config.data!r} is not a folder. Give its path from the project's root.")
     recipe = resolve(
-        Catalog(data=data),
+        Catalog(data=data, added=overlays_of(config.service)),
         {name: getattr(config, name) for name in FIELDS},
         mixins=config.mixins,
         overrides=config.overrides,
@@ -127,6 +137,9 @@ def _conflicts(config: StackConfig, now: datetime) -> Iterator[str]:
             f"expiry.at: {rfc3339(config.expiry.at)} has passed, and this update would bring the GPUs back. "
             "Destroy the stack, or set a later time and run `pulumi up --refresh`."
         )
+    if not config.storage.checkpoints:
+        for path in sorted(set(given_under(config, ["storage"])) - {"storage.checkpoints"}):
+            yield f"{path}: there is no bucket. Set storage.checkpoints to true, or remove this."
     if config.testbed.id and not config.expiry.at:
         yield "expiry.at: missing. A testbed needs a deadline."
 
@@ -153,7 +166,7 @@ def _describe(error: Any, secret: Collection[str]) -> str:
         remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".") + "."
     if error["input"] is None:
         return f"{path}: missing. {remedy}"
-    shown = "the value" if location[0] in secret else json.dumps(error["input"], ensure_ascii=False)[:80]
+    shown = "the value" if location[0] in (*secret, "attach") else json.dumps(error["input"], ensure_ascii=False)[:80]
     return f"{path}: {shown} is refused. {remedy}"
 
 

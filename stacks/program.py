@@ -1,7 +1,7 @@
 """One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.errors import GpuyardError, InputError
-from gpuyard.recipes.preconditions import check_constraints
+from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.cloud import Cloud, PoolPlan, cloud_for
+from gpuyard.stacks.cloud import PoolPlan
 from gpuyard.stacks.conventions import REFUSED, is_simulated
 from gpuyard.stacks.fields import seconds
-from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
+from gpuyard.stacks.loading import NAMESPACE, Problems, RawConfig, Stack, load
+from gpuyard.stacks.preparation import prepare
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.survey import Survey, survey
 from gpuyard.validation.verdict import Reason, across_pools
 
 _NAME = "gpuyard"
@@ -35,6 +37,7 @@ def run() -> None:
     values = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
     raw = RawConfig(values, [key for key in values if runtime_config.is_config_secret(key)])
     try:
+        _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
         outputs = build(stack, simulated=is_simulated())
     except InputError as error:
@@ -45,14 +48,9 @@ def run() -> None:
         pulumi.export(name, value)
 
 
-def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
-    cloud = cloud_for(stack.recipe.criteria.get("service", ""))(stack)
-    findings = check_constraints(stack.recipe, cloud.facts())
-    Problems(findings.problems).raise_any()
-    plans = cloud.plan()
-    for warning in [*stack.recipe.catalog.warnings, *stack.recipe.warnings, *findings.warnings]:
-        pulumi.log.warn(warning)
-
+def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> dict[str, Any]:
+    cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
+    demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
     driver = _driver_settings(stack)
     guard = RestartGuard(
         _NAME,
@@ -61,6 +59,7 @@ def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
                 name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **driver}} for name, plan in plans.items()
             },
             "consent": stack.config.allow_restart,
+            "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",
         },
     )
     cluster = cloud.cluster([guard])
@@ -69,11 +68,12 @@ def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
         {"steps": stack.steps, "secret_components": _secret_components(stack), "deleted_with": cluster.owned},
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
     )
-    cost = sum(plan.cost_per_hour for plan in plans.values())
+    cost = sum(plan.cost_per_hour or 0 for plan in plans.values())
+    running = (
+        f"The GPU nodes are still running, at up to ${cost:,.2f} an hour; `pulumi destroy` stops them. " if cost else ""
+    )
     advice = pulumi.Output.concat(
-        f"The GPU nodes are still running, at up to ${cost:,.2f} an hour. `pulumi up` measures again; ",
-        "`pulumi destroy` stops them.\nReach the cluster with: ",
-        cluster.access_command,
+        f"{running}`pulumi up` measures again.\nReach the cluster with: ", cluster.access_command
     )
     pools, verdicts = {}, {}
     for name, plan in plans.items():
@@ -82,7 +82,7 @@ def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
             name,
             {
                 "kubeconfig": cluster.kubeconfig,
-                "spec": _gate_spec(stack, cloud, name, plan, simulated),
+                "spec": _gate_spec(stack, demands, name, plan, simulated),
                 "pool_identity": pool.identity,
                 "required": stack.config.validation.required,
                 "advice": advice,
@@ -102,6 +102,16 @@ def build(stack: Stack, *, simulated: bool = False) -> dict[str, Any]:
         },
         "validation": pulumi.Output.all(**verdicts).apply(across_pools),
     }
+
+
+def _refuse_misplaced(raw: RawConfig) -> None:
+    """In a project of another name, `pulumi config set pools...` writes to that name's namespace."""
+    project = pulumi.get_project()
+    ours = ("pools", "recipe", "validation", "expiry", "allowRestart") if project != NAMESPACE else ()
+    misplaced = [key for key in ours if f"{project}:{key}" in raw.values]
+    Problems(
+        [f"{project}:{key}: gpuyard does not read this. Write {NAMESPACE}:{key}." for key in misplaced]
+    ).raise_any()
 
 
 def _secret_components(stack: Stack) -> list[str]:
@@ -129,19 +139,20 @@ def _driver_settings(stack: Stack) -> Mapping[str, Choice]:
     }
 
 
-def _gate_spec(stack: Stack, cloud: Cloud, name: str, plan: PoolPlan, simulated: bool) -> GateSpec:
+def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPlan, simulated: bool) -> GateSpec:
     validation, skipped = stack.config.validation, None
     if not validation.enabled:
         skipped = Reason(code="disabled", message="validation.enabled is false, so nothing was measured.")
     elif not plan.nodes:
         skipped = Reason(code="empty-pool", message=f"pools.{name}.nodes is 0, so there is nothing to measure.")
+    image, mirror = validation.image or plan.fabric.image, stack.config.mirror
     return GateSpec(
         pool=name,
         selector=plan.selector,
         nodes=plan.nodes,
         gpus_per_node=plan.gpus_per_node,
         devices_per_node=plan.devices_per_node,
-        fabric=plan.fabric.model_copy(update={"image": validation.image or plan.fabric.image}),
+        fabric=plan.fabric.model_copy(update={"image": mirrored_image(image, mirror) if mirror else image}),
         threshold=stack.threshold,
         published=plan.published,
         replace_command=plan.replace_command,
@@ -150,5 +161,5 @@ def _gate_spec(stack: Stack, cloud: Cloud, name: str, plan: PoolPlan, simulated:
         skipped=skipped,
         pending=plan.pending,
         simulated=simulated,
-        **recipe_demands(stack.recipe, stack.steps, cloud.facts()),
+        **demands,
     )

@@ -1,7 +1,8 @@
-"""Every config setting, read from the model. The reference page is made from this."""
+"""The config model as a list of paths: every setting there is, and those that a stack gives."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, get_args
 
 from pydantic import BaseModel
@@ -14,6 +15,24 @@ class Setting(NamedTuple):
     default: str
     effect: str
     description: str
+
+
+def given_paths(section: BaseModel, prefix: str = "") -> Iterator[str]:
+    """The settings that a config states, in the spelling of its stack file."""
+    for name in sorted(section.model_fields_set):
+        path, value = f"{prefix}{type(section).model_fields[name].alias}", getattr(section, name)
+        if isinstance(value, BaseModel):
+            yield from given_paths(value, f"{path}.")
+        elif path == "pools":
+            yield from (inner for key, pool in value.items() for inner in given_paths(pool, f"pools.{key}."))
+        elif value is not None:
+            yield path
+
+
+def given_under(config: StackConfig, patterns: Iterable[str]) -> list[str]:
+    """Patterns are paths or their beginnings, with `<name>` for any pool."""
+    pattern = "|".join(re.escape(item).replace("<name>", "[^.]+") for item in patterns)
+    return [path for path in given_paths(config) if re.match(rf"({pattern})(\.|$)", path)]
 
 
 def settings(model: type[BaseModel] = StackConfig, prefix: str = "") -> Iterator[Setting]:

@@ -11,7 +11,7 @@ def _stub(service: str, missing: str) -> Callable[[Stack], NoReturn]:
     def refuse(_: Stack) -> NoReturn:
         raise InputError(
             f"recipe.service: {service} is a stub. Missing: {missing}. "
-            f"Use eks, or print the charts and values with `gpuyard recipe --service {service}`."
+            "Use eks, or give an existing cluster in attach.kubeconfig."
         )
 
     return refuse

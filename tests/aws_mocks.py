@@ -2,9 +2,10 @@
 
 import copy
 from functools import reduce
+from types import SimpleNamespace
 
-from gpuyard.rehearsal.aws.lookups import look_up
-from gpuyard.rehearsal.aws.region import Region
+from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.testing import declare, declare_stack
 
 DEFAULT = {
@@ -12,6 +13,8 @@ DEFAULT = {
     "gpuyard:recipe": {"service": "eks", "accelerator": "b200", "intent": "training"},
     "gpuyard:pools": {"gpu": {"nodes": 2}},
 }
+SUBNETS, GROUP = ["subnet-0000000a", "subnet-0000000b"], "sg-0000000a"
+NETWORK = {"network.subnetIds": SUBNETS}
 REMOVE = object()
 
 
@@ -40,16 +43,25 @@ def computed(type, name, inputs):
             "vpcConfig": {**inputs.get("vpcConfig", {}), "clusterSecurityGroupId": "sg-cluster"},
             "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16"},
         }
-    return {"name": inputs.get("name", name), "arn": f"arn:aws:iam::123456789012:role/{name}", "latestVersion": 1}
+    if kind == "NodeGroup":
+        return {"arn": name, "resources": [{"autoscalingGroups": [{"name": name}]}]}
+    return {
+        "bucket": name,
+        "name": inputs.get("name", name),
+        "arn": f"arn:aws:iam::123456789012:role/{name}",
+        "latestVersion": 1,
+    }
 
 
-def eks_stack(edits=None, *, region=None, **options):
+def eks_stack(edits=None, *, region=None, spoil=id, **options):
+    """The account holds whatever the config supplies, which `spoil` may then damage."""
     config = config_with(edits)
-
-    def lookup(token, args):
-        return look_up(region or Region(config["aws:region"]), token.rpartition(":")[2], args)
-
-    return declare_stack(config, computed, lookup, **options)
+    plane = SimpleNamespace(endpoint="https://127.0.0.1:1", certificate_data="Q0E=")
+    account = Account(plane, SimpleNamespace(join=id), [])
+    supply_aws(account, config)
+    account.store.region = region or account.store.region
+    spoil(account.store.resources)
+    return declare_stack(config, computed, account.invoke, **options)
 
 
 def alone(function):

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,8 @@ from tests.support import ROOT
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+# The provider SDKs hold a million objects, and rescanning them would take a third of the run.
+gc.set_threshold(200_000)
 
 # No test may reach a real account, whatever the shell holds.
 for name in [name for name in os.environ if name.startswith(("AWS_", "PULUMI_", "GPUYARD_STACK", "GPUYARD_OWNER"))]:
@@ -40,8 +43,6 @@ def start_bench():
     with ExitStack() as exits:
 
         def start(*settings, stack="eks-b200-training", faults=(), project=ROOT):
-            started = exits.enter_context(bench(Project(project), stack, list(map(Fault.parse, faults))))
-            started.configure(settings)
-            return started
+            return exits.enter_context(bench(Project(project), stack, list(map(Fault.parse, faults)), settings))
 
         yield start

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from gpuyard.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+LINTERS = ("actionlint=1.7", "shellcheck=0.11")
 
 
 def gpuyard(*arguments, input=None):

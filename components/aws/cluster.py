@@ -9,15 +9,14 @@ import pulumi_aws as aws
 import pulumi_kubernetes as k8s
 
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
-from gpuyard.components.aws.launch_template import launch_template, pinned_version
-from gpuyard.components.aws.roles import ServiceRole
+from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
+from gpuyard.components.aws.roles import KMS_ACTIONS, RoleRules, role_arn
 from gpuyard.components.remembered import Choice, Remembered
 
 # Nodes stay NotReady without the first three. The last two stay degraded without a node.
 ADDONS_BEFORE_NODES = ("vpc-cni", "kube-proxy", "eks-pod-identity-agent")
 ADDONS = (*ADDONS_BEFORE_NODES, "coredns", "aws-ebs-csi-driver")
 
-_NODE_POLICIES = ("AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy")
 _ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy"
 
 
@@ -34,6 +33,8 @@ class ClusterArgs(TypedDict):
     admin_roles: NotRequired[Sequence[str]]
     public_cidrs: NotRequired[Sequence[str]]
     """Who may reach the public endpoint. An empty list turns it off."""
+    roles: NotRequired[RoleRules]
+    kms_key_arn: NotRequired[str | None]
     aws_flags: NotRequired[Sequence[str]]
     """For `aws eks get-token`, such as --profile."""
 
@@ -50,15 +51,17 @@ class Cluster(pulumi.ComponentResource):
         super().__init__("gpuyard:aws:Cluster", name, None, opts)
         self._prefix, self._args, tags = name, args, args["tags"]
         self._after = opts.depends_on if opts else None
-        role = ServiceRole(f"{name}-cluster", "eks", ["AmazonEKSClusterPolicy"], tags, self)
-        self.node_role_arn = ServiceRole(f"{name}-node", "ec2", _NODE_POLICIES, tags, self).arn
-        storage_role = ServiceRole(f"{name}-ebs", "pods.eks", ["service-role/AmazonEBSCSIDriverPolicy"], tags, self)
+        key, rules = args.get("kms_key_arn"), args.get("roles", RoleRules())
+        uses_key = [{"Action": [*KMS_ACTIONS, "kms:CreateGrant", "kms:ListGrants"], "Resource": key}] if key else []
+        self.node_role_arn = role_arn(self, name, "node", rules, tags, after=self._after)
+        storage_role = role_arn(self, name, "ebs", rules, tags, uses_key, self._after)
 
         public_cidrs = args.get("public_cidrs", ["0.0.0.0/0"])
         self.eks = aws.eks.Cluster(
             name,
             version=args["version"],
-            role_arn=role.arn,
+            role_arn=role_arn(self, name, "cluster", rules, tags, uses_key, self._after),
+            encryption_config={"provider": {"key_arn": key}, "resources": ["secrets"]} if key else None,
             vpc_config={
                 "subnet_ids": args["subnet_ids"],
                 # Without private access, narrowing the public endpoint would lock the nodes out.
@@ -75,7 +78,7 @@ class Cluster(pulumi.ComponentResource):
         networking = [self._addon(addon, []) for addon in ADDONS_BEFORE_NODES]
         system = self._system_pool(networking)
         self._addon("coredns", [system])
-        identity = {"service_account": "ebs-csi-controller-sa", "role_arn": storage_role.arn}
+        identity = {"service_account": "ebs-csi-controller-sa", "role_arn": storage_role}
         # A volume outlives its cluster, and only its tags can then say whose it was.
         volume_tags = json.dumps(
             {"controller": {"extraVolumeTags": dict(args.get("instance_tags", {}))}}, sort_keys=True
@@ -98,7 +101,7 @@ class Cluster(pulumi.ComponentResource):
             f"{name}-gp3",
             metadata={"name": "gp3", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
             provisioner="ebs.csi.aws.com",
-            parameters={"type": "gp3", "encrypted": "true"},
+            parameters={"type": "gp3", "encrypted": "true", **({"kmsKeyId": key} if key else {})},
             volume_binding_mode="WaitForFirstConsumer",
             allow_volume_expansion=True,
             opts=pulumi.ResourceOptions(parent=self, provider=self.provider, deleted_with=self.eks),
@@ -147,10 +150,11 @@ class Cluster(pulumi.ComponentResource):
             disk_gib=100,
             tags=args["tags"],
             instance_tags=args.get("instance_tags", {}),
+            kms_key_arn=args.get("kms_key_arn"),
             opts=self._child(),
         )
         nodes = args["system_nodes"]
-        return aws.eks.NodeGroup(
+        group = aws.eks.NodeGroup(
             name,
             cluster_name=self.eks.name,
             version=self.eks.version,
@@ -163,3 +167,5 @@ class Cluster(pulumi.ComponentResource):
             tags=args["tags"],
             opts=self._child(*after),
         )
+        tag_auto_scaling_group(name, group, args["tags"], self)
+        return group

@@ -1,12 +1,12 @@
 """Timers inside AWS that delete GPU pools at a deadline, with no help from Pulumi or CI."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.components.aws.roles import ServiceRole, policy_document
+from gpuyard.components.aws.roles import RoleRules, role_arn
 
 
 class ExpiryArgs(TypedDict):
@@ -16,6 +16,7 @@ class ExpiryArgs(TypedDict):
     cluster_arn: pulumi.Input[str]
     node_groups: Sequence[str]
     tags: Mapping[str, str]
+    roles: NotRequired[RoleRules]
 
 
 class Expiry(pulumi.ComponentResource):
@@ -24,16 +25,12 @@ class Expiry(pulumi.ComponentResource):
     def __init__(self, name: str, args: ExpiryArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("gpuyard:aws:Expiry", name, None, opts)
         child = pulumi.ResourceOptions(parent=self)
-        role = ServiceRole(f"{name}-expiry", "scheduler", [], args["tags"], self)
-        node_groups = pulumi.Output.from_input(args["cluster_arn"]).apply(
-            lambda arn: f"{arn.replace(':cluster/', ':nodegroup/')}/*"
+        cluster = pulumi.Output.from_input(args["cluster_arn"]).apply(
+            lambda arn: arn.replace(":cluster/", ":nodegroup/")
         )
-        policy = aws.iam.RolePolicy(
-            f"{name}-expiry",
-            role=role.role.name,
-            policy=node_groups.apply(lambda arn: policy_document({"Action": "eks:DeleteNodegroup", "Resource": arn})),
-            opts=child,
-        )
+        own_groups = [pulumi.Output.concat(cluster, f"/{node_group}/*") for node_group in args["node_groups"]]
+        statement = {"Action": "eks:DeleteNodegroup", "Resource": own_groups}
+        role = role_arn(self, name, "expiry", args.get("roles", RoleRules()), args["tags"], [statement])
         # Schedules cannot carry tags. Their group can, which lets a sweep find them.
         group = aws.scheduler.ScheduleGroup(f"{name}-expiry", tags=args["tags"], opts=child)
         for node_group in args["node_groups"]:
@@ -46,13 +43,13 @@ class Expiry(pulumi.ComponentResource):
                 flexible_time_window={"mode": "OFF"},
                 target={
                     "arn": "arn:aws:scheduler:::aws-sdk:eks:deleteNodegroup",
-                    "role_arn": role.arn,
+                    "role_arn": role,
                     "input": pulumi.Output.json_dumps(
                         {"ClusterName": args["cluster_name"], "NodegroupName": node_group}
                     ),
                     # The next firing is the retry. A queued one could delete the pool after an extension.
                     "retry_policy": {"maximum_retry_attempts": 0, "maximum_event_age_in_seconds": 60},
                 },
-                opts=child.merge(pulumi.ResourceOptions(depends_on=[policy])),
+                opts=child,
             )
         self.register_outputs({})

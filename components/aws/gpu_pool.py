@@ -9,7 +9,7 @@ import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.aws import user_data
-from gpuyard.components.aws.launch_template import launch_template, pinned_version
+from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
 from gpuyard.hardware import InstanceType
 from gpuyard.labels import GPU_NODE_LABEL, GPU_RESOURCE, POOL_LABEL
 
@@ -45,6 +45,9 @@ class GpuPoolArgs(TypedDict):
     capacity: NotRequired[Capacity]
     labels: NotRequired[Mapping[str, str]]
     instance_tags: NotRequired[Mapping[str, str]]
+    kms_key_arn: NotRequired[str | None]
+    security_group_id: NotRequired[str | None]
+    """An existing group that has the rules for EFA."""
 
 
 def pool_labels(pool: str) -> dict[str, str]:
@@ -70,7 +73,7 @@ class GpuPool(pulumi.ComponentResource):
         super().__init__("gpuyard:aws:GpuPool", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         capacity = args.get("capacity", Capacity())
-        group, rules = _efa_security_group(f"{name}-efa", args, child)
+        group_id, rules = _efa_security_group(f"{name}-efa", args, child)
         ubuntu = args["os"] == "ubuntu"
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
             lambda known: boot_script(name, args["os"], args["instance_type"], known[0], known[1])
@@ -81,6 +84,7 @@ class GpuPool(pulumi.ComponentResource):
             disk_gib=args["disk_gib"],
             tags=args["tags"],
             instance_tags=args.get("instance_tags", {}),
+            kms_key_arn=args.get("kms_key_arn"),
             opts=child,
             instance_type=args["instance_type"].name,
             image_id=args["image"] if ubuntu else None,
@@ -91,7 +95,7 @@ class GpuPool(pulumi.ComponentResource):
                     "device_index": interface.device,
                     "interface_type": interface.type,
                     # Once a template names any group, EKS stops adding the cluster's.
-                    "security_groups": [args["cluster_security_group_id"], group.id],
+                    "security_groups": [args["cluster_security_group_id"], group_id],
                     "delete_on_termination": "true",
                 }
                 for interface in args["instance_type"].interfaces
@@ -129,6 +133,7 @@ class GpuPool(pulumi.ComponentResource):
             ),
             **({} if ubuntu else eks_image),
         )
+        tag_auto_scaling_group(f"{name}-nodes", self.node_group, args["tags"], self)
         self.identity = pulumi.Output.concat(
             self.node_group.arn, " ", pinned_version(template)["version"], " ", args["image"]
         )
@@ -137,8 +142,10 @@ class GpuPool(pulumi.ComponentResource):
 
 def _efa_security_group(
     name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions
-) -> tuple[aws.ec2.SecurityGroup, list[pulumi.Resource]]:
+) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
     """EFA traffic is not IP, so only rules that name the group itself match it, and both directions are needed."""
+    if supplied := args.get("security_group_id"):
+        return supplied, []
     group = aws.ec2.SecurityGroup(
         name, vpc_id=args["vpc_id"], description="EFA between GPU nodes", tags={"Name": name, **args["tags"]}, opts=opts
     )
@@ -153,7 +160,7 @@ def _efa_security_group(
         )
         for direction, rule in (("in", aws.vpc.SecurityGroupIngressRule), ("out", aws.vpc.SecurityGroupEgressRule))
     ]
-    return group, list(rules)
+    return group.id, list(rules)
 
 
 def _purchase(name: str, capacity: Capacity, tags: Mapping[str, str], opts: pulumi.ResourceOptions) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""What the CPU and GPU launch templates share."""
+"""What the CPU and GPU node groups share."""
 
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import pulumi
 import pulumi_aws as aws
@@ -16,6 +17,7 @@ def launch_template(
     disk_gib: int,
     tags: Mapping[str, str],
     instance_tags: Mapping[str, str],
+    kms_key_arn: str | None,
     opts: pulumi.ResourceOptions,
     **settings: Any,
 ) -> aws.ec2.LaunchTemplate:
@@ -29,6 +31,7 @@ def launch_template(
                     "volume_size": disk_gib,
                     "volume_type": "gp3",
                     "encrypted": "true",
+                    "kms_key_id": kms_key_arn,
                     "delete_on_termination": "true",
                 },
             }
@@ -49,3 +52,19 @@ def launch_template(
 
 def pinned_version(template: aws.ec2.LaunchTemplate) -> aws.eks.NodeGroupLaunchTemplateArgsDict:
     return {"id": template.id, "version": template.latest_version.apply(lambda number: str(int(number)))}
+
+
+def tag_auto_scaling_group(
+    name: str, group: aws.eks.NodeGroup, tags: Mapping[str, str], parent: pulumi.Resource
+) -> None:
+    """EKS passes a node group's tags on to nothing. These stay off the instances, so that an edit restarts none."""
+    for key, value in tags.items():
+        if not key.startswith("gpuyard:"):
+            aws.autoscaling.Tag(
+                f"{name}-{quote(key)}",
+                autoscaling_group_name=group.resources.apply(
+                    lambda made: (made[0].autoscaling_groups or [])[0].name or ""
+                ),
+                tag={"key": key, "value": value, "propagate_at_launch": False},
+                opts=pulumi.ResourceOptions(parent=parent, deleted_with=group),
+            )

@@ -10,7 +10,7 @@ import pulumi_aws as aws
 from gpuyard.components.remembered import Choice, Remembered
 
 MAX_ZONE_NUMBER = 7
-_NO_EKS_CONTROL_PLANE = ("use1-az3", "usw1-az2", "cac1-az3")
+NO_EKS_CONTROL_PLANE = ("use1-az3", "usw1-az2", "cac1-az3")
 
 
 class NetworkArgs(TypedDict):
@@ -72,7 +72,7 @@ class Network(pulumi.ComponentResource):
                 )
                 subnets[kind][zone] = subnet.id
 
-        pair = ",".join([zone for zone in zones if zone not in _NO_EKS_CONTROL_PLANE][:2])
+        pair = ",".join([zone for zone in zones if zone not in NO_EKS_CONTROL_PLANE][:2])
         cluster_zones = Remembered(f"{name}-cluster-zones", Choice(args["region"], [pair]), child).value
         internet = aws.ec2.InternetGateway(f"{name}-internet", vpc_id=vpc.id, tags=tags("internet"), opts=child)
         address = aws.ec2.Eip(f"{name}-nat", domain="vpc", tags=tags("nat"), opts=child)

@@ -1,34 +1,71 @@
-"""IAM roles. Every role is made here."""
+"""IAM roles. Every role is made here, so that none escapes a company's rules."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 
+SERVICES = {"cluster": "eks", "node": "ec2", "ebs": "pods.eks", "storage": "pods.eks", "expiry": "scheduler"}
+"""Who assumes each role, by its purpose."""
 
-def policy_document(statement: Mapping[str, object]) -> str:
-    return json.dumps({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **statement}]})
+_MANAGED_POLICIES = {
+    "cluster": ["AmazonEKSClusterPolicy"],
+    "node": ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"],
+    "ebs": ["service-role/AmazonEBSCSIDriverPolicy"],
+}
+KMS_ACTIONS = ("kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey")
 
 
-class ServiceRole:
-    """A role for an AWS service, as children of the component that needs it."""
+@dataclass(frozen=True)
+class RoleRules:
+    permissions_boundary: str | None = None
+    path: str | None = None
+    prefix: str = ""
+    supplied: Mapping[str, str] = field(default_factory=dict)
+    """ARNs by purpose. Nothing is attached to these."""
 
-    def __init__(
-        self, name: str, service: str, policies: Sequence[str], tags: Mapping[str, str], parent: pulumi.Resource
-    ) -> None:
-        opts = pulumi.ResourceOptions(parent=parent)
-        actions = ["sts:AssumeRole", *(["sts:TagSession"] if service == "pods.eks" else [])]
-        trust = policy_document({"Principal": {"Service": f"{service}.amazonaws.com"}, "Action": actions})
-        self.role = aws.iam.Role(name, assume_role_policy=trust, tags=tags, opts=opts)
-        attachments = [
-            aws.iam.RolePolicyAttachment(
-                f"{name}-{policy.rpartition('/')[2]}",
-                role=self.role.name,
-                policy_arn=f"arn:aws:iam::aws:policy/{policy}",
-                opts=opts,
-            )
-            for policy in policies
-        ]
-        # Whoever uses the ARN then waits for the policies, and is deleted before them.
-        self.arn = pulumi.Output.all(self.role.arn, *(item.role for item in attachments)).apply(lambda parts: parts[0])
+
+def policy_document(statements: Sequence[Mapping[str, Any]]) -> str:
+    return json.dumps({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **item} for item in statements]})
+
+
+def role_arn(
+    parent: pulumi.Resource,
+    prefix: str,
+    purpose: str,
+    rules: RoleRules,
+    tags: Mapping[str, str],
+    statements: Sequence[Mapping[str, Any]] = (),
+    after: Any = None,
+) -> pulumi.Output[str]:
+    """Whoever uses the result waits for the role's policies, and is deleted before them."""
+    if purpose in rules.supplied:
+        return pulumi.Output.from_input(rules.supplied[purpose])
+    name, service = f"{prefix}-{purpose}", SERVICES[purpose]
+    opts = pulumi.ResourceOptions(parent=parent, depends_on=after)
+    actions = ["sts:AssumeRole", *(["sts:TagSession"] if service == "pods.eks" else [])]
+    role = aws.iam.Role(
+        name,
+        name_prefix=f"{rules.prefix}{name}-" if rules.prefix else None,
+        path=rules.path,
+        permissions_boundary=rules.permissions_boundary,
+        assume_role_policy=policy_document([{"Principal": {"Service": f"{service}.amazonaws.com"}, "Action": actions}]),
+        tags=tags,
+        opts=opts,
+    )
+    attached = [
+        aws.iam.RolePolicyAttachment(
+            f"{name}-{policy.rpartition('/')[2]}",
+            role=role.name,
+            policy_arn=f"arn:aws:iam::aws:policy/{policy}",
+            opts=opts,
+        ).role
+        for policy in _MANAGED_POLICIES.get(purpose, [])
+    ]
+    if statements:
+        document = pulumi.Output.from_input(list(statements)).apply(policy_document)
+        attached.append(aws.iam.RolePolicy(name, role=role.name, policy=document, opts=opts).role)
+    return pulumi.Output.all(role.arn, *attached).apply(lambda known: known[0])

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Literal
 
 from gpuyard.account.session import AWS_ERRORS, Clients, error_code
-from gpuyard.stacks.eks_settings import EksSettings
+from gpuyard.stacks.eks.reservations import Reservation
+from gpuyard.stacks.eks.settings import EksSettings, eks_settings
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
-from gpuyard.stacks.reservations import Reservation
 
 Status = Literal["ok", "warning", "problem", "unknown"]
 Result = tuple[Status, str, str]
@@ -56,6 +56,9 @@ class Doctor:
         findings = _run("credentials", self._credentials)
         if findings[0].status != "ok":
             remote = dict.fromkeys(remote, _not_checked)
+        elif self._stack.config.cluster.name:
+            # The other checks need its version.
+            findings += _run("cluster.name", self._supplied_cluster)
         checks = local | remote
         with ThreadPoolExecutor(8) as pool:
             return findings + [finding for found in pool.map(_run, checks, checks.values()) for finding in found]
@@ -74,6 +77,14 @@ class Doctor:
             yield "problem", str(error), "Sign in, for instance with `aws sso login`, or set AWS_PROFILE."
         else:
             yield "ok", f"{identity['Arn']} in {self._settings.region}", ""
+
+    def _supplied_cluster(self) -> Iterator[Result]:
+        name = self._stack.config.cluster.name
+        if found := self._ask_or_none("ResourceNotFound", "eks", "describe_cluster", name=name):
+            self._settings = eks_settings(self._stack, found["cluster"]["version"])
+            yield "ok", f"{name} exists. `pulumi preview` checks its network and add-ons.", ""
+        else:
+            yield "problem", f"There is no cluster {name}.", "Check cluster.name and aws:region."
 
     def _version(self) -> Iterator[Result]:
         version = self._settings.version

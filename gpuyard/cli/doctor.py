@@ -16,7 +16,7 @@ from gpuyard.errors import InputError
 from gpuyard.project import Project
 from gpuyard.recipes.preconditions import check_constraints
 from gpuyard.stacks.conventions import is_simulated
-from gpuyard.stacks.eks_settings import eks_settings
+from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.loading import Problems, RawConfig, load
 from gpuyard.validation.reports.text import printable
 
@@ -38,6 +38,8 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
     project = Project.require(Path())
     name = named or stack or _selected_stack()
     loaded = load(name, RawConfig(project.stack_config(name)), project.root, datetime.now(UTC))
+    if loaded.config.attach.kubeconfig:
+        raise InputError("attach.kubeconfig: this stack uses no cloud account. `pulumi preview` checks its cluster.")
     if loaded.config.recipe.service != "eks":
         raise InputError(
             f"recipe.service: doctor checks AWS accounts, and this stack is for {loaded.config.recipe.service}."

@@ -1,6 +1,5 @@
 """gpuyard validate and status."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,9 @@ from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
 from gpuyard.validation import gate
 from gpuyard.validation.checks import BANDWIDTH, IN_NODE, NVIDIA_SMI
-from gpuyard.validation.fabric import EFA, FabricProfile
+from gpuyard.validation.fabric import PROFILES, FabricProfile, efa_profile
 from gpuyard.validation.kube import Kube
+from gpuyard.validation.kubeconfig import load_kubeconfig
 from gpuyard.validation.record import read_records
 from gpuyard.validation.spec import GateSpec, Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
@@ -45,7 +45,7 @@ _cluster_options = options(
     show_default=True,
     help="With --selector: gives the device counts and published figures.",
 )
-@click.option("--fabric", type=_FILE, help="A fabric profile in YAML, in place of EFA's.")
+@click.option("--fabric", metavar="PROFILE", help=f"One of {', '.join(PROFILES)}, or a YAML file of one.")
 @click.option("--min-busbw", type=float, help="The threshold in GB/s.")
 @click.option("--image", help="The nccl-tests image.")
 @click.option("--timeout", type=Duration(), help="The deadline, such as 45m.")
@@ -97,7 +97,10 @@ def status(stack: str | None, kubeconfig: Path | None, context: str | None, pool
 def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
     """The cluster, and the pools that the stack or the cluster knows of."""
     if kubeconfig:
-        kube = Kube(_self_contained(kubeconfig, context))
+        try:
+            kube = Kube(load_kubeconfig(kubeconfig, context))
+        except InputError as error:
+            raise InputError(f"--kubeconfig: {error}") from None
         return kube, {pool: record.spec for pool, record in read_records(kube).items()}
     if context:
         raise InputError("--context needs --kubeconfig.")
@@ -105,18 +108,6 @@ def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) ->
     if deployment.kubeconfig is None:
         raise InputError("The stack has no cluster yet. Run `pulumi up`, or give --kubeconfig.")
     return Kube(deployment.kubeconfig), deployment.specs
-
-
-def _self_contained(file: Path, context: str | None) -> str:
-    """Paths in a kubeconfig are relative to the file."""
-    config = plain(read_mapping(file, str(file)))
-    for section, part in (("clusters", "cluster"), ("users", "user")):
-        for entry in config.get(section) or []:
-            settings = entry.get(part) if isinstance(entry, dict) else None
-            for key in ("certificate-authority", "client-certificate", "client-key", "tokenFile"):
-                if isinstance(settings, dict) and key in settings:
-                    settings[key] = str(file.resolve().parent / settings[key])
-    return json.dumps({**config, **({"current-context": context} if context else {})})
 
 
 def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:
@@ -139,7 +130,7 @@ def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
         nodes=given["nodes"],
         gpus_per_node=hardware.gpus,
         devices_per_node=hardware.fabric_devices,
-        fabric=EFA,
+        fabric=efa_profile(hardware),
         published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw),
         checks=[NVIDIA_SMI, BANDWIDTH if given["nodes"] > 1 else IN_NODE],
         simulated=is_simulated(),
@@ -164,7 +155,10 @@ def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
     return spec.model_copy(update=changes)
 
 
-def _read_profile(file: Path) -> FabricProfile:
+def _read_profile(name: str) -> FabricProfile:
+    if name in PROFILES:
+        return PROFILES[name]
+    file = Path(name)
     try:
         return FabricProfile.model_validate(plain(read_mapping(file, str(file))), extra="forbid")
     except ValidationError as error:

@@ -11,6 +11,7 @@ from gpuyard import __version__
 from gpuyard.errors import GpuyardError, InputError
 
 _MODULES = {
+    "init": "init",
     "rehearse": "rehearse",
     "doctor": "doctor",
     "recipe": "recipes",

@@ -18,6 +18,7 @@ from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.trees import leaves, merged, nested, plain
 from gpuyard.recipes.yaml_reader import plain_scalar
+from gpuyard.stacks.registry import overlays_of
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _catalog_options = options(
@@ -103,13 +104,19 @@ def bom(output_format: str, **query: Any) -> None:
     \b
     gpuyard bom --service eks --accelerator b200 --intent training --format cyclonedx
     """
+    from gpuyard.hardware import default_instance_type
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
-    from gpuyard.validation.fabric import EFA
+    from gpuyard.validation.fabric import INFINIBAND, efa_profile
 
     recipes = [_resolve(query)] if any(query[name] for name in FIELDS) else _every_recipe(query)
     items = bill_of_materials(recipes)
-    if any(resolved.criteria.get("service") == "eks" for resolved in recipes):
-        items.append(Item("gpuyard-gate", None, (EFA.image,)))
+    kinds = [
+        default_instance_type(item.criteria.get("service", ""), item.criteria.get("accelerator", ""))
+        for item in recipes
+    ]
+    images = {efa_profile(hardware).image for hardware in kinds if hardware}
+    images |= {INFINIBAND.image for item in recipes if item.criteria.get("service") != "eks"}
+    items += [Item("gpuyard-gate", None, tuple(sorted(images)))] if images else []
     if output_format == "markdown":
         click.echo(markdown(items), nl=False)
     else:
@@ -150,7 +157,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _resolve(query: dict[str, Any]) -> Recipe:
-    catalog = Catalog(query["catalog"], query["data"])
+    catalog = Catalog(query["catalog"], query["data"], added=[] if query["catalog"] else overlays_of(query["service"]))
     resolved = resolve(
         catalog,
         query,

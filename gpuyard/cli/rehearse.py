@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,14 +21,13 @@ from gpuyard.errors import InputError
 from gpuyard.processes import shell_status
 from gpuyard.project import Project
 from gpuyard.rehearsal.faults import NAMES, Fault
+from gpuyard.scaffold import scaffold
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.text import printable
 
 if TYPE_CHECKING:
     from gpuyard.rehearsal.bench import Bench
     from gpuyard.rehearsal.scenario import Outcome
-
-_RESERVATION_NODES = 4
 
 
 @click.command()
@@ -59,8 +59,6 @@ def rehearse(
     planted, assigned = [Fault.parse(text) for text in faults], config_settings(settings)
     if command and (output_format == "json" or any(files.values())):
         raise InputError("With a COMMAND, the output is that command's own. Leave out --format, --junit and --html.")
-    project = Project.require(Path())
-    project.stack_config(stack)
     # gRPC's fork handlers are for children that use gRPC. Ours all exec at once.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
@@ -70,9 +68,10 @@ def rehearse(
         raise InputError(f"The rehearsal needs {error.name}. Install gpuyard with its `rehearse` extra.") from None
 
     unwind_on_termination()
-    with start_bench(project, stack, planted, say) as bench:
-        bench.configure([f"{path}={value}" for path, value in assigned.items()])
-        _aim(planted, bench.project, stack)
+    with (
+        _project_of(stack) as project,
+        start_bench(project, stack, planted, [f"{path}={value}" for path, value in assigned.items()], say) as bench,
+    ):
         if command:
             status = _run(bench, command)
             if export:
@@ -87,19 +86,11 @@ def rehearse(
     sys.exit(outcome.exit_code)
 
 
-def _aim(faults: list[Fault], project: Project, stack: str) -> None:
-    """Faults land in the pool named gpu, or else the first. One that could land nowhere is refused."""
-    pools = project.stack_config(stack).get("gpuyard:pools")
-    if not (isinstance(pools, dict) and pools):
-        return
-    name = "gpu" if "gpu" in pools else min(pools)
-    nodes = str(pools[name].get("nodes", _RESERVATION_NODES)) if isinstance(pools[name], dict) else ""
-    for fault in faults:
-        fault.pool = name
-        if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
-            raise InputError(
-                f"--fault {fault.name}: pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}."
-            )
+@contextmanager
+def _project_of(stack: str) -> Iterator[Project]:
+    """Outside a Pulumi project, a shipped stack is rehearsed."""
+    with tempfile.TemporaryDirectory(prefix="gpuyard-") as folder:
+        yield Project.find(Path()) or scaffold(Path(folder), stack)
 
 
 def _run(bench: "Bench", command: tuple[str, ...]) -> int:
@@ -147,6 +138,8 @@ def _show(outcome: "Outcome", output_format: str) -> None:
         console.print(Text(f"{name:<9}"), state, f"{step.changes} changes")
     if "destroy" in outcome.steps:
         console.print(Text(f"Left behind: {', '.join(outcome.left_behind) or 'nothing'}"), "", sep="\n")
+    for kept in outcome.retained:
+        console.print(Text(f"Kept on purpose: {kept}"))
     for verdict in outcome.verdicts.values():
         terminal.show(verdict, console)
     if outcome.cost_per_hour is not None:

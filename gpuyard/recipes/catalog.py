@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -37,8 +37,9 @@ class Overlay:
 class Catalog:
     """Overlays, mixins and registry entries by name. Nothing changes them once loaded."""
 
-    def __init__(self, folder: Path | None = None, data: Path | None = None) -> None:
-        self._layers = [folder or BUILT_IN, *([data] if data else [])]
+    def __init__(self, folder: Path | None = None, data: Path | None = None, *, added: Sequence[Path] = ()) -> None:
+        """`added` folders, which clouds bring, lie between the catalog and the data."""
+        self._layers = [folder or BUILT_IN, *added, *([data] if data else [])]
         self._values: dict[str, YamlMap] = {}
         self.overlays: dict[str, Overlay] = {}
         self.mixins: dict[str, Overlay] = {}

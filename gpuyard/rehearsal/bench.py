@@ -20,9 +20,10 @@ from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane, control_plane
 from gpuyard.rehearsal.cluster.kubelet import Kubelet, running_kubelet
-from gpuyard.rehearsal.faults import Fault
+from gpuyard.rehearsal.faults import Fault, aim
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
+from gpuyard.rehearsal.supplied import supply
 from gpuyard.rehearsal.tools import tools_folder
 
 # Simulated nodes are ready at once, so waiting the usual half hour for a missing one would show nothing more.
@@ -51,6 +52,7 @@ class Bench:
     kubernetes: KubernetesBackend
     account: Account
     api: Api
+    supplied_nodes: set[str] = field(default_factory=set)
 
     def start(self, arguments: Sequence[str], **options: Any) -> Any:
         return processes.command(arguments, cwd=self.project.root, env=self.environment, **options)
@@ -94,7 +96,11 @@ class Bench:
 
 @contextmanager
 def bench(
-    source: Project, stack: str, faults: Sequence[Fault] = (), say: Callable[[str], None] = lambda _: None
+    source: Project,
+    stack: str,
+    faults: Sequence[Fault] = (),
+    settings: Sequence[str] = (),
+    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Bench]:
     """With the stack selected. Leaving the block stops every server and removes every file."""
     config = source.stack_config(stack)
@@ -119,8 +125,12 @@ def bench(
         if (done := result.run("pulumi", "stack", "init", stack.rpartition("/")[2])).returncode:
             raise InputError(done.stderr.strip().removeprefix("error: "))
         validation = config.get("gpuyard:validation", {})
-        if isinstance(validation, dict) and "nodeWait" not in validation:
-            result.configure([f"gpuyard:validation.nodeWait={NODE_WAIT}"])
+        needs_default = isinstance(validation, dict) and "nodeWait" not in validation
+        result.configure([*([f"gpuyard:validation.nodeWait={NODE_WAIT}"] if needs_default else []), *settings])
+        config = result.project.stack_config(stack)
+        aim(faults, config.get("gpuyard:pools"))
+        supply(result, config)
+        result.supplied_nodes = set(kubelet.machines)
         yield result
 
 

@@ -1,9 +1,11 @@
 """Faults that a rehearsal can plant on a node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuyard.errors import InputError, suggest
 
+_RESERVATION_NODES = 4
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
     *("fabric-manager", "wrong-values", "hang", "no-capacity"),
@@ -31,3 +33,17 @@ class Fault:
     def hits(self, pool: str, index: int, size: int) -> bool:
         place = size - 1 if self.index is None else self.index
         return self.name != "no-capacity" and (pool, index) == (self.pool, place)
+
+
+def aim(faults: Sequence[Fault], pools: object) -> None:
+    """Faults land in the pool named gpu, or else the first. One that could land nowhere is refused."""
+    if not (isinstance(pools, dict) and pools):
+        return
+    name = "gpu" if "gpu" in pools else min(pools)
+    nodes = str(pools[name].get("nodes", _RESERVATION_NODES)) if isinstance(pools[name], dict) else ""
+    for fault in faults:
+        fault.pool = name
+        if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
+            raise InputError(
+                f"--fault {fault.name}: pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}."
+            )

@@ -71,7 +71,11 @@ def _read(struct: struct_pb2.Struct) -> Props:
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
             is_secret = value.get(_SIGNATURE) == _SECRET
-            return plain(value["value"]) if is_secret else {key: plain(item) for key, item in value.items()}
+            return (
+                plain(value["value"])
+                if is_secret
+                else {key: plain(item) for key, item in value.items() if item is not None}
+            )
         if isinstance(value, list):
             return list(map(plain, value))
         return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -21,6 +21,7 @@ class Outcome:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     faults: list[dict[str, Any]] = field(default_factory=list)
     left_behind: list[str] = field(default_factory=list)
+    retained: list[str] = field(default_factory=list)
     cost_per_hour: float | None = None
 
     @property
@@ -41,6 +42,7 @@ class Outcome:
             "validation": across_pools(self.verdicts) if self.verdicts else None,
             "faults": self.faults,
             "left_behind": self.left_behind,
+            "retained": self.retained,
             "cost_per_hour": self.cost_per_hour,
         }
 
@@ -72,8 +74,14 @@ def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
         outcome.cost_per_hour = round(sum(costs), 2) if None not in costs else None
         step("destroy", "destroy")
     outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.account.fleet.faults]
-    outcome.left_behind = sorted(f"{item.kind} {item.id}" for item in bench.account.store.resources.values())
-    outcome.left_behind += [f"Node {name}" for name in bench.kubelet.machines]
+    store = bench.account.store
+    remaining = sorted(f"{item.kind} {item.id}" for item in store.added())
+    # Only a retained bucket can still be there after a destroy that succeeded.
+    kept = "destroy" in outcome.steps and outcome.steps["destroy"].ok
+    outcome.retained = [name for name in remaining if kept and name.startswith("Bucket")]
+    outcome.left_behind = [name for name in remaining if name not in outcome.retained]
+    outcome.left_behind += [f"Node {name}" for name in sorted(bench.kubelet.machines.keys() - bench.supplied_nodes)]
+    outcome.left_behind += [f"damage to the supplied {id}" for id in store.damaged()]
     return outcome
 
 

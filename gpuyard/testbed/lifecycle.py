@@ -104,10 +104,9 @@ class Testbed:
             deadline = new_deadline(current)
             if deadline < current:
                 raise InputError(f"--ttl: that would end it before its deadline of {rfc3339(current)}. Use --by.")
-            # The last update's config, whatever this checkout holds.
-            self._file.touch()
-            stack.refresh_config()
-            stack.set_config("gpuyard:expiry.at", auto.ConfigValue(rfc3339(deadline)), path=True)
+            self._file.unlink(missing_ok=True)
+            expiry = auto.ConfigValue(json.dumps({"at": rfc3339(deadline)}))
+            stack.set_all_config({**_deployed_config(stack), "gpuyard:expiry": expiry})
             # If the timer has fired, state still lists the pools that it deleted.
             stack.refresh(on_output=self._say, suppress_outputs=True)
             return self._update(stack)
@@ -213,6 +212,15 @@ def _workspace(project: Project) -> auto.LocalWorkspace:
     if not shutil.which("pulumi"):
         raise InputError("The pulumi command is not on PATH. Install the Pulumi CLI.")
     return auto.LocalWorkspace(work_dir=str(project.root))
+
+
+def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:
+    """That of the last update that took effect, whatever this checkout holds. A refused one changes nothing."""
+    for update in stack.history(show_secrets=True):
+        changed = any(count for kind, count in (update.resource_changes or {}).items() if kind != "same")
+        if update.kind == "update" and (update.result == "succeeded" or changed):
+            return update.config
+    raise InputError("No update of this testbed has finished. Take it down, and bring it up again.")
 
 
 def _clients(region: str, provider: Mapping[str, Any]) -> Clients:

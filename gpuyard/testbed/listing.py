@@ -9,7 +9,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from gpuyard.account.session import Clients, error_code
-from gpuyard.labels import REGION_TAG
+from gpuyard.labels import OWNER_TAG, REGION_TAG
 
 _GONE_STATES = ("deleted", "terminated")
 
@@ -95,7 +95,11 @@ def _node_groups(aws: Clients) -> Iterator[Item]:
         )
         for name in names or []:
             delete = partial(aws("eks").delete_nodegroup, clusterName=cluster.id, nodegroupName=name)
-            yield Item("node group", f"{cluster.id}/{name}", cluster.tags, delete)
+            # A testbed may have added it to a cluster that is not its own.
+            found = _unless_gone(aws("eks").describe_nodegroup, clusterName=cluster.id, nodegroupName=name)
+            if found:
+                own = found["nodegroup"].get("tags", {})
+                yield Item("node group", f"{cluster.id}/{name}", own if OWNER_TAG in own else cluster.tags, delete)
 
 
 def _classic_balancers(aws: Clients) -> Iterator[Item]:

@@ -1,5 +1,7 @@
 """Help for testing programs and clouds that are built on gpuyard."""
 
+from gpuyard.testing.contract import CloudContract
 from gpuyard.testing.mocks import Declared, Program, declare, declare_stack
+from gpuyard.validation.survey import Survey
 
-__all__ = ["Declared", "Program", "declare", "declare_stack"]
+__all__ = ["CloudContract", "Declared", "Program", "Survey", "declare", "declare_stack"]

@@ -17,6 +17,7 @@ from pulumi.runtime.stack import wait_for_rpcs
 from gpuyard.stacks.loading import RawConfig, load
 from gpuyard.stacks.program import build
 from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.survey import Survey
 from gpuyard.validation.verdict import Reason, Verdict
 
 Props = dict[str, Any]
@@ -90,7 +91,8 @@ def declare(function: Callable[[], Any], computed: Computed | None = None, looku
 
     async def main() -> None:
         # An earlier run that failed leaves its unfinished tasks in these.
-        SETTINGS.outputs, SETTINGS.rpc_manager = set(), RPCManager()
+        settings: Any = SETTINGS
+        settings.outputs, settings.rpc_manager = set(), RPCManager()
         providers = Providers()
         mocks.set_mocks(providers, "gpuyard", "test", preview=False, monitor=Monitor(providers))
         program.result = await pulumi.Output.from_input(function()).future()
@@ -108,10 +110,13 @@ def declare_stack(
     *,
     secret_keys: Collection[str] = (),
     project: Path = Path(),
+    existing: Survey | None = None,
 ) -> Program:
     """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused."""
     stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC))
-    return declare(lambda: build(stack, simulated=True), computed, lookup)
+    return declare(
+        lambda: build(stack, simulated=True, surveyor=lambda _: existing or Survey("v1.35.0")), computed, lookup
+    )
 
 
 def _own_outputs(type: str, inputs: Props) -> Props:

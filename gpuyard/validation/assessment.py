@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.validation import judge
+from gpuyard.validation.fabric import FabricProfile
 from gpuyard.validation.inventory import NodeFault
 from gpuyard.validation.manifests import LARGEST_BYTES
 from gpuyard.validation.nccl_log import read_evidence, read_runs
@@ -58,15 +59,25 @@ def assess(result: GroupResult, spec: GateSpec, threshold: Threshold | None) -> 
         evidence.add(own)
         found = list(_gpu_faults(pod, spec.gpus_per_node))
         if len(result.nodes) > 1:
-            found += judge.transport_faults(own, spec.fabric.transport, run.complete)
+            found += _transport_faults(pod, own, spec.fabric, run.complete)
         if _GPU_LINE not in pod.log:
             message = f"The pod on {pod.node} reported nothing about its GPUs. {pod.log.strip()[-300:]}".strip()
             reasons.append(Reason(code="no-report", message=message, remedy="Check that the image has bash."))
         else:
             faults += [NodeFault(pod.node, reason) for reason in found]
+    if spec.fabric.proof and all(spec.fabric.proof in pod.log for pod in result.pods):
+        run.evidence.networks.add(spec.fabric.transport)
     if reasons or faults:
         reasons = judge.distinct([*judge.causes(evidence), *reasons])
     return Assessment(run, reasons, faults, ran=True)
+
+
+def _transport_faults(pod: PodResult, evidence: Evidence, fabric: FabricProfile, complete: bool) -> Iterator[Reason]:
+    if not fabric.proof or evidence.transport == "socket":
+        yield from judge.transport_faults(evidence, fabric.transport, complete)
+    elif complete and fabric.proof not in pod.log:
+        remedy = "Check the fabric profile's image, mounts and proof."
+        yield Reason(code="transport-unproven", message=f"NCCL's log lacks {fabric.proof!r}.", remedy=remedy)
 
 
 def _gpu_faults(pod: PodResult, expected: int) -> Iterator[Reason]:

@@ -1,7 +1,9 @@
 """The checks and constraints that overlays name, held against the live cluster."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
@@ -88,19 +90,28 @@ class Cluster:
         if waiting := [name for name in map(name_of, self.nodes) if name not in validated]:
             yield f"nvidia-operator-validator is not Ready on {some(waiting)}"
 
-    def kernel(self) -> Iterator[str]:
-        kernels = {name_of(node): node["status"]["nodeInfo"]["kernelVersion"] for node in self.nodes}
-        yield from _unmet(self.spec.constraints[_KERNEL], kernels)
+    def node_fact(self, name: str) -> Iterator[str]:
+        facts = {name_of(node): _NODE_FACTS[name](node["status"]["nodeInfo"]) for node in self.nodes}
+        yield from _unmet(self.spec.constraints[name], facts)
 
 
-_KERNEL = "OS.sysctl./proc/sys/kernel/osrelease"
+def _os_id(info: Object) -> str:
+    word: str = info["osImage"].lower().partition(" ")[0]
+    return {"amazon": "amzn", "container-optimized": "cos", "red": "rhel"}.get(word, word)
+
+
+_NODE_FACTS: dict[str, Callable[[Object], str]] = {
+    "OS.sysctl./proc/sys/kernel/osrelease": lambda info: info["kernelVersion"],
+    "OS.release.ID": _os_id,
+    "OS.release.VERSION_ID": lambda info: next(iter(re.findall(r"\d{4}|\d+\.\d+", info["osImage"])), ""),
+}
 _LIVE: dict[str, Callable[[Cluster], Iterator[str]]] = {
     "operator-health": Cluster.operator_health,
     "gpu-operator-version": Cluster.operator_version,
     "expected-resources": Cluster.expected_resources,
     "platform-health": Cluster.platform_health,
     "gpu-operator-health": Cluster.gpu_operator_health,
-    _KERNEL: Cluster.kernel,
+    **{name: partial(Cluster.node_fact, name=name) for name in _NODE_FACTS},
 }
 IMPLEMENTED = (*_LIVE, *MEASURED)
 

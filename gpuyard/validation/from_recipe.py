@@ -23,7 +23,9 @@ def recipe_threshold(recipe: Recipe) -> Threshold | None:
     return Threshold(busbw=busbw, inclusive=inclusive, source=constraint.where("value"))
 
 
-def recipe_demands(recipe: Recipe, steps: list[Step], settled: Collection[str]) -> dict[str, Any]:
+def recipe_demands(
+    recipe: Recipe, steps: list[Step], settled: Collection[str], operator_namespace: str | None = None
+) -> dict[str, Any]:
     """GateSpec fields. `settled` names the constraints that were already enforced before deployment."""
     namespaces = {step.name: step.namespace for step in steps}
     pinned = {f"Deployment.{name}.version" for name in recipe.components if name != OPERATOR}
@@ -32,9 +34,9 @@ def recipe_demands(recipe: Recipe, steps: list[Step], settled: Collection[str]) 
         "constraints": {
             item["name"]: item["value"]
             for item in recipe.all_constraints
-            if item["name"] not in (BANDWIDTH, *settled, *pinned)
+            if item["name"] not in {BANDWIDTH, *settled, *pinned} - {f"Deployment.{OPERATOR}.version"}
         },
-        "operator_namespace": namespaces.get(OPERATOR, OPERATOR),
+        "operator_namespace": namespaces.get(OPERATOR) or operator_namespace or OPERATOR,
         # kube-system also holds what is not the recipe's.
         "platform_namespaces": sorted(set(namespaces.values()) - {"kube-system"}),
         "expected_resources": [

@@ -48,7 +48,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Reason]:
         ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node, device_remedy),
     ):
         found = node["status"].get("allocatable", {}).get(resource, "0")
-        if found != str(expected):
+        if resource and found != str(expected):
             yield Reason(code=code, message=f"{found} of {expected} {resource}", remedy=remedy)
 
 

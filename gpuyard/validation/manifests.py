@@ -11,13 +11,14 @@ from gpuyard.validation.kube import Object
 from gpuyard.validation.spec import GateSpec
 
 NAMESPACE = "gpuyard"
+MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN_LABEL = "gpuyard/run"
 TEST_LABEL = "gpuyard/test"
 LARGEST_BYTES = 16 * 2**30
 POD_SCRIPT = Path(__file__).with_name("pod.sh")
 
 _KEYS = "/etc/gpuyard-ssh"
-_PRIORITY = "gpuyard-gate"
+PRIORITY_CLASS = "gpuyard-gate"
 _PEER_WAIT = 900
 _RUN_LIMIT = 600
 _FABRIC_WAIT = 120
@@ -25,11 +26,12 @@ _FABRIC_WAIT = 120
 
 def namespace() -> Object:
     # IPC_LOCK is outside the baseline Pod Security level.
-    return {"metadata": {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}}
+    labels = {"pod-security.kubernetes.io/enforce": "privileged", MANAGED_BY: "gpuyard"}
+    return {"metadata": {"name": NAMESPACE, "labels": labels}}
 
 
 def priority_class() -> Object:
-    return {"metadata": {"name": _PRIORITY}, "value": 0, "preemptionPolicy": "Never"}
+    return {"metadata": {"name": PRIORITY_CLASS}, "value": 0, "preemptionPolicy": "Never"}
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,13 @@ class RunManifests:
                 {"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}},
             ],
         }
+        fabric = self.spec.fabric
+        pod["volumes"] += [
+            {"name": f"host-{number}", "hostPath": {"path": path}}
+            for number, path in enumerate(fabric.host_paths.values())
+        ]
+        if fabric.host_network:
+            pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
         if len(nodes) < self.spec.nodes:
             # A field selector takes one name, and terms are alternatives.
             terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
@@ -100,7 +109,10 @@ class RunManifests:
             # These two free the GPUs even if the machine that runs the gate disappears.
             "activeDeadlineSeconds": int(seconds_left) + 120,
             "ttlSecondsAfterFinished": int(seconds_left) + 600,
-            "template": {"metadata": {"labels": {**self.labels, TEST_LABEL: self.run}}, "spec": pod},
+            "template": {
+                "metadata": {"labels": {**self.labels, TEST_LABEL: self.run}, "annotations": fabric.annotations},
+                "spec": pod,
+            },
         }
         return {"metadata": self.metadata(name), "spec": spec}
 
@@ -108,7 +120,7 @@ class RunManifests:
         return {
             "containers": [container],
             "tolerations": [GPU_TOLERATION],
-            "priorityClassName": _PRIORITY,
+            "priorityClassName": PRIORITY_CLASS,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
         }
@@ -124,12 +136,18 @@ class RunManifests:
             "GPUYARD_GPUS": self.spec.gpus_per_node,
             "GPUYARD_KEYS": _KEYS,
             "GPUYARD_MPIRUN": fabric.mpirun,
+            "GPUYARD_SETUP": fabric.setup_script,
+            "GPUYARD_PROOF": fabric.proof,
             "GPUYARD_FABRIC_WAIT": _FABRIC_WAIT,
             "GPUYARD_PEER_WAIT": _PEER_WAIT,
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
         }
-        devices = {GPU_RESOURCE: str(self.spec.gpus_per_node), fabric.device_resource: str(self.spec.devices_per_node)}
+        devices = {GPU_RESOURCE: str(self.spec.gpus_per_node)}
+        if fabric.device_resource:
+            devices[fabric.device_resource] = str(self.spec.devices_per_node)
+        mounts = [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "ssh", "mountPath": _KEYS}]
+        mounts += [{"name": f"host-{number}", "mountPath": path} for number, path in enumerate(fabric.host_paths)]
         test = [fabric.binary, "-b", "8", "-e", str(LARGEST_BYTES), "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
         return {
             "name": "nccl",
@@ -138,8 +156,12 @@ class RunManifests:
             "env": [{"name": name, "value": _literal(str(value))} for name, value in env.items()],
             # No memory limit: an OOM-killed peer looks like a fabric fault.
             "resources": {"limits": devices, "requests": {**devices, "memory": "32Gi"}},
-            "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
-            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "ssh", "mountPath": _KEYS}],
+            "securityContext": {
+                "runAsUser": 0,
+                "privileged": fabric.privileged,
+                "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]},
+            },
+            "volumeMounts": mounts,
         }
 
 

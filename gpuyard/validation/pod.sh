@@ -23,6 +23,7 @@ report_nccl() {
   for pattern in 'Selected [Pp]rovider.*|Using network.*|via NET/.*' 'NCCL WARN.*|NET/Plugin: Could not find.*'; do
     cat "$state"/nccl/* 2>/dev/null | grep -aoE "$pattern" | sort -u | head -n 60
   done
+  [[ -z ${GPUYARD_PROOF:-} ]] || cat "$state"/nccl/* 2>/dev/null | grep -aF -m 1 -- "$GPUYARD_PROOF"
 }
 
 serve_ssh() {
@@ -86,6 +87,12 @@ await_peers() {
 launch() {
   local name forwarded=() status
   printf "%s slots=$GPUYARD_GPUS\n" "${hosts[@]}" >"$state/hosts"
+  if [[ -n ${GPUYARD_SETUP:-} ]]; then
+    set +u
+    # shellcheck source=/dev/null
+    source "$GPUYARD_SETUP" || return
+    set -u
+  fi
   export NCCL_DEBUG=INFO NCCL_DEBUG_FILE="$state/nccl/%h.%p"
   # Ranks that start through sshd do not inherit the container's environment.
   for name in $(compgen -e); do

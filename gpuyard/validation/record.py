@@ -3,15 +3,17 @@
 import base64
 import gzip
 import json
+import time
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel, ValidationError
 
 from gpuyard.digest import digest
 from gpuyard.validation import inventory, manifests
-from gpuyard.validation.kube import Kube, Object, name_of
+from gpuyard.validation.kube import Kube, Object, labels_of, name_of
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.watching import Watcher
 
 _CONFIG_MAPS = f"/api/v1/namespaces/{manifests.NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
@@ -52,7 +54,7 @@ class Record:
 
 
 def write_record(kube: Kube, record: Record) -> None:
-    kube.create("/api/v1/namespaces", manifests.namespace())
+    _ensure_namespace(kube)
     name = f"verdict-{record.spec.pool}"
     body = {
         "metadata": {"name": name, "labels": {_LABEL: "true"}},
@@ -70,7 +72,13 @@ def read_records(kube: Kube) -> dict[str, Record]:
 
 
 def delete_record(kube: Kube, pool: str) -> None:
+    """With the last one goes all that the gate added to the cluster."""
     kube.delete(f"{_CONFIG_MAPS}/verdict-{pool}")
+    namespace = f"/api/v1/namespaces/{manifests.NAMESPACE}"
+    if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):
+        kube.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{manifests.PRIORITY_CLASS}")
+        if (found := kube.get(namespace)) and labels_of(found).get(manifests.MANAGED_BY) == "gpuyard":
+            kube.delete(namespace)
 
 
 def staleness(kube: Kube, record: Record, spec: GateSpec) -> list[str]:
@@ -79,6 +87,19 @@ def staleness(kube: Kube, record: Record, spec: GateSpec) -> list[str]:
     # Cordoning a node is routine, and changes nothing that was measured.
     faults = [fault for fault in inventory.node_faults(nodes, spec) if fault.reason.code != "node-cordoned"]
     return record.measured.changes_to(Measured.of(spec, nodes)) + [f"{node}: {why.message}" for node, why in faults]
+
+
+def _ensure_namespace(kube: Kube) -> None:
+    """One that an earlier destroy is still deleting accepts nothing, so it is waited out."""
+    if kube.create("/api/v1/namespaces", manifests.namespace()) is None:
+        with Watcher(kube) as watcher:
+
+            def settled() -> bool:
+                found = watcher.items("/api/v1/namespaces", fieldSelector=f"metadata.name={manifests.NAMESPACE}")
+                return not any("deletionTimestamp" in item["metadata"] for item in found)
+
+            watcher.wait(settled, time.monotonic() + 120)
+        kube.create("/api/v1/namespaces", manifests.namespace())
 
 
 def _packed(logs: dict[str, str]) -> bytes:

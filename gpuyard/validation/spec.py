@@ -8,6 +8,8 @@ from gpuyard.digest import digest
 from gpuyard.validation.fabric import FabricProfile
 from gpuyard.validation.verdict import Reason
 
+DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
+
 
 class Threshold(BaseModel, frozen=True):
     busbw: float
@@ -51,7 +53,7 @@ class GateSpec(BaseModel, frozen=True):
     platform_digest: str = ""
     """Of the charts, versions and values that the measurement rests on."""
     published: Published = Published()
-    replace_command: str = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
+    replace_command: str = DRAIN_COMMAND
     """May hold {node} and {instance_id}."""
     timeout_seconds: float = 3600
     node_wait_seconds: float = 1800

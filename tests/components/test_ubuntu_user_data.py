@@ -9,7 +9,7 @@ from gpuyard.components.aws.gpu_pool import boot_script
 from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation.manifests import POD_SCRIPT
-from tests.support import ROOT, assert_current, write_files
+from tests.support import LINTERS, ROOT, assert_current, write_files
 
 SNAPSHOTS = ROOT / "tests/snapshots"
 B200 = INSTANCE_TYPES["p6-b200.48xlarge"]
@@ -56,7 +56,7 @@ def test_the_snapshot_is_current():
 
 @pytest.mark.bench
 def test_shellcheck_accepts_every_script():
-    shellcheck = tools_folder(packages=("shellcheck=0.11",)) / "shellcheck"
+    shellcheck = tools_folder(packages=LINTERS) / "shellcheck"
     done = subprocess.run(
         [shellcheck, SNAPSHOTS / "ubuntu-user-data.sh", POD_SCRIPT, ROOT / ".ci/run"], capture_output=True, text=True
     )

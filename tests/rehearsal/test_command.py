@@ -59,7 +59,7 @@ def test_a_slow_node_fails_the_update_is_named_and_is_still_destroyed():
     for part in (
         "low-bandwidth",
         "terminate-instance-in-auto-scaling-group",
-        "aws eks update-kubeconfig --name gpuyard-",
+        "update-kubeconfig --region us-east-2 --name gpuyard-",
     ):
         assert part in done.stderr
 

@@ -5,13 +5,15 @@ from functools import cache
 
 import pytest
 
+from gpuyard.components.aws.roles import SERVICES
 from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
 from gpuyard.stacks.reference import settings
-from tests.aws_mocks import eks_stack
+from tests.aws_mocks import GROUP, NETWORK, SUBNETS, eks_stack
 from tests.support import overlay, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
+BUCKET = {"storage.checkpoints": True}
 TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
 EDITS = {
     "recipe.intent": "inference",
@@ -45,8 +47,32 @@ EDITS = {
     "testbed.owner": "team",
     "tags": {"team": "ml"},
     "allowRestart": "restart-0",
+    "recipe.accelerator": "h100",
+    "cluster.name": "theirs",
+    "cluster.instanceTags": {"team": "ml"},
+    "network.subnetIds": SUBNETS,
+    "pools.<name>.securityGroupId": (NETWORK, GROUP),
+    "iam.permissionsBoundary": "arn:aws:iam::123456789012:policy/boundary",
+    "iam.path": "/ml/",
+    "iam.prefix": "acme-",
+    **{f"iam.roles.{purpose}": f"arn:aws:iam::123456789012:role/{purpose}" for purpose in SERVICES},
+    "storage.checkpoints": True,
+    "storage.namespace": (BUCKET, "ml"),
+    "storage.serviceAccount": (BUCKET, "trainer"),
+    "storage.deleteOnDestroy": (BUCKET, True),
+    "mirror": (UBUNTU, "mirror.example.com"),
+    "kmsKeyArn": "arn:aws:kms:us-east-2:123456789012:key/1234",
 }
-ONE_VALUE_ONLY = {"recipe.service", "recipe.accelerator", "pools.<name>.instanceType"}
+# These follow from other fields, or belong to attached stacks, which make no nodes.
+WITHOUT_AN_EDIT = (
+    "recipe.service",
+    "pools.<name>.instanceType",
+    "attach.",
+    "pools.<name>.selector",
+    "pools.<name>.gpusPerNode",
+    "pools.<name>.fabric.",
+)
+BENEATH = [("Vpc", "gpuyard-vpc"), ("Cluster", "gpuyard"), ("Role", "gpuyard-node")]
 CLASSES = {item.path: item.effect for item in settings()}
 
 
@@ -71,7 +97,9 @@ def effect_on_nodes(before, after):
         ]
 
     old, new = inputs("NodeGroup", "gpu-nodes")
-    if replacing_inputs("NodeGroup", old, new) or replacing_inputs("Vpc", *inputs("Vpc", "gpuyard-vpc")):
+    if replacing_inputs("NodeGroup", old, new) or any(
+        replacing_inputs(kind, *inputs(kind, name)) for kind, name in BENEATH
+    ):
         return "replaces"
     templates = [{**template, "tags": None} for template in inputs("LaunchTemplate", "gpu-nodes")]
     drivers = [
@@ -82,7 +110,7 @@ def effect_on_nodes(before, after):
 
 
 def test_every_field_has_a_row():
-    assert EDITS.keys() | ONE_VALUE_ONLY == CLASSES.keys()
+    assert EDITS.keys() == {path for path in CLASSES if not path.startswith(WITHOUT_AN_EDIT)}
 
 
 @pytest.mark.parametrize("path", EDITS)

@@ -9,6 +9,7 @@ from datetime import datetime
 from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.rehearsal.aws.api_model import model_problems
+from gpuyard.rehearsal.aws.descriptions import describe
 from gpuyard.rehearsal.aws.fleet import Fleet
 from gpuyard.rehearsal.aws.kinds import KINDS, replacing_inputs
 from gpuyard.rehearsal.aws.lookups import look_up
@@ -39,12 +40,16 @@ class Account:
         self.use_region(settings.get("region", ""))
 
     def invoke(self, token: str, args: Props) -> Props:
-        return look_up(self.store.region, _short(token), args, self.fleet.in_reservation)
+        found = describe(self.store, _short(token), args)
+        return look_up(self.store.region, _short(token), args, self.fleet.in_reservation) if found is None else found
 
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
         known = KINDS.get(_short(kind))
         if known and known.auto_name:
-            news = {known.auto_name: olds.get(known.auto_name) or f"{name}-{secrets.token_hex(4)[:7]}", **news}
+            prefix = news.get(f"{known.auto_name}Prefix")
+            fresh = f"{prefix}{secrets.token_hex(13)}" if prefix else f"{name}-{secrets.token_hex(4)[:7]}"
+            kept = olds.get(known.auto_name) if prefix == olds.get(f"{known.auto_name}Prefix") else None
+            news = {known.auto_name: kept or fresh, **news}
         return news, model_problems(known, news) if known else []
 
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
@@ -63,7 +68,9 @@ class Account:
         kind, known = _short(kind), KINDS.get(_short(kind))
         id = f"{known.id_prefix if known else kind.lower()}-0{secrets.token_hex(8)}"
         if known and not known.id_prefix:
-            id = f"{inputs['clusterName']}:{inputs['nodeGroupName']}" if kind == "NodeGroup" else inputs["name"]
+            id = (
+                f"{inputs['clusterName']}:{inputs['nodeGroupName']}" if kind == "NodeGroup" else inputs[known.auto_name]
+            )
         resource = Resource(kind, id, inputs, is_part=bool(known and known.is_part))
         with self.store.lock:
             if id in self.store.resources:
@@ -104,7 +111,7 @@ class Account:
             policies = self.store.find("RolePolicy", role=target["roleArn"].rpartition("/")[2])
             allowed = group and any(
                 "eks:DeleteNodegroup" in statement["Action"]
-                and fnmatch.fnmatch(group.computed["arn"], statement["Resource"])
+                and any(fnmatch.fnmatch(group.computed["arn"], pattern) for pattern in statement["Resource"])
                 for policy in policies
                 for statement in json.loads(policy.inputs["policy"])["Statement"]
             )
@@ -129,7 +136,10 @@ class Account:
                 versions = versions if versions[-1:] == [data] else [*versions, data]
                 return {"versions": versions, "latestVersion": len(versions)}
             case "NodeGroup" if not old:
-                return {"arn": f"arn:aws:eks:{scope}:nodegroup/{id.replace(':', '/')}/{secrets.token_hex(8)}"}
+                arn = f"arn:aws:eks:{scope}:nodegroup/{id.replace(':', '/')}/{secrets.token_hex(8)}"
+                return {"arn": arn, "resources": [{"autoscalingGroups": [{"name": id}]}]}
+            case "Bucket":
+                return {"arn": f"arn:aws:s3:::{id}"}
             case "Cluster":
                 group = old.computed["vpcConfig"]["clusterSecurityGroupId"] if old else f"sg-0{secrets.token_hex(8)}"
                 self.store.resources[group] = Resource("ClusterSecurityGroup", group, {"clusterName": id}, is_part=True)

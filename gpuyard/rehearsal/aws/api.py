@@ -119,7 +119,11 @@ class Api:
             case "ListClusters":
                 return {"clusters": [item.id for item in self._store.find("Cluster")]}
             case "DescribeCluster":
-                return {"cluster": {"name": cluster, "tags": self._store.get(cluster).inputs.get("tags", {})}}
+                return {
+                    "cluster": {key: self._store.get(cluster).inputs.get(key) for key in ("name", "version", "tags")}
+                }
+            case "DescribeNodegroup":
+                return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {})}}
             case "ListNodegroups":
                 return {
                     "nodegroups": [

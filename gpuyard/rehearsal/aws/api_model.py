@@ -32,6 +32,8 @@ def _problems(value: Any, shape: Any, kind: Kind, path: str) -> Iterator[str]:
         return
     if shape.type_name == "list" and isinstance(value, dict) and path.endswith(".tags"):
         value = [{"key": key, "value": item} for key, item in value.items()]
+    elif shape.type_name == "list" and isinstance(value, dict):
+        value = [value]  # The provider unwraps a list that can hold only one item.
     if shape.type_name == "boolean":
         if value not in (True, False, "true", "false"):
             yield f"{path} must be a boolean"

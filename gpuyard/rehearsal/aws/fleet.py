@@ -61,14 +61,17 @@ class Fleet:
         self._require_capacity(group, size - len(machines))
         self._require_join(group)
         while len(machines) < size:
-            machine = self._machine(group)
-            for fault in self.faults:
-                if machine.gpus and fault.hits(group.inputs["nodeGroupName"], len(machines), size):
-                    machine.faults.add(fault.name)
-                    fault.node = machine.name
-            machines.append(machine)
-            if "missing-node" not in machine.faults:
-                self._kubelet.join(machine)
+            machines.append(self._machine(group))
+            self.boot(machines[-1], group.inputs["nodeGroupName"], len(machines) - 1, size)
+
+    def boot(self, machine: Machine, pool: str, index: int, size: int) -> None:
+        """With the faults that are meant for this place in the pool."""
+        for fault in self.faults:
+            if machine.gpus and fault.hits(pool, index, size):
+                machine.faults.add(fault.name)
+                fault.node = machine.name
+        if "missing-node" not in machine.faults:
+            self._kubelet.join(machine)
 
     def terminate(self, instance_id: str) -> None:
         """Its group then launches a healthy one in its place."""
@@ -144,6 +147,7 @@ class Fleet:
             gpus=hardware.gpus if hardware else 0,
             fabric_devices=len(efa) if not ubuntu or "efa_installer.sh" in script else 0,
             full_fabric_devices=len(hardware.efa_cards) if hardware else 1,
+            link_speed=hardware.link_speed if hardware else 1,
             has_driver=inputs.get("amiType", "").endswith("_NVIDIA"),
             has_nvswitch_modules=not ubuntu or bool(re.search(r"mlx5_ib.*ib_umad.*modprobe", script, re.DOTALL)),
             os_image=f"Ubuntu 24.04 {template['imageId']}"

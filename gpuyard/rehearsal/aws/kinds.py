@@ -54,7 +54,7 @@ KINDS = {
     "Role": Kind(
         "iam",
         "CreateRoleRequest",
-        renames={"name": "RoleName", "assumeRolePolicy": "AssumeRolePolicyDocument"},
+        renames={"name": "RoleName", "assumeRolePolicy": "AssumeRolePolicyDocument", "namePrefix": ""},
         mutable="assumeRolePolicy permissionsBoundary",
         auto_name="name",
     ),
@@ -67,7 +67,12 @@ KINDS = {
         auto_name="name",
     ),
     "Cluster": Kind(
-        "eks", "CreateClusterRequest", "", {"vpcConfig": "resourcesVpcConfig"}, "version vpcConfig", "name"
+        "eks",
+        "CreateClusterRequest",
+        "",
+        {"vpcConfig": "resourcesVpcConfig"},
+        "version vpcConfig encryptionConfig",
+        "name",
     ),
     "NodeGroup": Kind(
         "eks",
@@ -86,6 +91,18 @@ KINDS = {
     ),
     "AccessEntry": Kind("eks", "CreateAccessEntryRequest", "entry", is_part=True),
     "AccessPolicyAssociation": Kind("eks", "AssociateAccessPolicyRequest", "association", is_part=True),
+    "PodIdentityAssociation": Kind(
+        "eks", "CreatePodIdentityAssociationRequest", "identity", mutable="roleArn", is_part=True
+    ),
+    "Tag": Kind(
+        "autoscaling", "CreateOrUpdateTagsType", "tag", {"autoscalingGroupName": "", "tag": "Tags"}, "tag", is_part=True
+    ),
+    "Bucket": Kind(
+        "s3", "CreateBucketRequest", "", {"bucketPrefix": "", "forceDestroy": "", "tags": ""}, "forceDestroy", "bucket"
+    ),
+    "BucketServerSideEncryptionConfiguration": Kind(
+        "s3", "ServerSideEncryptionConfiguration", "encryption", {"bucket": ""}, "rules", is_part=True
+    ),
     "ScheduleGroup": Kind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
     "Schedule": Kind(
         "scheduler",

@@ -28,10 +28,19 @@ class GpuType(NamedTuple):
     interfaces_per_card: int
     efa_cards: range
     zones: str
+    link_speed: float = 1
+    """In units of 3,200 Gbps."""
 
 
 GPU_TYPES = {
     "p6-b200.48xlarge": GpuType(8, 8, 4, range(8), "use1-az6 use2-az1 use2-az2 use2-az3 usw2-az1 usw2-az2 usw2-az4"),
+    "p6-b300.48xlarge": GpuType(8, 17, 4, range(1, 17), "use1-az2 use1-az6 usw2-az1 usw2-az2", 2),
+    "p5en.48xlarge": GpuType(
+        8, 16, 4, range(16), "use1-az2 use1-az6 use2-az1 use2-az2 use2-az3 usw2-az2 usw2-az3 usw2-az4"
+    ),
+    "p5.48xlarge": GpuType(
+        8, 32, 2, range(32), " ".join(f"{region}-az{n}" for region in ("use1", "use2", "usw2") for n in range(1, 7))
+    ),
 }
 _ZONE_COUNTS = {"us-east-1": 6, "us-west-2": 4}
 

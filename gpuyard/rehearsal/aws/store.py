@@ -1,5 +1,6 @@
 """The resources of the simulated account."""
 
+import copy
 import re
 import threading
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from gpuyard.rehearsal.aws.region import Region
 from gpuyard.rehearsal.provider import Props, Rejected
 
 _ID = re.compile(r"(vpc|subnet|sg|lt|rtb|igw|nat|eipalloc)-[0-9a-f]{17}")
-_BY_NAME = ("clusterName", "role", "groupName")
+_BY_NAME = ("clusterName", "role", "groupName", "autoscalingGroupName")
 _BY_ARN = ("roleArn", "nodeRoleArn")
 
 
@@ -36,6 +37,22 @@ class Store:
         self.region = region
         self.lock = threading.RLock()
         self.resources: dict[str, Resource] = {}
+        self._supplied: dict[str, Props] = {}
+
+    def remember_supplied(self) -> None:
+        """What is here now was not made by the stack."""
+        self._supplied = {id: copy.deepcopy(item.inputs) for id, item in self.resources.items()}
+
+    def added(self) -> list[Resource]:
+        return [item for id, item in self.resources.items() if id not in self._supplied]
+
+    def damaged(self) -> list[str]:
+        """Supplied resources that have been changed or deleted."""
+        return [
+            id
+            for id, inputs in self._supplied.items()
+            if id not in self.resources or self.resources[id].inputs != inputs
+        ]
 
     def find(self, kind: str, **inputs: Any) -> list[Resource]:
         with self.lock:

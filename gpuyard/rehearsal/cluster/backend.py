@@ -21,6 +21,7 @@ class KubernetesBackend:
     def __init__(self, plane: ControlPlane) -> None:
         self._plane, self._kube = plane, plane.client()
         self.is_reachable: Callable[[], bool] = lambda: True
+        self.tokens_expire = True
         self.releases: dict[str, charts.Release] = {}
         self._paths: dict[str, list[str]] = {}
         """What each resource made."""
@@ -32,7 +33,7 @@ class KubernetesBackend:
         cluster = {"server": self._plane.endpoint, "certificate-authority-data": self._plane.certificate_data}
         if not cluster.items() <= config["clusters"][0]["cluster"].items():
             raise Rejected("Unreachable", "the kubeconfig does not name the cluster's endpoint and certificate")
-        if "exec" not in config["users"][0]["user"]:
+        if self.tokens_expire and "exec" not in config["users"][0]["user"]:
             raise Rejected("Unauthorized", "a stored EKS token expires after 15 minutes; use exec authentication")
 
     def invoke(self, token: str, args: Props) -> Props:

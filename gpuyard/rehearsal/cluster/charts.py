@@ -26,6 +26,10 @@ _CUSTOM_KINDS = {
         ("trainer.kubeflow.org/v1alpha1", "ClusterTrainingRuntime", "Cluster"),
         ("trainer.kubeflow.org/v1alpha1", "TrainJob", "Namespaced"),
     ],
+    "network-operator": [
+        ("mellanox.com/v1alpha1", "NicClusterPolicy", "Cluster"),
+        ("nfd.k8s-sigs.io/v1alpha1", "NodeFeatureRule", "Cluster"),
+    ],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
     "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
 }
@@ -76,8 +80,8 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         plugin = {
             "serves": "gpu" if lookup(values, "devicePlugin.enabled", True) else "nothing",
             "driver": driver,
-            # The driver waits for ever on MOFED, and is never built without its parameters.
-            "stuck": driver and (lookup(values, "driver.rdma.enabled") or parameters not in (None, "", *config_maps)),
+            "lacks_parameters": driver and parameters not in (None, "", *config_maps),
+            "waits_for_ofed": driver and lookup(values, "driver.rdma.enabled"),
         }
         # An operand needs Node Feature Discovery on its node too.
         paths = "daemonsets.tolerations", "node-feature-discovery.worker.tolerations"
@@ -94,7 +98,9 @@ def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | Non
     """What a plugin's pod adds to this node, or None if it never turns Ready."""
     if plugin["serves"] == "efa":
         return {"vpc.amazonaws.com/efa": str(machine.fabric_devices)}
-    if plugin["stuck"] or plugin["driver"] == machine.has_driver:
+    stuck = plugin["lacks_parameters"] or (plugin["waits_for_ofed"] and machine.network == "efa")
+    two_plugins = plugin["serves"] == "gpu" and machine.has_device_plugin
+    if stuck or two_plugins or plugin["driver"] == machine.has_driver:
         return None
     return {"nvidia.com/gpu": str(machine.working_gpus)} if plugin["serves"] == "gpu" else {}
 

@@ -94,7 +94,8 @@ class Kubelet:
             [pod["spec"]["hostname"] for pod in pods],
             int(limits["nvidia.com/gpu"]),
             int(words[words.index("-e") + 1]),
-            has_devices=len(limits) > 1,
+            has_devices=len(limits) > 1
+            or any(mount["mountPath"] == "/dev/infiniband" for mount in container["volumeMounts"]),
         )
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):

@@ -16,6 +16,13 @@ class Machine:
     gpus: int = 0
     fabric_devices: int = 0
     full_fabric_devices: int = 8
+    link_speed: float = 1
+    network: str = "efa"
+    """What NCCL calls its fabric."""
+    device_resource: str | None = None
+    """Set if something outside the stack already advertises its fabric devices."""
+    has_device_plugin: bool = False
+    """Whether its cloud advertises the GPUs."""
     has_driver: bool = True
     """Whether its image brings one."""
     has_nvswitch_modules: bool = True
@@ -32,6 +39,8 @@ class Machine:
 
     def node(self, kubelet_port: int) -> Object:
         capacity = {"cpu": "192", "memory": "2Ti", "pods": "110"}
+        capacity |= {self.device_resource: str(self.fabric_devices)} if self.device_resource else {}
+        capacity |= {"nvidia.com/gpu": str(self.working_gpus)} if self.has_device_plugin else {}
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self.labels}
         return {
             "metadata": {

@@ -28,7 +28,8 @@ def all_reduce(
     busbw = _HEALTHY.get(len(machines), _HEALTHY_RING) * (_SLOW_NODE if "slow-node" in faults else 1)
     if spans_nodes:
         share = min(machine.fabric_devices / machine.full_fabric_devices for machine in machines)
-        busbw = _OVER_TCP if any(on_tcp) else busbw * share
+        speed = machines[0].link_speed if len(machines) > 2 else 1  # NVLink limits a pair first.
+        busbw = _OVER_TCP if any(on_tcp) else busbw * share * speed
 
     code, warning = 0, ""
     table = list(nccl_tests_log(hosts, gpus, largest, busbw, wrong="wrong-values" in faults))
@@ -46,11 +47,14 @@ def all_reduce(
     outcomes = []
     for index, (machine, tcp) in enumerate(zip(machines, on_tcp, strict=True)):
         state = "Completed, Success" if _nvswitch_is_up(machine) else "In Progress, N/A"
-        lines = [f"gpuyard-gpu: {gpu}, NVIDIA B200 (simulated), 580.0, {state}" for gpu in range(gpus)]
+        lines = [f"gpuyard-gpu: {gpu}, simulated GPU, 580.0, {state}" for gpu in range(gpus)]
         lines += table if index == 0 else []
         if code != 2:
             efa = f"Selected provider is efa, fabric is efa-direct (found {machine.fabric_devices} nics)"
-            lines += ["Using network Socket"] if tcp else [efa, "Using network Libfabric", warning]
+            fabric = (
+                [efa, "Using network Libfabric"] if machine.network == "efa" else [f"Using network {machine.network}"]
+            )
+            lines += ["Using network Socket"] if tcp else [*fabric, warning]
         outcomes.append(Outcome(code if index == 0 else 0, "\n".join(lines) + "\n"))
     return outcomes
 

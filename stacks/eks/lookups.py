@@ -1,28 +1,30 @@
 """Ask the account what an EKS stack needs, through the stack's own provider, before anything is declared."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
 import pulumi_aws as aws
 
 from gpuyard.components.aws.cluster import ADDONS
-from gpuyard.components.aws.network import MAX_ZONE_NUMBER, zone_number
+from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
 from gpuyard.components.remembered import Choice
-from gpuyard.errors import GpuyardError, InputError
-from gpuyard.stacks.eks_settings import EksSettings
+from gpuyard.errors import InputError
+from gpuyard.recipes.constraints import holds
+from gpuyard.stacks.eks.asking import asking
+from gpuyard.stacks.eks.reservations import Reservation
+from gpuyard.stacks.eks.settings import EksSettings
+from gpuyard.stacks.eks.supplied import Subnet, SuppliedCluster, require_efa_rules, require_trust, supplied_subnets
 from gpuyard.stacks.loading import Problems, Stack
-from gpuyard.stacks.reservations import Reservation
 
-_NOT_FOUND = re.compile(r"NotFound|Malformed|couldn't find|no matching|empty result|no results|InvalidParameter", re.I)
+_ADDRESSES_PER_NODE = 100
 
 
 @dataclass(frozen=True)
 class PoolLookup:
     nodes: int
     zone: Choice
+    """Each candidate is a zone id, and in a supplied network also a subnet, with a space between."""
     image: Choice
     """Each candidate is an image and its root device, with a space between."""
     reservation: Reservation | None
@@ -33,11 +35,17 @@ class Lookups:
     zone_ids: list[str]
     addon_versions: dict[str, str]
     pools: dict[str, PoolLookup]
+    subnets: list[Subnet]
+    """Empty unless the network is supplied."""
 
 
-def look_up(stack: Stack, settings: EksSettings) -> Lookups:
+def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None) -> Lookups:
     problems, config = Problems(), stack.config
-    zones = _zones()
+    zones, subnets = _zones(), []
+    if cluster or config.network.subnet_ids:
+        subnets = supplied_subnets(config.network.subnet_ids, cluster, bool(config.mirror))
+    with problems.gathering():
+        require_trust(config.iam.roles.model_dump(exclude_none=True))
     reservations: dict[str, Reservation] = {}
     addons, pools = {}, {}
     for name, pool in config.pools.items():
@@ -57,35 +65,35 @@ def look_up(stack: Stack, settings: EksSettings) -> Lookups:
             continue
         with problems.gathering():
             zone = Choice.fixed(reservation.zone_id) if reservation else _zone(name, pool.zone, instance_type, zones)
+            zone = _in_subnets(name, zone, sizes[name], subnets) if subnets else zone
             pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation)
-    with problems.gathering():
-        addons = {addon: _addon_version(addon, settings.version) for addon in ADDONS}
-    with problems.gathering():
-        _require_system_type(config.cluster.system_instance_type, settings.region)
+            if pool.security_group_id:
+                require_efa_rules(name, pool.security_group_id, subnets[0].vpc_id)
+    if cluster and not holds(f"<= {cluster.version}", settings.version):
+        problems.found.append(f"cluster.version: nodes cannot be newer than the cluster's {cluster.version}. Lower it.")
+    if not cluster:
+        with problems.gathering():
+            addons = {addon: _addon_version(addon, settings.version) for addon in ADDONS}
+        with problems.gathering():
+            _require_system_type(config.cluster.system_instance_type, settings.region)
+        if subnets and len({item.zone_id for item in subnets} - set(NO_EKS_CONTROL_PLANE)) < 2:
+            problems.found.append(
+                "network.subnetIds: a new cluster needs subnets in two zones that EKS supports. Add one."
+            )
     problems.raise_any()
-    return Lookups(sorted(zones.values()), addons, pools)
-
-
-@contextmanager
-def _asking(what: str, if_absent: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # The SDK raises nothing more specific for a failed lookup.
-        if if_absent and _NOT_FOUND.search(str(error)):
-            raise InputError(if_absent) from None
-        raise GpuyardError(f"Could not look up {what}. `gpuyard doctor` checks the account. {error}") from None
+    return Lookups(sorted(zones.values()), addons, pools, subnets)
 
 
 def _zones() -> dict[str, str]:
     """Ids by name. Local Zones are left out, and impaired zones are not: their subnets must stay."""
-    with _asking("the region's zones"):
+    with asking("the region's zones"):
         found = aws.get_availability_zones(filters=[{"name": "opt-in-status", "values": ["opt-in-not-required"]}])
     zones = zip(found.names, found.zone_ids, strict=True)
     return {name: zone for name, zone in zones if zone_number(zone) <= MAX_ZONE_NUMBER}
 
 
 def _offered(instance_type: str) -> list[str]:
-    with _asking(f"where {instance_type} is offered"):
+    with asking(f"where {instance_type} is offered"):
         found = aws.ec2.get_instance_type_offerings(
             location_type="availability-zone-id", filters=[{"name": "instance-type", "values": [instance_type]}]
         )
@@ -107,25 +115,40 @@ def _zone(pool: str, wanted: str | None, instance_type: str, zones: dict[str, st
     return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {instance_type}", offered)
 
 
+def _in_subnets(pool: str, zones: Choice, nodes: int, subnets: list[Subnet]) -> Choice:
+    near = [item for item in subnets if item.zone_id in zones.candidates]
+    if not near:
+        raise InputError(f"network.subnetIds: pool {pool} needs a subnet in {' or '.join(zones.candidates)}. Add one.")
+    roomy = [item for item in near if item.addresses >= nodes * _ADDRESSES_PER_NODE]
+    if not roomy:
+        raise InputError(
+            f"pools.{pool}.nodes: {nodes} nodes take about {nodes * _ADDRESSES_PER_NODE} addresses, "
+            f"and {near[0].id} has {near[0].addresses}. Give a larger subnet in network.subnetIds."
+        )
+    return Choice(
+        " ".join([zones.key, *sorted(item.id for item in roomy)]), [f"{item.zone_id} {item.id}" for item in roomy]
+    )
+
+
 def _image(pool: str, wanted: str | None, settings: EksSettings) -> Choice:
     image = wanted
     if image is None:
         absent = (
             f"cluster.version: no {settings.os} GPU image is published for {settings.version}. Use another version."
         )
-        with _asking("the node image", absent):
+        with asking("the node image", absent):
             image = aws.ssm.get_parameter(name=settings.image_parameter).value
     root_device = "/dev/xvda"
     if settings.os == "ubuntu":
         # The wrong name would add a second disk and leave the root small.
-        with _asking(image, f"pools.{pool}.image: {image} is not in {settings.region}. Give an AMI of this region."):
+        with asking(image, f"pools.{pool}.image: {image} is not in {settings.region}. Give an AMI of this region."):
             found = aws.ec2.get_ami(filters=[{"name": "image-id", "values": [image]}], include_deprecated=True)
         root_device = found.root_device_name
     return Choice(f"{settings.region} {wanted or settings.image_parameter}", [f"{image} {root_device}"])
 
 
 def _addon_version(addon: str, version: str) -> str:
-    with _asking(f"the {addon} add-on", f"cluster.version: EKS does not offer {version}. Use a supported version."):
+    with asking(f"the {addon} add-on", f"cluster.version: EKS does not offer {version}. Use a supported version."):
         # EFA-only interfaces need CNI 1.20, which EKS's default for an older cluster may not reach.
         return aws.eks.get_addon_version(
             addon_name=addon, kubernetes_version=version, most_recent=addon == "vpc-cni"
@@ -134,7 +157,7 @@ def _addon_version(addon: str, version: str) -> str:
 
 def _require_system_type(name: str, region: str) -> None:
     refused = f"cluster.systemInstanceType: {name} is not an x86 type offered in {region}. Use one such as m6i.xlarge."
-    with _asking(name, refused):
+    with asking(name, refused):
         architectures = aws.ec2.get_instance_type(instance_type=name).supported_architectures
     if "x86_64" not in architectures:
         raise InputError(refused)
@@ -145,7 +168,7 @@ def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reser
     absent = (
         f"pools.{pool}.reservation: {reservation_id} is not in {region} for this account. Check the id and aws:region."
     )
-    with _asking(reservation_id, absent):
+    with asking(reservation_id, absent):
         # Despite its name and its documentation, this lookup does not filter out on-demand reservations.
         found = aws.ec2.get_capacity_block_reservation(id=reservation_id)
     reservation = Reservation(

@@ -1,15 +1,18 @@
 """What follows from an EKS stack's config alone. `pulumi up` and `gpuyard doctor` share it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from gpuyard.hardware import INSTANCE_TYPES, InstanceType, default_instance_type
 from gpuyard.recipes.preconditions import Fact
+from gpuyard.stacks.config import StackConfig
 from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.reference import given_under
 
 # List prices in us-east-1. Traffic and disks come on top.
-_CONTROL_PLANE_AND_NAT = 0.10 + 0.045
+_CONTROL_PLANE, _NAT = 0.10, 0.045
 _DEFAULT_SYSTEM_NODE = {"m6i.xlarge": 0.192}
 # Running stacks that give no version rely on these.
 _DEFAULT_VERSION = {"amazonlinux": "1.36", "ubuntu": "1.35"}
@@ -39,6 +42,10 @@ class EksSettings:
     def aws_flags(self) -> list[str]:
         return ["--profile", self.profile] if self.profile else []
 
+    @property
+    def token_flags(self) -> list[str]:
+        return [*self.aws_flags, *(["--role-arn", self.role_arn] if self.role_arn else [])]
+
     def facts(self) -> dict[str, Fact]:
         release, number = ("ubuntu", "24.04") if self.os == "ubuntu" else ("amzn", "2023")
         return {
@@ -48,8 +55,9 @@ class EksSettings:
         }
 
 
-def eks_settings(stack: Stack) -> EksSettings:
-    config, problems = stack.config, Problems()
+def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettings:
+    """`supplied_version` is that of an existing cluster, once it has been looked up."""
+    config, problems = stack.config, Problems(list(_without_effect(stack.config)))
     region = str(stack.raw.get("aws:region") or "")
     if not re.fullmatch(r"(?!cn-)[a-z]{2}-[a-z]+-\d", region):
         problems.found.append(
@@ -60,7 +68,7 @@ def eks_settings(stack: Stack) -> EksSettings:
     if named_os not in _DEFAULT_VERSION:
         problems.found.append(f"recipe.os: {named_os!r} has no EKS node image here. Use amazonlinux or ubuntu.")
     os = "ubuntu" if named_os == "ubuntu" else "amazonlinux"
-    version = config.cluster.version or _DEFAULT_VERSION[os]
+    version = config.cluster.version or supplied_version or _DEFAULT_VERSION[os]
     roles = [role.get("roleArn") for role in stack.raw.get("aws:assumeRoles") or [] if isinstance(role, dict)]
     if len(roles) > 1:
         problems.found.append("aws:assumeRoles: a kubeconfig can assume one role. Put the chain in an AWS profile.")
@@ -68,7 +76,8 @@ def eks_settings(stack: Stack) -> EksSettings:
     types, accelerator = {}, config.recipe.accelerator
     image_pattern, example = (r"ami-[0-9a-f]{8,17}", "an AMI id")
     if os == "amazonlinux":
-        image_pattern, example = rf"{re.escape(version)}\.\d+-\d{{8}}", f"a release such as {version}.0-20261201"
+        minor = r"1\.\d+" if config.cluster.name and not supplied_version else re.escape(version)
+        image_pattern, example = rf"{minor}\.\d+-\d{{8}}", f"a release such as {version}.0-20261201"
     for name, pool in config.pools.items():
         chosen = INSTANCE_TYPES[pool.instance_type] if pool.instance_type else default_instance_type("eks", accelerator)
         if chosen and chosen.accelerator == accelerator:
@@ -82,5 +91,22 @@ def eks_settings(stack: Stack) -> EksSettings:
             problems.found.append(f"pools.{name}.image: {pool.image!r} is refused. On {os}, give {example}.")
     problems.raise_any()
     system_node = _DEFAULT_SYSTEM_NODE.get(config.cluster.system_instance_type, 0)
-    cost = _CONTROL_PLANE_AND_NAT + config.cluster.system_nodes * system_node
+    cost = 0 if config.network.subnet_ids else _NAT
+    cost = 0 if config.cluster.name else cost + _CONTROL_PLANE + config.cluster.system_nodes * system_node
     return EksSettings(region, os, version, types, stack.raw.get("aws:profile"), roles[0] if roles else None, cost)
+
+
+def _without_effect(config: StackConfig) -> Iterator[str]:
+    for_new_cluster = ("adminRoles", "publicCidrs", "systemNodes", "systemInstanceType", "instanceTags")
+    has_network = bool(config.cluster.name or config.network.subnet_ids)
+    for applies, paths, why in (
+        (
+            config.cluster.name,
+            [*(f"cluster.{key}" for key in for_new_cluster), "iam.roles.cluster", "iam.roles.ebs"],
+            "the cluster is supplied, and is never changed",
+        ),
+        (has_network, ["network.cidr"], "the network is supplied, and is never changed"),
+        (not has_network, ["pools.<name>.securityGroupId"], "a new VPC cannot hold an existing group"),
+    ):
+        if applies:
+            yield from (f"{path}: {why}. Remove this setting." for path in given_under(config, paths))

@@ -1,0 +1,72 @@
+"""An S3 bucket for checkpoints, which a workload's service account reaches through Pod Identity."""
+
+from collections.abc import Mapping
+from typing import NotRequired, TypedDict
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.components.aws.roles import KMS_ACTIONS, RoleRules, role_arn
+
+_OBJECT_ACTIONS = ("GetObject", "PutObject", "DeleteObject", "AbortMultipartUpload", "ListMultipartUploadParts")
+
+
+class CheckpointsArgs(TypedDict):
+    cluster_name: pulumi.Input[str]
+    namespace: str
+    service_account: str
+    tags: Mapping[str, str]
+    delete_on_destroy: NotRequired[bool]
+    kms_key_arn: NotRequired[str | None]
+    roles: NotRequired[RoleRules]
+
+
+class Checkpoints(pulumi.ComponentResource):
+    """The bucket outlives the stack unless told otherwise. S3 makes it private and encrypted by default."""
+
+    bucket: aws.s3.Bucket
+
+    def __init__(self, name: str, args: CheckpointsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__("gpuyard:aws:Checkpoints", name, None, opts)
+        disposable, key = args.get("delete_on_destroy", False), args.get("kms_key_arn")
+        data = pulumi.ResourceOptions(parent=self, retain_on_delete=not disposable)
+        self.bucket = aws.s3.Bucket(
+            f"{name}-checkpoints",
+            bucket_prefix=f"{name}-checkpoints-",
+            force_destroy=disposable,
+            tags=args["tags"],
+            opts=data,
+        )
+        statements = [
+            {"Action": ["s3:ListBucket", "s3:ListBucketMultipartUploads"], "Resource": self.bucket.arn},
+            {
+                "Action": [f"s3:{action}" for action in _OBJECT_ACTIONS],
+                "Resource": pulumi.Output.concat(self.bucket.arn, "/*"),
+            },
+        ]
+        if key:
+            statements.append({"Action": list(KMS_ACTIONS), "Resource": key})
+            aws.s3.BucketServerSideEncryptionConfiguration(
+                f"{name}-checkpoints",
+                bucket=self.bucket.bucket,
+                rules=[
+                    {
+                        "apply_server_side_encryption_by_default": {
+                            "sse_algorithm": "aws:kms",
+                            "kms_master_key_id": key,
+                        },
+                        "bucket_key_enabled": True,
+                    }
+                ],
+                opts=data,
+            )
+        aws.eks.PodIdentityAssociation(
+            f"{name}-checkpoints",
+            cluster_name=args["cluster_name"],
+            namespace=args["namespace"],
+            service_account=args["service_account"],
+            role_arn=role_arn(self, name, "storage", args.get("roles", RoleRules()), args["tags"], statements),
+            tags=args["tags"],
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        self.register_outputs({"bucket": self.bucket.bucket})

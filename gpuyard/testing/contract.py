@@ -1,0 +1,106 @@
+"""What every cloud must do. Subclass CloudContract in a test module, under a name that starts with `Test`."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gpuyard.components.restart_guard import RestartGuardProvider
+from gpuyard.errors import InputError
+from gpuyard.testing.mocks import Declared, Program, Props, declare_stack
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.survey import Survey
+
+
+class CloudContract:
+    config: Mapping[str, Any]
+    """A stack's config by full key, with a pool named gpu."""
+    restarting_edit: Mapping[str, Any] = {}
+    """Config keys to replace, such that the pool's nodes would restart. Empty if the cloud makes no nodes."""
+    existing = Survey("v1.35.0")
+    """What the cluster already runs, for a cloud that does not create it."""
+    project = Path()
+
+    def computed(self, type: str, name: str, inputs: Props) -> Props:
+        """The outputs that the cloud's provider would add to a resource."""
+        return {}
+
+    def lookup(self, token: str, args: Props) -> Props:
+        """The answer to one of the provider's functions."""
+        return {}
+
+    def declare(self, edits: Mapping[str, Any] | None = None) -> Program:
+        config = copy.deepcopy({**self.config, **(edits or {})})
+        return declare_stack(config, self.computed, self.lookup, project=self.project, existing=self.existing)
+
+    @cached_property
+    def program(self) -> Program:
+        return self.declare()
+
+    def test_the_same_config_declares_the_same_resources(self) -> None:
+        assert _inputs(self.program) == _inputs(self.declare())
+
+    def test_outputs(self) -> None:
+        assert set(self.program.result) >= {"kubeconfig", "cluster", "pools", "recipe", "validation"}
+        assert self.program.result["kubeconfig"], "the cluster needs a kubeconfig"
+
+    def test_the_gate_expects_what_was_configured(self) -> None:
+        spec = GateSpec.model_validate_json(self.program.one("Measurement", "gpu-nccl").inputs["spec"])
+        assert spec.nodes == self.config["gpuyard:pools"]["gpu"].get("nodes", spec.nodes)
+        assert spec.selector, "without a selector the gate would count every node"
+        assert spec.gpus_per_node > 0
+
+    def test_no_kubernetes_object_uses_the_ambient_kubeconfig(self) -> None:
+        for item in self.program.resources:
+            assert item.request.provider or not item.type.startswith("kubernetes:"), f"{item.name} has no provider"
+
+    def test_an_edited_kubeconfig_replaces_nothing(self) -> None:
+        for provider in self.program.all("kubernetes"):
+            assert provider.inputs.get("clusterIdentifier"), "give the provider a cluster_identifier"
+
+    def test_nodes_come_after_the_guard_and_the_charts_and_before_the_gate(self) -> None:
+        program = self.program
+        gate, earlier = program.one("Measurement", "gpu-nccl"), [program.one("RestartGuard"), *program.all("Release")]
+        assert all(program.waits_for(gate, item) for item in earlier)
+        for nodes in self._sized_by_node_count():
+            assert all(program.waits_for(nodes, item) for item in earlier), f"{nodes.name} must wait for `after`"
+            assert program.waits_for(gate, nodes), f"{nodes.name} must be in PoolHandle.ready"
+
+    def test_scaling_needs_no_consent_and_a_restart_does(self) -> None:
+        assert not _guard_refuses(self.program, self._scaled)
+        if self._sized_by_node_count():
+            assert self.restarting_edit, "name an edit that restarts the nodes"
+            assert _guard_refuses(self.program, self.declare(self.restarting_edit)), "list it in PoolPlan.restarted_by"
+
+    def test_a_deadline_takes_effect_or_is_refused(self) -> None:
+        try:
+            timed = self.declare({"gpuyard:expiry": {"at": "2099-01-01T00:00:00Z"}})
+        except InputError:
+            return
+        assert len(timed.resources) > len(self.program.resources), "expiry.at was accepted, and armed nothing"
+
+    @cached_property
+    def _scaled(self) -> Program:
+        pools = self.config["gpuyard:pools"]
+        return self.declare(
+            {"gpuyard:pools": {**pools, "gpu": {**pools["gpu"], "nodes": pools["gpu"].get("nodes", 0) + 1}}}
+        )
+
+    def _sized_by_node_count(self) -> list[Declared]:
+        scaled = _inputs(self._scaled)
+        own = [item for item in self.program.resources if not item.type.startswith("pulumi-python:")]
+        return [item for item in own if scaled.get(item.urn) != _inputs(self.program)[item.urn]]
+
+
+def _inputs(program: Program) -> dict[str, Any]:
+    return {item.urn: item.request.object for item in program.resources}
+
+
+def _guard_refuses(before: Program, after: Program) -> bool:
+    guard = RestartGuardProvider()
+    return bool(
+        guard.check(
+            guard.check({}, before.one("RestartGuard").inputs).inputs, after.one("RestartGuard").inputs
+        ).failures
+    )

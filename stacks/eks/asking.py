@@ -1,0 +1,22 @@
+"""Turn a failed provider lookup into an error that names the setting behind it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuyard.errors import GpuyardError, InputError
+
+_NOT_FOUND = re.compile(
+    r"NotFound|NoSuchEntity|Malformed|Invalid(Parameter|InstanceType)|couldn't find|no (matching|results)|empty result",
+    re.IGNORECASE,
+)
+
+
+@contextmanager
+def asking(what: str, if_absent: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The SDK raises nothing more specific for a failed lookup.
+        if if_absent and _NOT_FOUND.search(str(error)):
+            raise InputError(if_absent) from None
+        raise GpuyardError(f"Could not look up {what}. `gpuyard doctor` checks the account. {error}") from None

@@ -1,0 +1,234 @@
+"""The EKS cloud: compose the AWS components from a stack's config."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import pulumi
+
+from gpuyard.components.aws.checkpoints import Checkpoints
+from gpuyard.components.aws.expiry import Expiry
+from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script
+from gpuyard.components.aws.kubeconfig import exec_kubeconfig
+from gpuyard.components.aws.roles import RoleRules
+from gpuyard.components.remembered import Choice, Remembered
+from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
+from gpuyard.recipes.preconditions import Fact
+from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
+from gpuyard.stacks.eks.lookups import look_up
+from gpuyard.stacks.eks.settings import eks_settings
+from gpuyard.stacks.eks.site import NAME, Rules, new_site, supplied_site
+from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
+from gpuyard.stacks.fields import rfc3339
+from gpuyard.stacks.loading import Stack
+from gpuyard.validation.fabric import efa_profile
+from gpuyard.validation.spec import Published
+from gpuyard.validation.verdict import Reason
+
+_POOL_SETTINGS = (
+    "reservation",
+    "instanceType",
+    "zone",
+    "spot",
+    "image",
+    "diskGib",
+    "labels",
+    "instanceTags",
+    "securityGroupId",
+)
+
+
+class Eks:
+    settings = (
+        *("cluster", "network", "iam", "storage", "expiry", "testbed", "tags", "kmsKeyArn"),
+        *(f"pools.<name>.{key}" for key in _POOL_SETTINGS),
+    )
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack, self._config, self._settings = stack, stack.config, eks_settings(stack)
+        self._supplied: SuppliedCluster | None = None
+        testbed, deadline, iam = stack.config.testbed, stack.config.expiry.at, stack.config.iam
+        ownership = {OWNER_TAG: testbed.owner, **({TESTBED_TAG: testbed.id} if testbed.id else {})}
+        tags = {**stack.config.tags, **ownership, STACK_TAG: stack.name, REGION_TAG: self._settings.region}
+        roles = RoleRules(iam.permissions_boundary, iam.path, iam.prefix, iam.roles.model_dump(exclude_none=True))
+        self._rules = Rules(tags | ({EXPIRY_TAG: rfc3339(deadline)} if deadline else {}), ownership, roles)
+
+    def facts(self) -> Mapping[str, Fact]:
+        return self._settings.facts()
+
+    def plan(self) -> Mapping[str, PoolPlan]:
+        if self._config.cluster.name:
+            self._supplied = supplied_cluster(self._config.cluster.name, self._config.storage.checkpoints)
+            self._settings = eks_settings(self._stack, self._supplied.version)
+        self._lookups = look_up(self._stack, self._settings, self._supplied)
+        return {name: self._plan_pool(name) for name in self._config.pools}
+
+    def existing_kubeconfig(self) -> str | None:
+        cluster, settings = self._supplied, self._settings
+        if cluster is None:
+            return None
+        return exec_kubeconfig(
+            cluster.name, cluster.endpoint, cluster.certificate, settings.region, settings.token_flags
+        )
+
+    def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
+        config, settings, rules = self._config, self._settings, self._rules
+        self._guards = list(after)
+        if self._supplied:
+            self._site = supplied_site(self._supplied, self.existing_kubeconfig() or "", settings.version, rules, after)
+        else:
+            self._site = new_site(config, settings, self._lookups, rules, after)
+        site = self._site
+        self._timers = [self._expiry(config.expiry.at)] if config.expiry.at else []
+        update = ["aws", "eks", "update-kubeconfig", "--region", settings.region, *settings.token_flags]
+        outputs = {
+            "service": "eks",
+            "name": site.name,
+            "region": settings.region,
+            "version": settings.version,
+            "endpoint": site.endpoint,
+            "vpc_id": site.vpc_id,
+            "cost_per_hour": round(settings.base_cost_per_hour, 2),
+            "expires_at": rules.tags.get(EXPIRY_TAG),
+            "checkpoints": self._checkpoints() if config.storage.checkpoints else None,
+        }
+        access = pulumi.Output.concat(shlex.join(update), " --name ", site.name)
+        return ClusterHandle(site.kubeconfig, site.provider, site.ready, site.owned, access, outputs)
+
+    def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle:
+        config, found, site = self._config.pools[name], self._lookups.pools[name], self._site
+        guarded = pulumi.ResourceOptions(depends_on=self._guards)
+        zone = Remembered(f"{name}-zone", found.zone, guarded).value
+        image = Remembered(f"{name}-image", found.image, guarded).value.apply(str.split)
+        capacity = self._capacity(name)
+        pool = GpuPool(
+            name,
+            {
+                "cluster_name": site.name,
+                "cluster_version": site.version,
+                "cluster_security_group_id": site.security_group_id,
+                "service_cidr": site.service_cidr,
+                "node_role_arn": site.node_role_arn,
+                "vpc_id": site.vpc_id,
+                "subnet_id": site.subnet_of(zone),
+                "security_group_id": config.security_group_id,
+                "kms_key_arn": self._config.kms_key_arn,
+                "instance_type": self._settings.instance_types[name],
+                "nodes": found.nodes,
+                "capacity": capacity,
+                "os": self._settings.os,
+                "image": image[0],
+                "root_device": image[1],
+                "disk_gib": config.disk_gib,
+                "labels": config.labels,
+                "tags": self._rules.tags,
+                "instance_tags": {**config.instance_tags, **self._rules.ownership},
+            },
+            pulumi.ResourceOptions(depends_on=[*after, *self._timers]),
+        )
+        outputs: dict[str, Any] = {
+            "instance_type": self._settings.instance_types[name].name,
+            "zone": zone.apply(lambda chosen: chosen.split()[0]),
+            "image": image[0],
+            "capacity": capacity.kind,
+            "node_group": pool.node_group.node_group_name,
+        }
+        if reservation := found.reservation:
+            times = {"starts_at": reservation.start, "usable_until": reservation.usable_until}
+            outputs |= {"reservation": reservation.id, **{key: rfc3339(at) for key, at in times.items() if at}}
+        return PoolHandle([pool], pool.identity, outputs)
+
+    def _expiry(self, deadline: datetime) -> Expiry:
+        return Expiry(
+            NAME,
+            {
+                "at": rfc3339(deadline),
+                "cluster_name": self._site.name,
+                "cluster_arn": self._site.arn,
+                "node_groups": list(self._config.pools),
+                "roles": self._rules.roles,
+                "tags": self._rules.tags,
+            },
+        )
+
+    def _checkpoints(self) -> dict[str, Any]:
+        storage = self._config.storage
+        checkpoints = Checkpoints(
+            NAME,
+            {
+                "cluster_name": self._site.name,
+                "namespace": storage.namespace,
+                "service_account": storage.service_account,
+                "delete_on_destroy": storage.delete_on_destroy,
+                "kms_key_arn": self._config.kms_key_arn,
+                "roles": self._rules.roles,
+                "tags": self._rules.tags,
+            },
+        )
+        return {
+            "bucket": checkpoints.bucket.bucket,
+            "namespace": storage.namespace,
+            "service_account": storage.service_account,
+            "survives_destroy": not storage.delete_on_destroy,
+        }
+
+    def _capacity(self, name: str) -> Capacity:
+        reservation = self._lookups.pools[name].reservation
+        if reservation is None:
+            return Capacity("spot" if self._config.pools[name].spot else "on-demand")
+        if reservation.is_block:
+            return Capacity("capacity-block", reservation.id)
+        return Capacity("reservation", reservation.id, reservation.placement_group)
+
+    def _plan_pool(self, name: str) -> PoolPlan:
+        found, settings = self._lookups.pools[name], self._settings
+        hardware, pending = settings.instance_types[name], None
+        if (reservation := found.reservation) and reservation.is_waiting:
+            start = f" at {rfc3339(reservation.start)}" if reservation.start else " later"
+            remedy = "The nodes then arrive by themselves. Run `pulumi up` once they have, to measure them."
+            pending = Reason(
+                code="not-started", message=f"Capacity Block {reservation.id} starts{start}.", remedy=remedy
+            )
+        terminate = "aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity"
+        account = shlex.join(["--region", settings.region, *settings.aws_flags])
+        return PoolPlan(
+            nodes=found.nodes,
+            selector={POOL_LABEL: name},
+            gpus_per_node=hardware.gpus,
+            devices_per_node=hardware.fabric_devices,
+            fabric=efa_profile(hardware),
+            published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw),
+            replace_command=f"{terminate} --instance-id {{instance_id}} {account}",
+            restarted_by=self._restarted_by(name),
+            cost_per_hour=round(found.nodes * hardware.dollars_per_hour, 2),
+            pending=pending,
+        )
+
+    def _restarted_by(self, name: str) -> dict[str, Choice]:
+        pool, found, settings = self._config.pools[name], self._lookups.pools[name], self._settings
+        hardware, path = settings.instance_types[name], f"pools.{name}"
+        fixed = {
+            "aws:region": settings.region,
+            "network.cidr": self._config.network.cidr,
+            "network.subnetIds": [item.vpc_id for item in self._lookups.subnets[:1]],
+            "cluster.name": self._config.cluster.name,
+            "cluster.version": settings.version,
+            "kmsKeyArn": self._config.kms_key_arn,
+            "iam.path": self._config.iam.path,
+            "iam.prefix": self._config.iam.prefix,
+            "iam.roles.cluster": self._config.iam.roles.cluster,
+            "iam.roles.node": self._config.iam.roles.node,
+            f"{path}.securityGroupId": pool.security_group_id,
+            "recipe.os": settings.os,
+            "testbed": self._rules.ownership,
+            f"{path}.instanceType": [hardware.name, hardware.interfaces],
+            f"{path}.spot": pool.spot,
+            f"{path}.reservation": pool.reservation,
+            f"{path}.diskGib": pool.disk_gib,
+            f"{path}.instanceTags": pool.instance_tags,
+            f"the {settings.os} boot script": boot_script(name, settings.os, hardware, "", "10.0.0.0/24"),
+        }
+        choices = {key: Choice.fixed(json.dumps(value, sort_keys=True)) for key, value in fixed.items()}
+        return {**choices, f"{path}.zone": found.zone, f"{path}.image": found.image}

@@ -1,0 +1,138 @@
+"""Check the parts that the user supplies. They are only ever read."""
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pulumi_aws as aws
+
+from gpuyard.components.aws.roles import SERVICES
+from gpuyard.errors import InputError
+from gpuyard.recipes.constraints import holds
+from gpuyard.stacks.eks.asking import asking
+from gpuyard.stacks.loading import Problems
+
+_WAYS_OUT = ("nat_gateway_id", "transit_gateway_id", "network_interface_id", "vpc_endpoint_id", "core_network_arn")
+
+
+@dataclass(frozen=True)
+class Subnet:
+    id: str
+    vpc_id: str
+    zone_id: str
+    addresses: int
+    has_route_out: bool
+    is_public: bool
+
+
+@dataclass(frozen=True)
+class SuppliedCluster:
+    name: str
+    arn: str
+    version: str
+    endpoint: str
+    certificate: str
+    vpc_id: str
+    subnet_ids: Sequence[str]
+    security_group_id: str
+    service_cidr: str
+
+
+def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
+    with asking(name, f"cluster.name: there is no EKS cluster {name!r} here. Check the name and aws:region."):
+        found = aws.eks.get_cluster(name=name)
+    problems, network = Problems(), found.kubernetes_network_configs[0]
+    if found.status != "ACTIVE":
+        problems.found.append(f"cluster.name: {name} is {found.status}. Wait until it is ACTIVE.")
+    if network.ip_family != "ipv4":
+        problems.found.append(f"cluster.name: {name} is an IPv6 cluster. Use an IPv4 one.")
+    cni = _addon_version(name, "vpc-cni")
+    if cni and not holds(">= 1.20", cni):
+        problems.found.append(f"cluster.name: its vpc-cni is {cni}, and EFA-only interfaces need 1.20. Upgrade it.")
+    if needs_pod_identity and not _addon_version(name, "eks-pod-identity-agent"):
+        problems.found.append(f"storage.checkpoints: {name} lacks the eks-pod-identity-agent add-on. Install it.")
+    problems.raise_any()
+    vpc = found.vpc_config
+    return SuppliedCluster(
+        name=name,
+        arn=found.arn,
+        version=found.version,
+        endpoint=found.endpoint,
+        certificate=found.certificate_authorities[0].data,
+        vpc_id=vpc.vpc_id,
+        subnet_ids=sorted(vpc.subnet_ids),
+        security_group_id=vpc.cluster_security_group_id,
+        service_cidr=network.service_ipv4_cidr,
+    )
+
+
+def supplied_subnets(ids: Sequence[str], cluster: SuppliedCluster | None, has_mirror: bool) -> list[Subnet]:
+    """Those given, or else the cluster's own that suit. With a mirror, a private subnet needs no route out."""
+    subnets = list(map(_subnet, ids or (cluster.subnet_ids if cluster else [])))
+    usable = [item for item in subnets if item.has_route_out or (has_mirror and not item.is_public)]
+    remedy = "Give private subnets whose default route goes through NAT."
+    problems = [
+        f"network.subnetIds: {item.id} {'is public' if item.is_public else 'has no route out'}, "
+        f"so nodes in it would never join. {remedy}"
+        for item in subnets
+        if ids and item not in usable
+    ]
+    if not (usable or problems):
+        problems.append(f"network.subnetIds: missing, and none of the cluster's own subnets suits. {remedy}")
+    if len({item.vpc_id for item in subnets} | ({cluster.vpc_id} if cluster else set())) > 1:
+        problems.append("network.subnetIds: the subnets and the cluster must all be in one VPC.")
+    Problems(problems).raise_any()
+    return usable
+
+
+def require_efa_rules(pool: str, group: str, vpc_id: str) -> None:
+    path = f"pools.{pool}.securityGroupId"
+    with asking(group, f"{path}: {group} does not exist. Check the id."):
+        in_vpc = aws.ec2.get_security_group(id=group).vpc_id == vpc_id
+        ids = aws.vpc.get_security_group_rules(filters=[{"name": "group-id", "values": [group]}]).ids or []
+        rules = [aws.vpc.get_security_group_rule(security_group_rule_id=id) for id in ids]
+    present = {
+        rule.is_egress for rule in rules if rule.ip_protocol == "-1" and rule.referenced_security_group_id == group
+    }
+    problems = [
+        f"{path}: {group} has no {direction} rule for all traffic that names the group itself. "
+        "Add one: 0.0.0.0/0 does not match EFA."
+        for is_egress, direction in ((False, "inbound"), (True, "outbound"))
+        if is_egress not in present
+    ]
+    Problems(problems if in_vpc else [f"{path}: {group} is not in {vpc_id}. Give a group of that VPC."]).raise_any()
+
+
+def require_trust(roles: Mapping[str, str]) -> None:
+    problems = Problems()
+    for purpose, arn in roles.items():
+        path, service = f"iam.roles.{purpose}", f"{SERVICES[purpose]}.amazonaws.com"
+        with problems.gathering():
+            with asking(arn, f"{path}: {arn} does not exist. Check the ARN."):
+                trust = aws.iam.get_role(name=arn.rpartition("/")[2]).assume_role_policy
+            if f'"{service}"' not in trust:
+                raise InputError(f"{path}: {arn} does not trust {service}. Add that to its trust policy.")
+    problems.raise_any()
+
+
+def _addon_version(cluster: str, addon: str) -> str | None:
+    with suppress(InputError), asking(f"the {addon} add-on", "absent"):
+        return aws.eks.get_addon(cluster_name=cluster, addon_name=addon).addon_version
+    return None
+
+
+def _subnet(id: str) -> Subnet:
+    with asking(id, f"network.subnetIds: {id} does not exist here. Check the id and aws:region."):
+        found = aws.ec2.get_subnet(id=id)
+    with asking(f"the routes of {id}"):
+        # A subnet with no table of its own uses the VPC's main one.
+        tables = aws.ec2.get_route_tables(filters=[{"name": "association.subnet-id", "values": [id]}]).ids
+        main = [{"name": "association.main", "values": ["true"]}]
+        tables = tables or aws.ec2.get_route_tables(vpc_id=found.vpc_id, filters=main).ids
+        routes = aws.ec2.get_route_table(route_table_id=tables[0]).routes if tables else []
+    default = next((route for route in routes or [] if route.cidr_block == "0.0.0.0/0"), None)
+    gateway = (default and default.gateway_id) or ""
+    has_route_out = any(getattr(default, way, None) for way in _WAYS_OUT) or gateway.startswith(("vgw-", "vpce-"))
+    addresses = ipaddress.ip_network(found.cidr_block).num_addresses
+    return Subnet(id, found.vpc_id, found.availability_zone_id, addresses, has_route_out, gateway.startswith("igw-"))

@@ -1,0 +1,77 @@
+"""Choose the cloud and refuse what cannot work, before anything is declared."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import pulumi
+
+from gpuyard.errors import InputError
+from gpuyard.recipes.preconditions import Fact, check_constraints
+from gpuyard.recipes.recipe import OPERATOR
+from gpuyard.stacks.attach import Attach
+from gpuyard.stacks.cloud import Cloud, PoolPlan
+from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.reference import given_paths, given_under
+from gpuyard.stacks.registry import cloud_for
+from gpuyard.validation.survey import Survey
+
+_EVERY_CLOUD = ("recipe", "validation", "mirror", "allowRestart", "pools.<name>.nodes")
+_SUPPLIED_OPERATOR = f"recipe.overrides.{OPERATOR}.enabled"
+
+
+class Prepared(NamedTuple):
+    cloud: Cloud
+    plans: Mapping[str, PoolPlan]
+    facts: Mapping[str, Fact]
+    operator_namespace: str | None
+    """Where the cluster's own gpu-operator runs."""
+
+
+def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
+    config = stack.config
+    cloud: Cloud = Attach(stack) if config.attach.kubeconfig else cloud_for(config.recipe.service)(stack)
+    mode = (
+        "with attach.kubeconfig"
+        if config.attach.kubeconfig
+        else f"in a {config.recipe.service} stack that makes its nodes"
+    )
+    acted_on = given_under(config, [*_EVERY_CLOUD, *cloud.settings])
+    ignored = [
+        f"{path}: it would have no effect {mode}. Remove it." for path in given_paths(config) if path not in acted_on
+    ]
+    Problems([*ignored, *check_constraints(stack.recipe, cloud.facts()).problems]).raise_any()
+
+    plans, facts = cloud.plan(), {}
+    kubeconfig = cloud.existing_kubeconfig()
+    existing = surveyor(kubeconfig) if kubeconfig else None
+    if existing:
+        facts["K8s.server.version"] = Fact(existing.version, "the cluster's version")
+    if OPERATOR in stack.recipe.components:
+        facts |= _operator_facts(stack, existing)
+    facts |= cloud.facts()
+    findings = check_constraints(stack.recipe, facts)
+    Problems(findings.problems).raise_any()
+    for warning in [*stack.recipe.catalog.warnings, *stack.recipe.warnings, *findings.warnings]:
+        pulumi.log.warn(warning)
+    return Prepared(cloud, plans, facts, existing.operator_namespace if existing else None)
+
+
+def _operator_facts(stack: Stack, existing: Survey | None) -> dict[str, Fact]:
+    """A cluster needs exactly one gpu-operator."""
+    ours = next((step for step in stack.steps if step.name == OPERATOR), None)
+    theirs = existing.operator_namespace if existing else None
+    if ours and theirs not in (None, ours.namespace):
+        raise InputError(
+            f"{_SUPPLIED_OPERATOR}: the cluster already runs gpu-operator, in {theirs}. Set this to false."
+        )
+    if ours:
+        return {}
+    if not (existing and theirs):
+        raise InputError(
+            f"{_SUPPLIED_OPERATOR}: it is false, and the cluster runs no gpu-operator of its own. Remove it."
+        )
+    return {
+        f"Deployment.{OPERATOR}.version": Fact(
+            existing.operator_version or "unlabelled", f"the gpu-operator in {theirs}"
+        )
+    }
