@@ -217,7 +217,11 @@ class StackConfig(Section):
     )
     kms_key_arn: (
         Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
-    ) = setting("restarts", "For secrets, disks and the bucket. Changing or removing it replaces the cluster.", None)
+    ) = setting(
+        "restarts",
+        "For secrets, disks and the bucket. Auto Scaling needs use of it. An edit can replace the cluster.",
+        None,
+    )
     expiry: ExpiryConfig = ExpiryConfig()
     testbed: TestbedConfig = TestbedConfig()
     tags: Tags = setting("harmless", "Tags for the stack's AWS resources. Launch templates keep their first ones.", {})

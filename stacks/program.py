@@ -51,12 +51,14 @@ def run() -> None:
 def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> dict[str, Any]:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
-    driver = _driver_settings(stack)
+    # Another cloud guards other settings, so none of the old ones would be seen to change.
+    maker = "attach" if stack.config.attach.kubeconfig else stack.config.recipe.service
+    shared = {"recipe.service or attach.kubeconfig": Choice.fixed(maker), **_driver_settings(stack)}
     guard = RestartGuard(
         _NAME,
         {
             "pools": {
-                name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **driver}} for name, plan in plans.items()
+                name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **shared}} for name, plan in plans.items()
             },
             "consent": stack.config.allow_restart,
             "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",

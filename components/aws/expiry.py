@@ -7,6 +7,7 @@ import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.aws.roles import RoleRules, role_arn
+from gpuyard.labels import OWNER_TAG, STACK_TAG
 
 
 class ExpiryArgs(TypedDict):
@@ -29,7 +30,12 @@ class Expiry(pulumi.ComponentResource):
             lambda arn: arn.replace(":cluster/", ":nodegroup/")
         )
         own_groups = [pulumi.Output.concat(cluster, f"/{node_group}/*") for node_group in args["node_groups"]]
-        statement = {"Action": "eks:DeleteNodegroup", "Resource": own_groups}
+        # On a shared cluster the name may turn out to be taken, and that group must outlive this timer.
+        own_tags = {
+            f"aws:ResourceTag/{key}": args["tags"][key] for key in (OWNER_TAG, STACK_TAG) if key in args["tags"]
+        }
+        only_ours = {"Condition": {"StringEquals": own_tags}} if own_tags else {}
+        statement = {"Action": "eks:DeleteNodegroup", "Resource": own_groups, **only_ours}
         role = role_arn(self, name, "expiry", args.get("roles", RoleRules()), args["tags"], [statement])
         # Schedules cannot carry tags. Their group can, which lets a sweep find them.
         group = aws.scheduler.ScheduleGroup(f"{name}-expiry", tags=args["tags"], opts=child)

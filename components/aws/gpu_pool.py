@@ -125,10 +125,9 @@ class GpuPool(pulumi.ComponentResource):
                 pulumi.ResourceOptions(
                     depends_on=rules,
                     delete_before_replace=True,
-                    # EKS cannot update a Capacity Block group that has nodes.
-                    replace_on_changes=["launchTemplate", "releaseVersion", "version"]
-                    if capacity.kind == "capacity-block"
-                    else None,
+                    # In place, EKS would move to the newest image with each new template, and it cannot go back to an
+                    # older image, change to a custom one, or update a Capacity Block group that has nodes.
+                    replace_on_changes=["launchTemplate", "releaseVersion", "version"],
                 )
             ),
             **({} if ubuntu else eks_image),

@@ -83,21 +83,13 @@ class Network(pulumi.ComponentResource):
             tags=tags("nat"),
             opts=child.merge(pulumi.ResourceOptions(depends_on=[internet])),
         )
-        everywhere = "0.0.0.0/0"
-        aws.ec2.Route(
-            f"{name}-public",
-            route_table_id=tables["public"].id,
-            destination_cidr_block=everywhere,
-            gateway_id=internet.id,
-            opts=child,
-        )
-        aws.ec2.Route(
-            f"{name}-private",
-            route_table_id=tables["private"].id,
-            destination_cidr_block=everywhere,
-            nat_gateway_id=nat.id,
-            opts=child,
-        )
+        for kind, target in (("public", {"gateway_id": internet.id}), ("private", {"nat_gateway_id": nat.id})):
+            aws.ec2.Route(
+                f"{name}-{kind}",
+                aws.ec2.RouteArgs(route_table_id=tables[kind].id, destination_cidr_block="0.0.0.0/0", **target),
+                # The provider cannot delete a route whose table a sweep has taken.
+                child.merge(pulumi.ResourceOptions(deleted_with=tables[kind])),
+            )
         # Datasets, checkpoints and ECR layers then bypass the NAT gateway and its charge per gigabyte.
         aws.ec2.VpcEndpoint(
             f"{name}-s3",

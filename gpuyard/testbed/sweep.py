@@ -61,6 +61,8 @@ class Sweep:
                 self._error(f"{testbed}: its {EXPIRY_TAG} tag cannot be read, so it was not touched.")
                 self._report.kept[testbed] = "its deadline cannot be read"
                 return False
+            if deadline is None:
+                self._error(f"{testbed}: what is left of it has no deadline. `gpuyard testbed down` deletes it.")
             if deadline is None or deadline > now:
                 self._report.kept[testbed] = f"it expires at {rfc3339(deadline)}" if deadline else "it has no deadline"
             return deadline is not None and deadline <= now

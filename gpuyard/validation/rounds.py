@@ -69,10 +69,7 @@ class Rounds:
                 own = pods[result.job]
                 result.obstacle = result.obstacle or self._obstacle(result, own)
                 result.overdue = not any(_index(pod) == 0 and has_finished(pod) for pod in own)
-                if result.overdue and not result.obstacle and not _all_started(result, own):
-                    message = "The test pods had not all started by the deadline."
-                    remedy = "Raise validation.timeout if the image is still being pulled."
-                    result.obstacle = Reason(code="deadline", message=message, remedy=remedy)
+                result.obstacle = result.obstacle or _unstarted(result, own)
                 result.pods = sorted(pool.map(self._collect, own), key=lambda pod: pod.index)
                 self.logs |= {f"{result.job}-{pod.index}.log": f"node: {pod.node}\n{pod.log}" for pod in result.pods}
         self._free_gpus()
@@ -142,8 +139,15 @@ def _container_state(pod: Object) -> Object:
     return next((status.get("state", {}) for status in statuses if status["name"] == "nccl"), {})
 
 
-def _all_started(result: GroupResult, pods: list[Object]) -> bool:
-    return sum(bool({"running", "terminated"} & _container_state(pod).keys()) for pod in pods) == len(result.nodes)
+def _unstarted(result: GroupResult, pods: list[Object]) -> Reason | None:
+    """The launcher gives up on a peer that never comes, and that says nothing of the peer's hardware."""
+    waiting = [pod for pod in pods if not {"running", "terminated"} & _container_state(pod).keys()]
+    if not (waiting or (result.overdue and len(pods) < len(result.nodes))):
+        return None
+    nodes = ", ".join(sorted(filter(None, (pod["spec"].get("nodeName") for pod in waiting))))
+    message = f"The test pods had not all started in time{f' on {nodes}' if nodes else ''}."
+    remedy = "Read the nodes' events. If the image is still being pulled, run again or raise validation.timeout."
+    return Reason(code="deadline", message=message, remedy=remedy)
 
 
 def _refused(detail: str) -> Reason:

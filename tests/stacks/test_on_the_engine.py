@@ -7,6 +7,8 @@ import pytest
 
 pytestmark = pytest.mark.bench
 
+REMADE = ["delete-replaced", "replace", "create-replacement"]
+
 BLOCK, NEXT_BLOCK, ON_DEMAND = (f"cr-000000000000000{end}" for end in ("a1", "f1", "d1"))
 
 
@@ -90,7 +92,7 @@ def test_nothing_restarts_without_consent(start_bench):
 
     consent(bench, refusal)
     rolled = up(bench)
-    assert touched(rolled, "NodeGroup") == ["update"], "in a full reservation, this works only by terminating first"
+    assert touched(rolled, "NodeGroup") == REMADE, "in a full reservation, this works only by terminating first"
     assert not set(instances(bench)) & set(original)
     assert bench.outputs()["pools"]["gpu"]["image"].endswith("20261201")
 
@@ -105,7 +107,7 @@ def test_life_on_capacity_blocks(start_bench):
     bench.configure(["gpuyard:tags.team=ml", "gpuyard:pools.gpu.diskGib=500"])
     refusal = bench.pulumi("preview")
     consent(bench, refusal)
-    assert touched(up(bench), "NodeGroup") == ["delete-replaced", "replace", "create-replacement"]
+    assert touched(up(bench), "NodeGroup") == REMADE
     assert len(set(instances(bench)) - set(original)) == 4
 
     consent(bench, up(bench, f"pools.gpu.reservation={NEXT_BLOCK}", ok=False))

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
+from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.scenario import rehearse
@@ -132,6 +133,15 @@ def test_attaching_keeps_one_context_and_describes_the_fabric_as_data(tmp_path):
     assert container["volumeMounts"][-1]["mountPath"] == pod["volumes"][-1]["hostPath"]["path"] == "/dev/infiniband"
 
 
+def test_attaching_a_stack_that_made_its_own_cluster_needs_consent():
+    provider, (made, attached) = (
+        RestartGuardProvider(),
+        (eks_stack(edits).one("RestartGuard") for edits in ({}, ATTACH)),
+    )
+    (refusal,) = provider.check(provider.check({}, made.inputs).inputs, attached.inputs).failures
+    assert "attach.kubeconfig" in refusal.reason
+
+
 class TestEks(CloudContract):
     config = DEFAULT
     restarting_edit = config_with({"pools.gpu.diskGib": 500})
@@ -175,6 +185,7 @@ def test_attached_it_measures_nodes_that_it_did_not_make_and_a_kubeconfig_edit_r
     bench = start_bench(
         "gpuyard:attach.kubeconfig=lab.yaml", "gpuyard:recipe.service=aks", "gpuyard:pools.gpu.selector.pool=lab"
     )
+    bench.run("pulumi", "config", "rm", "cluster")
     up = bench.pulumi("up")
     assert up.ok, up.output
     verdict = bench.outputs()["validation"]

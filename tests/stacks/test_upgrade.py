@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.support import ROOT
 
@@ -18,8 +19,9 @@ def test_an_upgrade_replaces_nothing_and_restarts_no_node(start_bench, fixture):
         .replace("@ENDPOINT@", bench.plane.endpoint)
         .replace("@CERTIFICATE@", bench.plane.certificate_data)
     )
-    state, own = json.loads(text), json.loads(bench.run("pulumi", "stack", "export").stdout)
-    state["deployment"] |= {key: value for key, value in own["deployment"].items() if key != "resources"}
+    state = json.loads(text)
+    salt = yaml.safe_load(bench.project.stack_file("eks-b200-training").read_text())["encryptionsalt"]
+    state["deployment"]["secrets_providers"] = {"type": "passphrase", "state": {"salt": salt}}
     (bench.folder / "state.json").write_text(json.dumps(state))
     imported = bench.run("pulumi", "stack", "import", "--file", str(bench.folder / "state.json"))
     assert imported.returncode == 0, imported.stderr

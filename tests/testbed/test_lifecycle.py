@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 from datetime import datetime, timedelta
+from unittest.mock import patch
 
 import pytest
 
@@ -46,6 +47,11 @@ def test_the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(start_ben
     bench.account.fire_timers(deadline + timedelta(hours=1))
     assert gpus(bench) == nodes, "extending restarts nothing, and the old timer is gone"
     assert [row["expires_at"] for row in command(bench, "list", "--format", "json")["testbeds"]] == [later]
+
+    (pool,) = bench.account.store.find("NodeGroup", nodeGroupName="gpu")
+    with patch.dict(pool.inputs["tags"], {"gpuyard:stack": "testbed-pr-2"}):
+        bench.account.fire_timers(deadline + timedelta(hours=2))
+    assert gpus(bench) == nodes, "another stack's group of the same name is out of the timer's reach"
 
     bench.account.fire_timers(deadline + timedelta(hours=2))
     assert gpus(bench) == []

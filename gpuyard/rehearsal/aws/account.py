@@ -95,6 +95,8 @@ class Account:
     def delete(self, kind: str, id: str, outputs: Props) -> None:
         with self.store.lock:
             resource = self.store.resources.get(id)
+            if _short(kind) == "Route" and outputs["routeTableId"] not in self.store.resources:
+                raise Rejected("InvalidRouteTableID.NotFound", "the provider forgives a missing route, but not this")
             if resource is None:
                 return
             if resource.kind == "NodeGroup":
@@ -112,6 +114,10 @@ class Account:
             allowed = group and any(
                 "eks:DeleteNodegroup" in statement["Action"]
                 and any(fnmatch.fnmatch(group.computed["arn"], pattern) for pattern in statement["Resource"])
+                and all(
+                    group.inputs.get("tags", {}).get(key.removeprefix("aws:ResourceTag/")) == value
+                    for key, value in statement.get("Condition", {}).get("StringEquals", {}).items()
+                )
                 for policy in policies
                 for statement in json.loads(policy.inputs["policy"])["Statement"]
             )
