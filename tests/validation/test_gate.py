@@ -269,6 +269,21 @@ def test_pods_that_never_run_are_explained(pool, status, code):
     assert verdict.reasons[0].remedy
 
 
+def test_a_peer_that_never_starts_is_named_but_not_blamed(pool, monkeypatch):
+    gave_up = pod_status(TEST_POD, "Failed", {"terminated": {"exitCode": 1, "reason": "Error"}})
+    pulling = pod_status(TEST_POD, "Pending", {"waiting": {"reason": "ContainerCreating"}})
+    last = pool.add(4).settle().machines[-1].name
+
+    def run_test(pods):
+        for pod in pods if len(pods) == 4 else []:
+            pool.kubelet._set_status(pod, pulling if pod["spec"]["nodeName"] == last else gave_up)
+
+    monkeypatch.setattr(pool.kubelet, "_run_test", run_test)
+    verdict = pool.validate(node_wait_seconds=1)
+    assert (codes(verdict), verdict.suspects, verdict.pairs) == (["deadline"], [], [])
+    assert last in verdict.reasons[0].message
+
+
 def test_an_unschedulable_pod_is_explained(pool):
     pool.add(2).settle()
     pool.kube.send(
