@@ -20,8 +20,8 @@ class InstanceType:
     gpus: int
     vcpus: int
     interfaces: tuple[Interface, ...]
-    dollars_per_hour: float
-    """The on-demand list price in us-east-1."""
+    dollars_per_hour: float | None
+    """The on-demand list price in us-east-1. None where no list price is known."""
     pair_busbw: float | None
     """Published all-reduce bus bandwidth on two nodes, in GB/s. NVLink flatters it."""
     ring_busbw: float | None
@@ -29,10 +29,15 @@ class InstanceType:
 
     cuda: int = 12
     """The oldest major CUDA version that has code for its GPUs."""
+    fabric: str = "efa"
+    """The fabric profile that its pods need."""
 
     @property
     def fabric_devices(self) -> int:
-        return sum(interface.type.startswith("efa") for interface in self.interfaces)
+        return sum(interface.type.startswith(("efa", "rdma")) for interface in self.interfaces)
+
+    def cost_per_hour(self, nodes: int) -> float | None:
+        return None if self.dollars_per_hour is None else round(nodes * self.dollars_per_hour, 2)
 
 
 def _efa_on_every_card(cards: int) -> tuple[Interface, ...]:
@@ -44,6 +49,7 @@ def _efa_on_every_card(cards: int) -> tuple[Interface, ...]:
 _B300 = (Interface(0, 0, "interface"), *(Interface(card, 0, "efa-only") for card in range(1, 17)))
 # p5 has two slots on card 0. With both taken, a node would have addresses for only 51 pods.
 _P5 = (Interface(0, 0, "efa"), *(Interface(card, 1, "efa-only") for card in range(1, 32)))
+_ROCE = tuple(Interface(card, 0, "interface" if card < 2 else "rdma") for card in range(10))
 
 INSTANCE_TYPES = {
     instance.name: instance
@@ -52,14 +58,16 @@ INSTANCE_TYPES = {
         InstanceType("p6-b300.48xlarge", "eks", "b300", 8, 192, _B300, 142.416, 654, 765, cuda=13),
         InstanceType("p5en.48xlarge", "eks", "h200", 8, 192, _efa_on_every_card(16), 63.296, None, None),
         InstanceType("p5.48xlarge", "eks", "h100", 8, 192, _P5, 55.04, 487, None),
+        InstanceType("a4-highgpu-8g", "gke", "b200", 8, 224, _ROCE, None, 684, None, fabric="gib"),
+        InstanceType("BM.GPU.B200.8", "oke", "b200", 8, 256, _ROCE, None, None, None, fabric="oke"),
     )
 }
 
 _NOT_SOLD = {
     "p6e-gb200.48xlarge": "EC2 has no such size: GB200 is p6e-gb200.36xlarge, which gpuyard does not build.",
     "Standard_ND96isr_B200_v6": (
-        "Azure lists no such size. Its Blackwell sizes are Standard_ND128isr_NDR_GB200_v6 and "
-        "Standard_ND128isr_GB300_v6, which gpuyard does not build."
+        "Azure lists no such size. Its Blackwell sizes are Standard_ND128isr_NDR_GB200_v6, "
+        "Standard_ND128isr_GB300_v6 and the NC RTXPRO6000BSE v6 series, which gpuyard does not build."
     ),
 }
 

@@ -14,3 +14,7 @@ REGION_TAG = "gpuyard:region"
 """IAM roles are global, and a sweep is not."""
 TESTBED_TAG = "gpuyard:testbed"
 EXPIRY_TAG = "gpuyard:expires-at"
+
+
+def pool_labels(pool: str) -> dict[str, str]:
+    return {POOL_LABEL: pool, GPU_NODE_LABEL: "true"}

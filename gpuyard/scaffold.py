@@ -22,7 +22,7 @@ def scaffold(folder: Path, stack: str, name: str = "gpuyard") -> Project:
     files = {
         "Pulumi.yaml": yaml.safe_dump({"name": name, "runtime": runtime, "stackConfigDir": "stacks"}, sort_keys=False),
         "__main__.py": "import gpuyard\n\ngpuyard.run()\n",
-        "requirements.txt": f"{_requirement()}\n",
+        "requirements.txt": f"{_requirement(stack)}\n",
         ".gitignore": ".venv/\n.gpuyard/\n__pycache__/\nPulumi.testbed-*.yaml\n",
         f"stacks/{stacks[stack].name}": stacks[stack].read_text(encoding="utf-8"),
     }
@@ -38,16 +38,13 @@ def scaffold(folder: Path, stack: str, name: str = "gpuyard") -> Project:
     return Project(folder.resolve())
 
 
-def _requirement() -> str:
+def _requirement(stack: str) -> str:
     """The very source that this copy was installed from, since its name alone may find another package."""
+    extras = {"gke": "gcp,rehearse", "aks": "azure,rehearse"}.get(stack.partition("-")[0], "rehearse")
+    package, checkout = f"gpuyard[{extras}]", Path(__file__).resolve().parent.parent
     origin = json.loads(distribution("gpuyard").read_text("direct_url.json") or "{}")
     if "vcs_info" in origin:
-        return f"gpuyard[rehearse] @ {origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
+        return f"{package} @ {origin['vcs_info']['vcs']}+{origin['url']}@{origin['vcs_info']['commit_id']}"
     if origin:
-        return f"gpuyard[rehearse] @ {origin['url']}"
-    checkout = Path(__file__).resolve().parent.parent
-    return (
-        f"gpuyard[rehearse] @ {checkout.as_uri()}"
-        if (checkout / "pyproject.toml").exists()
-        else f"gpuyard[rehearse]=={__version__}"
-    )
+        return f"{package} @ {origin['url']}"
+    return f"{package} @ {checkout.as_uri()}" if (checkout / "pyproject.toml").exists() else f"{package}=={__version__}"

@@ -4,5 +4,5 @@ apiVersion: aicr.nvidia.com/v1alpha1
 metadata:
   name: b200-gke-cos-inference
 spec:
-  base: gke-cos
+  base: b200-gke-cos
   criteria: {service: gke, accelerator: b200, os: cos, intent: inference}

@@ -11,34 +11,25 @@ from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
 from gpuyard.stacks.config import PoolConfig
 from gpuyard.stacks.loading import Problems, Stack
-from gpuyard.validation.fabric import PROFILES, efa_profile
+from gpuyard.stacks.registry import with_its_sdk
+from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.kubeconfig import load_kubeconfig, server_of
 from gpuyard.validation.spec import Published
-
-_DEFAULT_PROFILES = {"eks": "efa"}
 
 
 class Attach:
     settings = ("attach", *(f"pools.<name>.{key}" for key in ("selector", "fabric", "gpusPerNode", "instanceType")))
 
     def __init__(self, stack: Stack) -> None:
-        self._stack, attach = stack, stack.config.attach
-        assert attach.kubeconfig
-        source = (
-            attach.kubeconfig
-            if "\n" in attach.kubeconfig or attach.kubeconfig[0] == "{"
-            else stack.path(attach.kubeconfig)
-        )
-        try:
-            self._kubeconfig = load_kubeconfig(source, attach.context)
-        except InputError as error:
-            raise InputError(f"attach.kubeconfig: {error}") from None
+        self._stack = stack
 
     def facts(self) -> Mapping[str, Fact]:
         return {}
 
     def plan(self) -> Mapping[str, PoolPlan]:
         problems, plans = Problems(), {}
+        with problems.gathering():
+            self._kubeconfig = self._find_kubeconfig()
         for name, pool in self._stack.config.pools.items():
             with problems.gathering():
                 plans[name] = self._plan_pool(name, pool)
@@ -52,10 +43,31 @@ class Attach:
         kubeconfig, server = pulumi.Output.secret(self._kubeconfig), server_of(self._kubeconfig)
         provider = k8s.Provider("gpuyard", kubeconfig=kubeconfig, cluster_identifier=server)
         outputs = {"service": self._stack.config.recipe.service, "endpoint": server, "attached": True}
-        return ClusterHandle(kubeconfig, provider, [], None, "the kubeconfig in attach.kubeconfig", outputs)
+        return ClusterHandle(kubeconfig, provider, [], None, "the kubeconfig in this stack's outputs", outputs)
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle:
         return PoolHandle([], "", {"selector": self._stack.config.pools[name].selector})
+
+    def _find_kubeconfig(self) -> str:
+        attach = self._stack.config.attach
+        if attach.resource_group or attach.name:
+            if attach.kubeconfig or self._stack.config.recipe.service != "aks":
+                raise InputError(
+                    "attach.name: only AKS clusters are found by name, and then with no attach.kubeconfig."
+                )
+            if not (attach.resource_group and attach.name):
+                raise InputError(f"attach.{'resourceGroup' if attach.name else 'name'}: missing. AKS needs both.")
+            path, source = (
+                "attach.name",
+                with_its_sdk("gpuyard.stacks.aks:aks_kubeconfig")(attach.resource_group, attach.name),
+            )
+        else:
+            path, text = "attach.kubeconfig", attach.kubeconfig or ""
+            source = text if "\n" in text or text[0] == "{" else self._stack.path(text)
+        try:
+            return load_kubeconfig(source, attach.context)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
     def _plan_pool(self, name: str, pool: PoolConfig) -> PoolPlan:
         if not pool.selector:
@@ -64,8 +76,7 @@ class Attach:
         hardware = INSTANCE_TYPES.get(pool.instance_type or "") or default_instance_type(
             recipe.service, recipe.accelerator
         )
-        chosen = given.profile or _DEFAULT_PROFILES.get(recipe.service, "infiniband")
-        base = efa_profile(hardware) if hardware and chosen == "efa" else PROFILES[chosen]
+        base = profile_for(hardware, recipe.service, given.profile)
         changes = given.model_dump(exclude={"profile", "devices"}, exclude_unset=True)
         changes |= {
             key: {**getattr(base, key), **changes[key]}
@@ -78,5 +89,5 @@ class Attach:
             gpus_per_node=pool.gpus_per_node or (hardware.gpus if hardware else 8),
             devices_per_node=given.devices or (hardware.fabric_devices if hardware else 8),
             fabric=base.model_copy(update=changes),
-            published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw) if hardware else Published(),
+            published=Published.of(hardware),
         )

@@ -25,11 +25,13 @@ class Section(BaseModel):
 
 class RecipeConfig(Section):
     service: Name = setting(
-        "replaces", "The cloud: eks, or one that a package adds. With `attach`, also gke, aks, oke or any."
+        "replaces", "The cloud: eks, gke, or one that a package adds. With `attach`, also aks, oke or any."
     )
     accelerator: Name = setting("restarts", "The GPU: b200, b300, h200 or h100.")
     intent: Name = setting("harmless", "training or inference.")
-    os: Name | None = setting("replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu.", None)
+    os: Name | None = setting(
+        "replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
+    )
     platform: Name | None = setting("harmless", "kubeflow or dynamo.", None)
     mixins: list[Text] = setting("harmless", "Further mixins, such as monitoring.", [])
     data: Text | None = setting("restarts", "A folder of overlays over the catalog, relative to the project.", None)
@@ -46,6 +48,7 @@ class FabricConfig(Section):
         "harmless", "Fabric devices on each node. By default, the instance type's, or 8.", None, ge=1
     )
     device_resource: Text = setting("harmless", 'The resource that a pod requests them by. "" for none.', None)
+    node_resources: list[Text] = setting("harmless", "What a node has one of each when its fabric is up.", None)
     image: Text = setting("harmless", "Has bash, sshd, Open MPI and nccl-tests.", None)
     binary: Text = setting("harmless", "The path of all_reduce_perf.", None)
     mpirun: Text = setting("harmless", "The path of mpirun.", None)
@@ -61,14 +64,16 @@ class FabricConfig(Section):
 
 
 class PoolConfig(Section):
-    reservation: Annotated[Name, fields.aws_id("cr")] | None = setting(
-        "replaces", "A Capacity Block or an on-demand reservation. It gives zone, type and count.", None
+    reservation: Name | None = setting(
+        "replaces", "On EKS, an id that gives zone, type and count. On GKE, a name.", None, min_length=1
     )
     nodes: Whole | None = setting(
         "harmless", "How many nodes. Required without a reservation.", None, ge=0, le=1000, validate_default=True
     )
     instance_type: fields.GpuInstanceType | None = setting("restarts", "By default, the accelerator's.", None)
-    zone: Name | None = setting("replaces", "A zone id, such as use2-az1. By default, one that offers the type.", None)
+    zone: Name | None = setting(
+        "replaces", "On EKS, a zone id such as use2-az1; by default, one that offers the type. Required on GKE.", None
+    )
     spot: bool = setting("replaces", "Use spot instances.", False)
     image: Text | None = setting(
         "restarts", "An EKS release version, or an AMI id on Ubuntu. By default, the newest at the first `up`.", None
@@ -114,14 +119,16 @@ class ClusterConfig(Section):
         "replaces", "An existing EKS cluster to add the pools to.", None
     )
     version: fields.KubernetesVersion | None = setting(
-        "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu.', None
+        "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu and GKE.', None
     )
     admin_roles: list[RoleArn] = setting("harmless", "More cluster admins. Leave out the creator, who is one.", [])
     public_cidrs: list[fields.Cidr] = setting(
         "harmless", "Who may reach the public endpoint. An empty list turns it off.", ["0.0.0.0/0"], max_length=40
     )
     system_nodes: Whole = setting("harmless", "The size of the CPU pool.", 2, ge=1, le=100)
-    system_instance_type: Name = setting("harmless", "The CPU pool's x86 instance type.", "m6i.xlarge")
+    system_instance_type: Name = setting(
+        "harmless", "The CPU pool's x86 instance type. On GKE, e2-standard-16 by default.", "m6i.xlarge"
+    )
     instance_tags: Tags = setting("harmless", "Tags for CPU nodes and for volumes of the EBS driver.", {})
 
 
@@ -160,6 +167,14 @@ class AttachConfig(Section):
         "harmless", "Use this cluster and its nodes: a file, or its text as a secret.", None, min_length=1
     )
     context: Text | None = setting("harmless", "The kubeconfig's context. By default, its current one.", None)
+    resource_group: Text | None = setting(
+        "harmless", "On AKS, in place of a kubeconfig: the cluster's group.", None, min_length=1
+    )
+    name: Text | None = setting("harmless", "On AKS, in place of a kubeconfig: the cluster's name.", None, min_length=1)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.kubeconfig or self.resource_group or self.name)
 
 
 class NetworkConfig(Section):

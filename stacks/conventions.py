@@ -11,6 +11,8 @@ _NO_CAPACITY = (
     "UnfulfillableCapacity",
     "VcpuLimitExceeded",
     "MaxSpotInstanceCountExceeded",
+    "GCE_STOCKOUT",
+    "GCE_QUOTA_EXCEEDED",
 )
 SIMULATED_VARIABLE = "GPUYARD_SIMULATED"
 """When set, verdicts are labelled simulated. It changes nothing else."""

@@ -12,7 +12,7 @@ from gpuyard.hardware import INSTANCE_TYPES, unknown_type_remedy
 
 _TAG_TEXT = r"[\w .:/=+@-]"
 _LABEL_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
-_RESERVED_LABEL = re.compile(r"(.*\.)?(kubernetes\.io|k8s\.io|eks\.amazonaws\.com|gpuyard)/")
+_RESERVED_LABEL = re.compile(r"(.*\.)?(kubernetes\.io|k8s\.io|eks\.amazonaws\.com|cloud\.google\.com|gke\.io|gpuyard)/")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -84,7 +84,7 @@ def _tag_key(key: str) -> str:
 
 def _label_key(key: str) -> str:
     if len(key) > 63 or not re.fullmatch(rf"([a-z0-9]([a-z0-9.-]*[a-z0-9])?/)?{_LABEL_NAME}", key):
-        raise ValueError("EKS takes a Kubernetes label key of up to 63 characters, such as example.com/team.")
+        raise ValueError("Give a Kubernetes label key of up to 63 characters, such as example.com/team.")
     if _RESERVED_LABEL.match(key):
         raise ValueError("That prefix is reserved. Choose another key.")
     return key

@@ -29,12 +29,8 @@ class Prepared(NamedTuple):
 
 def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     config = stack.config
-    cloud: Cloud = Attach(stack) if config.attach.kubeconfig else cloud_for(config.recipe.service)(stack)
-    mode = (
-        "with attach.kubeconfig"
-        if config.attach.kubeconfig
-        else f"in a {config.recipe.service} stack that makes its nodes"
-    )
+    cloud: Cloud = Attach(stack) if config.attach.is_set else cloud_for(config.recipe.service)(stack)
+    mode = "with attach" if config.attach.is_set else f"when the stack makes its nodes on {config.recipe.service}"
     acted_on = given_under(config, [*_EVERY_CLOUD, *cloud.settings])
     ignored = [
         f"{path}: it would have no effect {mode}. Remove it." for path in given_paths(config) if path not in acted_on

@@ -52,7 +52,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
     # Another cloud guards other settings, so none of the old ones would be seen to change.
-    maker = "attach" if stack.config.attach.kubeconfig else stack.config.recipe.service
+    maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
     shared = {"recipe.service or attach.kubeconfig": Choice.fixed(maker), **_driver_settings(stack)}
     guard = RestartGuard(
         _NAME,
@@ -71,9 +71,8 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
     )
     cost = sum(plan.cost_per_hour or 0 for plan in plans.values())
-    running = (
-        f"The GPU nodes are still running, at up to ${cost:,.2f} an hour; `pulumi destroy` stops them. " if cost else ""
-    )
+    price = f", at up to ${cost:,.2f} an hour" if cost else ""
+    running = f"The GPU nodes are still running{price}; `pulumi destroy` stops them. " if cost or cluster.owned else ""
     advice = pulumi.Output.concat(
         f"{running}`pulumi up` measures again.\nReach the cluster with: ", cluster.access_command
     )

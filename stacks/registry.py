@@ -9,21 +9,32 @@ from gpuyard.errors import InputError, suggest
 GROUP = "gpuyard.clouds"
 _BUILT_IN = {
     "eks": "gpuyard.stacks.eks.cloud:Eks",
-    "gke": "gpuyard.stacks.stubs:gke",
+    "gke": "gpuyard.stacks.gke.cloud:Gke",
     "aks": "gpuyard.stacks.stubs:aks",
     "oke": "gpuyard.stacks.stubs:oke",
 }
+_EXTRAS = {"pulumi_gcp": "gcp", "pulumi_azure_native": "azure"}
 
 
 def cloud_for(service: str) -> Any:
     """What makes the Cloud. Only the chosen one is imported, and so only its SDK."""
     if service in _BUILT_IN:
-        return pkgutil.resolve_name(_BUILT_IN[service])
+        return with_its_sdk(_BUILT_IN[service])
     added = _added()
     if service not in added.names:
         known = suggest(service, {*_BUILT_IN, *added.names})
         raise InputError(f"recipe.service: {service!r} is not a cloud. {known} For any other cluster, use `attach`.")
     return added[service].load()
+
+
+def with_its_sdk(target: str) -> Any:
+    """Import module:name, which may need one of the package's extras."""
+    try:
+        return pkgutil.resolve_name(target)
+    except ModuleNotFoundError as error:
+        if (sdk := str(error.name).partition(".")[0]) not in _EXTRAS:
+            raise
+        raise InputError(f"recipe.service: it needs {sdk}. Install gpuyard with its `{_EXTRAS[sdk]}` extra.") from None
 
 
 def overlays_of(service: str | None) -> list[Path]:

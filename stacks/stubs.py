@@ -1,4 +1,4 @@
-"""Clouds that have overlays but cannot be built yet. Each fails before anything is declared."""
+"""Clouds on which gpuyard attaches to a cluster, but creates none. Each fails before anything is declared."""
 
 from collections.abc import Callable
 from typing import NoReturn
@@ -7,16 +7,17 @@ from gpuyard.errors import InputError
 from gpuyard.stacks.loading import Stack
 
 
-def _stub(service: str, missing: str) -> Callable[[Stack], NoReturn]:
+def _stub(service: str, missing: str, attach: str) -> Callable[[Stack], NoReturn]:
     def refuse(_: Stack) -> NoReturn:
         raise InputError(
-            f"recipe.service: {service} is a stub. Missing: {missing}. "
-            "Use eks, or give an existing cluster in attach.kubeconfig."
+            f"recipe.service: {service} is a stub for creating clusters. Missing: {missing}. "
+            f"Give an existing cluster in {attach}, as the stack {service}-b200-attach does."
         )
 
     return refuse
 
 
-gke = _stub("gke", "the RoCE networks, the cluster, the a4-highgpu-8g pool and the gIB fabric profile")
-aks = _stub("aks", "the cluster, the pool and the InfiniBand fabric profile, and Azure lists no 8-GPU B200 size")
-oke = _stub("oke", "the network, the compute cluster, the BM.GPU.B200.8 pool and the RoCE fabric profile")
+aks = _stub(
+    "aks", "the cluster and the pool, since Azure lists no 8-GPU B200 size", "attach.resourceGroup and attach.name"
+)
+oke = _stub("oke", "the network, the compute cluster and the BM.GPU.B200.8 pool", "attach.kubeconfig")

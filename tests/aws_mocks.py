@@ -1,12 +1,11 @@
 """The EKS program on Pulumi's mocks. Lookups are answered as in a rehearsal."""
 
-import copy
-from functools import reduce
 from types import SimpleNamespace
 
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.testing import declare, declare_stack
+from tests.support import edited
 
 DEFAULT = {
     "aws:region": "us-east-2",
@@ -15,21 +14,10 @@ DEFAULT = {
 }
 SUBNETS, GROUP = ["subnet-0000000a", "subnet-0000000b"], "sg-0000000a"
 NETWORK = {"network.subnetIds": SUBNETS}
-REMOVE = object()
 
 
 def config_with(edits=None):
-    """Edits are by dotted path."""
-    config = copy.deepcopy(DEFAULT)
-    for path, value in (edits or {}).items():
-        first, *rest = path.split(".")
-        *parents, last = [first if ":" in first else f"gpuyard:{first}", *rest]
-        holder = reduce(lambda tree, key: tree.setdefault(key, {}), parents, config)
-        if value is REMOVE:
-            holder.pop(last, None)
-        else:
-            holder[last] = copy.deepcopy(value)
-    return config
+    return edited(DEFAULT, edits)
 
 
 def computed(type, name, inputs):

@@ -1,15 +1,26 @@
+import copy
 import os
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import yaml
 from click.testing import CliRunner
 
 from gpuyard.cli.main import main
+from gpuyard.components.restart_guard import RestartGuardProvider
+from gpuyard.project import Project
 
 ROOT = Path(__file__).parent.parent
 LINTERS = ("actionlint=1.7", "shellcheck=0.11")
+REMOVE = object()
+KUBECONFIG = {
+    "current-context": "lab",
+    "contexts": [{"name": name, "context": {"cluster": name, "user": name}} for name in ("lab", "production")],
+    "clusters": [{"name": name, "cluster": {"server": "https://127.0.0.1:1"}} for name in ("lab", "production")],
+    "users": [{"name": name, "user": {"token": f"{name}-token"}} for name in ("lab", "production")],
+}
 
 
 def gpuyard(*arguments, input=None):
@@ -54,3 +65,28 @@ def small_catalog(folder, *overlays, files=None):
 
 def codes(verdict):
     return [reason.code for reason in verdict.reasons]
+
+
+def shipped(stack):
+    return Project(ROOT).stack_config(stack)
+
+
+def edited(config, edits=None):
+    """Edits are by dotted path."""
+    config = copy.deepcopy(config)
+    for path, value in (edits or {}).items():
+        first, *rest = path.split(".")
+        *parents, last = [first if ":" in first else f"gpuyard:{first}", *rest]
+        holder = reduce(lambda tree, key: tree.setdefault(key, {}), parents, config)
+        if value is REMOVE:
+            holder.pop(last, None)
+        else:
+            holder[last] = copy.deepcopy(value)
+    return config
+
+
+def guard_refusal(before, after, consent=""):
+    provider = RestartGuardProvider()
+    stored = provider.check({}, before.one("RestartGuard").inputs).inputs
+    failures = provider.check(stored, {**after.one("RestartGuard").inputs, "consent": consent}).failures
+    return failures[0].reason if failures else None

@@ -11,7 +11,7 @@ import pulumi_aws as aws
 from gpuyard.components.aws import user_data
 from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
 from gpuyard.hardware import InstanceType
-from gpuyard.labels import GPU_NODE_LABEL, GPU_RESOURCE, POOL_LABEL
+from gpuyard.labels import GPU_RESOURCE, pool_labels
 
 Os = Literal["amazonlinux", "ubuntu"]
 
@@ -48,10 +48,6 @@ class GpuPoolArgs(TypedDict):
     kms_key_arn: NotRequired[str | None]
     security_group_id: NotRequired[str | None]
     """An existing group that has the rules for EFA."""
-
-
-def pool_labels(pool: str) -> dict[str, str]:
-    return {POOL_LABEL: pool, GPU_NODE_LABEL: "true"}
 
 
 def boot_script(pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str) -> str:

@@ -1,22 +1,10 @@
-"""A kubeconfig that asks the AWS CLI for a token. A stored token would expire 15 minutes into an update."""
+"""A kubeconfig that asks the AWS CLI for a token."""
 
-import json
 from collections.abc import Sequence
+
+from gpuyard.validation.kubeconfig import token_command_kubeconfig
 
 
 def exec_kubeconfig(name: str, endpoint: str, certificate: str, region: str, aws_flags: Sequence[str] = ()) -> str:
-    command = {
-        "apiVersion": "client.authentication.k8s.io/v1beta1",
-        "command": "aws",
-        "args": ["eks", "get-token", "--cluster-name", name, "--region", region, "--output", "json", *aws_flags],
-    }
-    return json.dumps(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "clusters": [{"name": name, "cluster": {"server": endpoint, "certificate-authority-data": certificate}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "users": [{"name": name, "user": {"exec": command}}],
-        }
-    )
+    arguments = ["eks", "get-token", "--cluster-name", name, "--region", region, "--output", "json", *aws_flags]
+    return token_command_kubeconfig(name, endpoint, certificate, {"command": "aws", "args": arguments})

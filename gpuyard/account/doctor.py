@@ -67,7 +67,7 @@ class Doctor:
         """At on-demand list prices. Unknown while a pool takes its size from a reservation that could not be read."""
         if self._sizes.keys() != self._pools.keys():
             return None
-        gpus = sum(nodes * self._settings.instance_types[name].dollars_per_hour for name, nodes in self._sizes.items())
+        gpus = sum(self._settings.instance_types[name].cost_per_hour(nodes) or 0 for name, nodes in self._sizes.items())
         return round(round(gpus, 2) + round(self._settings.base_cost_per_hour, 2), 2)
 
     def _credentials(self) -> Iterator[Result]:

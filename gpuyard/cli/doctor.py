@@ -38,8 +38,8 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
     project = Project.require(Path())
     name = named or stack or _selected_stack()
     loaded = load(name, RawConfig(project.stack_config(name)), project.root, datetime.now(UTC))
-    if loaded.config.attach.kubeconfig:
-        raise InputError("attach.kubeconfig: this stack uses no cloud account. `pulumi preview` checks its cluster.")
+    if loaded.config.attach.is_set:
+        raise InputError("attach: this stack uses no cloud account. `pulumi preview` checks its cluster.")
     if loaded.config.recipe.service != "eks":
         raise InputError(
             f"recipe.service: doctor checks AWS accounts, and this stack is for {loaded.config.recipe.service}."

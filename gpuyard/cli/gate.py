@@ -18,7 +18,7 @@ from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
 from gpuyard.validation import gate
 from gpuyard.validation.checks import BANDWIDTH, IN_NODE, NVIDIA_SMI
-from gpuyard.validation.fabric import PROFILES, FabricProfile, efa_profile
+from gpuyard.validation.fabric import PROFILES, FabricProfile, profile_for
 from gpuyard.validation.kube import Kube
 from gpuyard.validation.kubeconfig import load_kubeconfig
 from gpuyard.validation.record import read_records
@@ -130,8 +130,8 @@ def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
         nodes=given["nodes"],
         gpus_per_node=hardware.gpus,
         devices_per_node=hardware.fabric_devices,
-        fabric=efa_profile(hardware),
-        published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw),
+        fabric=profile_for(hardware),
+        published=Published.of(hardware),
         checks=[NVIDIA_SMI, BANDWIDTH if given["nodes"] > 1 else IN_NODE],
         simulated=is_simulated(),
     )

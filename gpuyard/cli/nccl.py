@@ -65,7 +65,7 @@ def judge(
     if not 0 <= min_busbw < math.inf:
         raise InputError(f"--min-busbw: {min_busbw} is no bandwidth. Give GB/s, such as 350.")
     hardware = INSTANCE_TYPES.get(instance_type)
-    published = Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw) if hardware else Published()
+    published = Published.of(hardware)
     expected = Expectation(nodes, gpus_per_node, Threshold(busbw=min_busbw, source="--min-busbw"), transport)
     verdict = judge_log(read_runs(_lines(file)), expected, published)
     report([verdict], verdict.model_dump(mode="json"), **output)

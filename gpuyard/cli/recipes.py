@@ -106,16 +106,12 @@ def bom(output_format: str, **query: Any) -> None:
     """
     from gpuyard.hardware import default_instance_type
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
-    from gpuyard.validation.fabric import INFINIBAND, efa_profile
+    from gpuyard.validation.fabric import profile_for
 
     recipes = [_resolve(query)] if any(query[name] for name in FIELDS) else _every_recipe(query)
     items = bill_of_materials(recipes)
-    kinds = [
-        default_instance_type(item.criteria.get("service", ""), item.criteria.get("accelerator", ""))
-        for item in recipes
-    ]
-    images = {efa_profile(hardware).image for hardware in kinds if hardware}
-    images |= {INFINIBAND.image for item in recipes if item.criteria.get("service") != "eks"}
+    targets = {(item.criteria.get("service", ""), item.criteria.get("accelerator", "")) for item in recipes}
+    images = {profile_for(default_instance_type(*target), target[0]).image for target in targets}
     items += [Item("gpuyard-gate", None, tuple(sorted(images)))] if images else []
     if output_format == "markdown":
         click.echo(markdown(items), nl=False)

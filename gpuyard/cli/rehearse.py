@@ -49,8 +49,8 @@ def rehearse(
 ) -> None:
     """Run a stack with no cloud account: preview, up, a second up, destroy.
 
-    Pulumi and Kubernetes are real; AWS, the nodes and every bandwidth figure are simulated. After `--`, COMMAND runs
-    in the scratch project in place of those steps.
+    Pulumi and Kubernetes are real; the cloud, the nodes and every bandwidth figure are simulated. After `--`,
+    COMMAND runs in the scratch project in place of those steps.
 
     \b
     gpuyard rehearse eks-b200-training --set pools.gpu.nodes=4 --fault slow-node=2
@@ -94,7 +94,7 @@ def _project_of(stack: str) -> Iterator[Project]:
 
 
 def _run(bench: "Bench", command: tuple[str, ...]) -> int:
-    say("Rehearsal: AWS, the nodes and every bandwidth figure are simulated.")
+    say("Rehearsal: the cloud, the nodes and every bandwidth figure are simulated.")
     if sys.stdin.isatty():
         # Ctrl-C reaches the command from the terminal, and it may need the servers in order to stop cleanly.
         signal.signal(signal.SIGINT, lambda *_: None)

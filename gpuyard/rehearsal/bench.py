@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +19,13 @@ from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.aws.wire import serving_api
+from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane, control_plane
 from gpuyard.rehearsal.cluster.kubelet import Kubelet, running_kubelet
+from gpuyard.rehearsal.cluster.presence import Presence
 from gpuyard.rehearsal.faults import Fault, aim
+from gpuyard.rehearsal.gcp.project import PROJECT, GoogleProject
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
 from gpuyard.rehearsal.supplied import supply
@@ -52,6 +57,8 @@ class Bench:
     kubernetes: KubernetesBackend
     account: Account
     api: Api
+    google: GoogleProject
+    faults: Sequence[Fault]
     supplied_nodes: set[str] = field(default_factory=set)
 
     def start(self, arguments: Sequence[str], **options: Any) -> Any:
@@ -111,22 +118,27 @@ def bench(
         plane = exits.enter_context(control_plane(tools, folder / "control-plane"))
         kubelet = exits.enter_context(running_kubelet(plane))
         kubernetes, account = KubernetesBackend(plane), Account(plane, kubelet, list(faults))
-        _follow_cluster(account, kubernetes, plane, folder / "tokens")
-        api = Api(account)
+        presence = Presence(plane, kubernetes, folder / "tokens")
+        account.observers.append(partial(_follow_eks, presence))
+        api, google = Api(account), GoogleProject(kubelet, kubernetes, presence, list(faults))
+        backends = {
+            "aws": account,
+            "kubernetes": kubernetes,
+            "gcp": google,
+            "azure-native": Subscription(plane.kubeconfig),
+        }
         ports = {
             name: exits.enter_context(serving(backend, version(f"pulumi-{name}")))
-            for name, backend in (("aws", account), ("kubernetes", kubernetes))
+            for name, backend in backends.items()
+            if find_spec(f"pulumi_{name}".replace("-", "_"))
         }
         endpoint, dead_port = exits.enter_context(serving_api(api.answer)), exits.enter_context(processes.held_port())
         environment = sealed_environment(folder, tools, ports, endpoint, dead_port)
-        result = Bench(
-            folder, copy_project(source, folder / "project"), environment, plane, kubelet, kubernetes, account, api
-        )
+        project = copy_project(source, folder / "project")
+        result = Bench(folder, project, environment, plane, kubelet, kubernetes, account, api, google, faults)
         if (done := result.run("pulumi", "stack", "init", stack.rpartition("/")[2])).returncode:
             raise InputError(done.stderr.strip().removeprefix("error: "))
-        validation = config.get("gpuyard:validation", {})
-        needs_default = isinstance(validation, dict) and "nodeWait" not in validation
-        result.configure([*([f"gpuyard:validation.nodeWait={NODE_WAIT}"] if needs_default else []), *settings])
+        result.configure([*_defaults(config), *settings])
         config = result.project.stack_config(stack)
         aim(faults, config.get("gpuyard:pools"))
         supply(result, config)
@@ -134,17 +146,14 @@ def bench(
         yield result
 
 
-def _follow_cluster(account: Account, kubernetes: KubernetesBackend, plane: ControlPlane, tokens: Path) -> None:
-    """The control plane answers only while the account has a cluster."""
-    tokens.mkdir()
-    kubernetes.is_reachable = lambda: any(tokens.iterdir())
-    credential = {"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential"}
+def _defaults(config: dict[str, Any]) -> Iterator[str]:
+    validation = config.get("gpuyard:validation", {})
+    if isinstance(validation, dict) and "nodeWait" not in validation:
+        yield f"gpuyard:validation.nodeWait={NODE_WAIT}"
+    if "gcp:region" in config and "gcp:project" not in config:
+        yield f"gcp:project={PROJECT}"
 
-    def observe(action: str, resource: Resource) -> None:
-        if (action, resource.kind) == ("create", "Cluster"):
-            (tokens / resource.id).write_text(json.dumps({**credential, "status": {"token": plane.token}}))
-        elif (action, resource.kind) == ("delete", "Cluster"):
-            (tokens / resource.id).unlink(missing_ok=True)
-            kubernetes.wipe()
 
-    account.observers.append(observe)
+def _follow_eks(presence: Presence, action: str, resource: Resource) -> None:
+    if resource.kind == "Cluster" and action != "update":
+        (presence.created if action == "create" else presence.deleted)(resource.id)

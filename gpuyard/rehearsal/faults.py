@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from gpuyard.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from gpuyard.rehearsal.cluster.kubelet import Kubelet
+    from gpuyard.rehearsal.cluster.machine import Machine
 
 _RESERVATION_NODES = 4
 NAMES = (
@@ -47,3 +52,13 @@ def aim(faults: Sequence[Fault], pools: object) -> None:
             raise InputError(
                 f"--fault {fault.name}: pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}."
             )
+
+
+def boot(kubelet: "Kubelet", faults: Sequence[Fault], machine: "Machine", pool: str, index: int, size: int) -> None:
+    """With the faults that are meant for this place in the pool."""
+    for fault in faults:
+        if machine.gpus and fault.hits(pool, index, size):
+            machine.faults.add(fault.name)
+            fault.node = machine.name
+    if "missing-node" not in machine.faults:
+        kubelet.join(machine)

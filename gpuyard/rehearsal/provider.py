@@ -22,7 +22,7 @@ _SECRET = "1b47061264138c4ac30d75fd1eb44270"
 
 
 class Rejected(GpuyardError):
-    """What the cloud or the cluster would answer. `code` is AWS's error code, where there is one."""
+    """What the cloud or the cluster would answer. `code` is its error code, where there is one."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
@@ -156,11 +156,12 @@ class _Servicer(proto.ResourceProviderServicer):
     @_answering
     def Diff(self, request: Any) -> Any:
         olds, news = _read(request.old_inputs), _read(request.news)
-        changed = sorted(key for key in olds | news if olds.get(key) != news.get(key))
+        replaces = self.backend.replaces(_kind(request), olds, news)
+        changed = sorted({*replaces, *(key for key in olds | news if olds.get(key) != news.get(key))})
         return proto.DiffResponse(
             changes=proto.DiffResponse.DIFF_SOME if changed else proto.DiffResponse.DIFF_NONE,
             diffs=changed,
-            replaces=self.backend.replaces(_kind(request), olds, news),
+            replaces=replaces,
         )
 
     DiffConfig = Diff

@@ -73,9 +73,9 @@ def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
         costs = [part.get("cost_per_hour") for part in (outputs.get("cluster", {}), *outputs.get("pools", {}).values())]
         outcome.cost_per_hour = round(sum(costs), 2) if None not in costs else None
         step("destroy", "destroy")
-    outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.account.fleet.faults]
+    outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.faults]
     store = bench.account.store
-    remaining = sorted(f"{item.kind} {item.id}" for item in store.added())
+    remaining = sorted(f"{item.kind} {item.id}" for item in [*store.added(), *bench.google.resources.values()])
     # Only a retained bucket can still be there after a destroy that succeeded.
     kept = "destroy" in outcome.steps and outcome.steps["destroy"].ok
     outcome.retained = [name for name in remaining if kept and name.startswith("Bucket")]

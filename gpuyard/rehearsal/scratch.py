@@ -131,10 +131,11 @@ def sealed_environment(
 
 
 def _commands(folder: Path, tools: Path) -> Path:
-    commands = folder / "bin"
+    commands, tokens = folder / "bin", shlex.quote(str(folder / "tokens"))
     commands.mkdir()
     scripts = {
-        "aws": _AWS_COMMAND.format(tokens=shlex.quote(str(folder / "tokens"))),
+        "aws": _AWS_COMMAND.format(tokens=tokens),
+        "gke-gcloud-auth-plugin": f"#!/bin/sh\nexec cat {tokens}/*\n",
         "gpuyard": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gpuyard "$@"\n',
     }
     for name, text in scripts.items():

@@ -147,7 +147,8 @@ class Examination:
         """One reason for each kind of fault. A fault on every node is the pool's, and blames none of them."""
         verdict = self.verdict
         for reason in judge.distinct(fault.reason for fault in faults):
-            same = [fault for fault in faults if fault.reason.code == reason.code]
+            # A node can show one kind of fault several times.
+            same = list({fault.node: fault for fault in faults if fault.reason.code == reason.code}.values())
             details = some([f"{node}: {why.message.rstrip('.')}" for node, why in same], 3)
             verdict.reasons.append(Reason(code=reason.code, message=f"{details}.", remedy=reason.remedy))
             if len(same) == len(verdict.nodes) > 1:

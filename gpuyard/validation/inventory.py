@@ -43,9 +43,11 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Reason]:
         yield Reason(code="driver-upgrading", message="its driver is being upgraded", remedy=remedy)
     gpu_remedy = "With none, read gpu-operator's pods on the node. With too few, look for Xid in its kernel log."
     device_remedy = "With none, check that the device plugin runs there. Otherwise check the node's interfaces."
+    network_remedy = "Check that the cluster has this network, and that the node has an interface on it."
     for code, resource, expected, remedy in (
         ("missing-gpu", GPU_RESOURCE, spec.gpus_per_node, gpu_remedy),
         ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node, device_remedy),
+        *(("fabric-devices", resource, 1, network_remedy) for resource in spec.fabric.node_resources),
     ):
         found = node["status"].get("allocatable", {}).get(resource, "0")
         if resource and found != str(expected):

@@ -1,4 +1,4 @@
-"""Read a kubeconfig that the user names, keeping only the one cluster that is meant."""
+"""Kubeconfigs that hold one cluster: read from the user's, or written for ours."""
 
 import json
 from pathlib import Path
@@ -42,3 +42,18 @@ def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
 
 def server_of(kubeconfig: str) -> str:
     return json.loads(kubeconfig)["clusters"][0]["cluster"]["server"]
+
+
+def token_command_kubeconfig(name: str, server: str, certificate: str, command: dict[str, Any]) -> str:
+    """It asks a command for each token, since a stored one would expire during an update."""
+    user = {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", **command}}
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": certificate}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "users": [{"name": name, "user": user}],
+        }
+    )

@@ -3,6 +3,8 @@
 # The arguments are the test command. Everything else arrives in GPUYARD_* variables.
 set -u
 
+# Where a node's own driver is mounted in, nvidia-smi comes with it.
+PATH=$PATH:/usr/local/nvidia/bin
 state=/run/gpuyard
 mkdir -p "$state/nccl" /run/sshd
 

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gpuyard.digest import digest
+from gpuyard.hardware import InstanceType
 from gpuyard.validation.fabric import FabricProfile
 from gpuyard.validation.verdict import Reason
 
@@ -25,6 +26,10 @@ class Published(BaseModel, frozen=True):
 
     pair: float | None = None
     ring: float | None = None
+
+    @classmethod
+    def of(cls, hardware: InstanceType | None) -> "Published":
+        return cls(pair=hardware.pair_busbw, ring=hardware.ring_busbw) if hardware else cls()
 
     def for_nodes(self, nodes: int) -> float | None:
         return None if nodes < 2 else self.pair if nodes == 2 else self.ring

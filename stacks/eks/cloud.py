@@ -23,7 +23,7 @@ from gpuyard.stacks.eks.site import NAME, Rules, new_site, supplied_site
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
-from gpuyard.validation.fabric import efa_profile
+from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.spec import Published
 from gpuyard.validation.verdict import Reason
 
@@ -198,11 +198,11 @@ class Eks:
             selector={POOL_LABEL: name},
             gpus_per_node=hardware.gpus,
             devices_per_node=hardware.fabric_devices,
-            fabric=efa_profile(hardware),
-            published=Published(pair=hardware.pair_busbw, ring=hardware.ring_busbw),
+            fabric=profile_for(hardware),
+            published=Published.of(hardware),
             replace_command=f"{terminate} --instance-id {{instance_id}} {account}",
             restarted_by=self._restarted_by(name),
-            cost_per_hour=round(found.nodes * hardware.dollars_per_hour, 2),
+            cost_per_hour=hardware.cost_per_hour(found.nodes),
             pending=pending,
         )
 

@@ -11,7 +11,7 @@ from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
-from gpuyard.stacks.eks.asking import asking
+from gpuyard.stacks.asking import asking
 from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.supplied import Subnet, SuppliedCluster, require_efa_rules, require_trust, supplied_subnets

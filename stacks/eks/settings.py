@@ -74,18 +74,23 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         problems.found.append("aws:assumeRoles: a kubeconfig can assume one role. Put the chain in an AWS profile.")
 
     types, accelerator = {}, config.recipe.accelerator
+    on_eks = [item.name for item in INSTANCE_TYPES.values() if item.service == "eks"]
     image_pattern, example = (r"ami-[0-9a-f]{8,17}", "an AMI id")
     if os == "amazonlinux":
         minor = r"1\.\d+" if config.cluster.name and not supplied_version else re.escape(version)
         image_pattern, example = rf"{minor}\.\d+-\d{{8}}", f"a release such as {version}.0-20261201"
     for name, pool in config.pools.items():
         chosen = INSTANCE_TYPES[pool.instance_type] if pool.instance_type else default_instance_type("eks", accelerator)
-        if chosen and chosen.accelerator == accelerator:
+        if chosen and (chosen.service, chosen.accelerator) == ("eks", accelerator):
             types[name] = chosen
         else:
             problems.found.append(
                 f"pools.{name}.instanceType: {pool.instance_type or 'no known type'} does not suit "
-                f"recipe.accelerator {accelerator}. Known: {', '.join(INSTANCE_TYPES)}."
+                f"recipe.accelerator {accelerator} on EKS. Known: {', '.join(on_eks)}."
+            )
+        if pool.reservation and not re.fullmatch(r"cr-[0-9a-f]{8,32}", pool.reservation):
+            problems.found.append(
+                f"pools.{name}.reservation: {pool.reservation!r} is refused. Give an id such as cr-0123456789abcdef0."
             )
         if pool.image and not re.fullmatch(image_pattern, pool.image):
             problems.found.append(f"pools.{name}.image: {pool.image!r} is refused. On {os}, give {example}.")

@@ -10,7 +10,7 @@ import pulumi_aws as aws
 from gpuyard.components.aws.roles import SERVICES
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
-from gpuyard.stacks.eks.asking import asking
+from gpuyard.stacks.asking import asking
 from gpuyard.stacks.loading import Problems
 
 _WAYS_OUT = ("nat_gateway_id", "transit_gateway_id", "network_interface_id", "vpc_endpoint_id", "core_network_arn")

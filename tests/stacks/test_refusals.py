@@ -7,8 +7,8 @@ from gpuyard.rehearsal.aws.region import Region
 from gpuyard.stacks import program
 from gpuyard.stacks.fields import instant
 from gpuyard.stacks.loading import RawConfig, load
-from tests.aws_mocks import REMOVE, config_with, eks_stack
-from tests.support import ROOT, overlay, write_files
+from tests.aws_mocks import config_with, eks_stack
+from tests.support import REMOVE, ROOT, overlay, write_files
 
 BLOCK, EXPIRED = "cr-000000000000000a1", "cr-000000000000000e1"
 
@@ -92,10 +92,10 @@ def test_every_error_comes_at_once():
     }
 
 
-@pytest.mark.parametrize("recipe", [{"service": "gke", "os": "cos"}, {"service": "aks"}, {"service": "oke"}])
+@pytest.mark.parametrize("recipe", [{"service": "aks"}, {"service": "oke"}])
 def test_a_stub_says_what_is_missing(recipe):
     (problem,) = refusal({"recipe": {"accelerator": "b200", "intent": "training", **recipe}})
-    assert f"{recipe['service']} is a stub. Missing: " in problem
+    assert f"{recipe['service']} is a stub for creating clusters. Missing: " in problem
 
 
 def test_an_operator_below_the_floor_is_refused_at_preview(tmp_path):

@@ -6,11 +6,10 @@ from functools import cache
 import pytest
 
 from gpuyard.components.aws.roles import SERVICES
-from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
 from gpuyard.stacks.reference import settings
 from tests.aws_mocks import GROUP, NETWORK, SUBNETS, eks_stack
-from tests.support import overlay, write_files
+from tests.support import guard_refusal, overlay, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
 BUCKET = {"storage.checkpoints": True}
@@ -79,13 +78,6 @@ CLASSES = {item.path: item.effect for item in settings()}
 @cache
 def declared(edits_as_json):
     return eks_stack(json.loads(edits_as_json))
-
-
-def guard_refusal(before, after, consent=""):
-    provider = RestartGuardProvider()
-    stored = provider.check({}, before.one("RestartGuard").inputs).inputs
-    failures = provider.check(stored, {**after.one("RestartGuard").inputs, "consent": consent}).failures
-    return failures[0].reason if failures else None
 
 
 def effect_on_nodes(before, after):

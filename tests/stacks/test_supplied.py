@@ -13,16 +13,10 @@ from gpuyard.testing import CloudContract, Survey
 from gpuyard.validation.manifests import RunManifests
 from gpuyard.validation.spec import GateSpec
 from tests.aws_mocks import DEFAULT, GROUP, NETWORK, SUBNETS, computed, config_with, eks_stack
-from tests.support import write_files
+from tests.support import KUBECONFIG, write_files
 
 ROLES = {"iam.roles": {purpose: f"arn:aws:iam::123456789012:role/{purpose}" for purpose in ("cluster", "node", "ebs")}}
 THEIR_OPERATOR = {"recipe.overrides.gpu-operator.enabled": False}
-KUBECONFIG = {
-    "current-context": "lab",
-    "contexts": [{"name": name, "context": {"cluster": name, "user": name}} for name in ("lab", "production")],
-    "clusters": [{"name": name, "cluster": {"server": "https://127.0.0.1:1"}} for name in ("lab", "production")],
-    "users": [{"name": name, "user": {"token": f"{name}-token"}} for name in ("lab", "production")],
-}
 ATTACH = {"attach.kubeconfig": json.dumps(KUBECONFIG), "recipe.service": "any", "pools.gpu.selector": {"pool": "lab"}}
 
 

@@ -9,7 +9,7 @@ from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.rehearsal.faults import Fault
+from gpuyard.rehearsal.faults import Fault, boot
 from gpuyard.rehearsal.provider import Props, Rejected
 
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
@@ -62,16 +62,7 @@ class Fleet:
         self._require_join(group)
         while len(machines) < size:
             machines.append(self._machine(group))
-            self.boot(machines[-1], group.inputs["nodeGroupName"], len(machines) - 1, size)
-
-    def boot(self, machine: Machine, pool: str, index: int, size: int) -> None:
-        """With the faults that are meant for this place in the pool."""
-        for fault in self.faults:
-            if machine.gpus and fault.hits(pool, index, size):
-                machine.faults.add(fault.name)
-                fault.node = machine.name
-        if "missing-node" not in machine.faults:
-            self._kubelet.join(machine)
+            boot(self._kubelet, self.faults, machines[-1], group.inputs["nodeGroupName"], len(machines) - 1, size)
 
     def terminate(self, instance_id: str) -> None:
         """Its group then launches a healthy one in its place."""

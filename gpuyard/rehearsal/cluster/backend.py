@@ -22,6 +22,7 @@ class KubernetesBackend:
         self._plane, self._kube = plane, plane.client()
         self.is_reachable: Callable[[], bool] = lambda: True
         self.tokens_expire = True
+        self.critical_pods_need_quota = False
         self.releases: dict[str, charts.Release] = {}
         self._paths: dict[str, list[str]] = {}
         """What each resource made."""
@@ -34,7 +35,7 @@ class KubernetesBackend:
         if not cluster.items() <= config["clusters"][0]["cluster"].items():
             raise Rejected("Unreachable", "the kubeconfig does not name the cluster's endpoint and certificate")
         if self.tokens_expire and "exec" not in config["users"][0]["user"]:
-            raise Rejected("Unauthorized", "a stored EKS token expires after 15 minutes; use exec authentication")
+            raise Rejected("Unauthorized", "a stored token expires during an update; use exec authentication")
 
     def invoke(self, token: str, args: Props) -> Props:
         raise Rejected("NotSimulated", f"the rehearsal cannot answer {token}")
@@ -88,6 +89,9 @@ class KubernetesBackend:
         """As `helm install --wait`. CRDs stay behind afterwards, so their paths are not among those returned."""
         if self._kube.get(f"/api/v1/namespaces/{release.namespace}") is None:
             raise Rejected("NotFound", f"the namespace {release.namespace} does not exist")
+        quotas = f"/api/v1/namespaces/{release.namespace}/resourcequotas"
+        if self.critical_pods_need_quota and release.chart == "gpu-operator" and not self._kube.items(quotas):
+            raise Rejected("Timeout", "insufficient quota to match these scopes: PriorityClass In system-node-critical")
         for definition in charts.definitions(release):
             self._apply(definition, replace=True)
         config_maps = list(map(name_of, self._kube.items(f"/api/v1/namespaces/{release.namespace}/configmaps")))

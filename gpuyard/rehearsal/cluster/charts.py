@@ -30,6 +30,7 @@ _CUSTOM_KINDS = {
         ("mellanox.com/v1alpha1", "NicClusterPolicy", "Cluster"),
         ("nfd.k8s-sigs.io/v1alpha1", "NodeFeatureRule", "Cluster"),
     ],
+    "gke-crds": [("networking.gke.io/v1", kind, "Cluster") for kind in ("Network", "GKENetworkParamSet")],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
     "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
 }

@@ -72,6 +72,7 @@ class Kubelet:
 
     def _start(self, pod: Object, machine: Machine) -> None:
         plugin = pod["metadata"].get("annotations", {}).get(PLUGIN_ANNOTATION)
+        machine.has_gib |= any("nccl-plugin-gib:" in item["image"] for item in pod["spec"].get("initContainers", []))
         resources = advertised(json.loads(plugin), machine) if plugin else {}
         if resources:
             status = {"status": {"capacity": resources, "allocatable": resources}}
@@ -89,13 +90,13 @@ class Kubelet:
         if len(pods) < int(env["GPUYARD_NODES"]):
             return
         limits, words = container["resources"]["limits"], container["command"]
+        machines = [self.machines[pod["spec"]["nodeName"]] for pod in pods]
         outcomes = nccl.all_reduce(
-            [self.machines[pod["spec"]["nodeName"]] for pod in pods],
+            machines,
             [pod["spec"]["hostname"] for pod in pods],
             int(limits["nvidia.com/gpu"]),
             int(words[words.index("-e") + 1]),
-            has_devices=len(limits) > 1
-            or any(mount["mountPath"] == "/dev/infiniband" for mount in container["volumeMounts"]),
+            has_devices=all(machine.reaches_fabric(pods[0]) for machine in machines),
         )
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):

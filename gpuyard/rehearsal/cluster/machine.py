@@ -1,5 +1,6 @@
 """A simulated machine. Every field is derived from what the stack declared."""
 
+import json
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,9 @@ class Machine:
     """What NCCL calls its fabric."""
     device_resource: str | None = None
     """Set if something outside the stack already advertises its fabric devices."""
+    pod_networks: list[str] = field(default_factory=list)
+    """On GKE, the Network objects through which a pod gets its fabric devices."""
+    has_gib: bool = False
     has_device_plugin: bool = False
     """Whether its cloud advertises the GPUs."""
     has_driver: bool = True
@@ -37,10 +41,20 @@ class Machine:
     def working_gpus(self) -> int:
         return self.gpus - ("missing-gpu" in self.faults)
 
+    def reaches_fabric(self, pod: Object) -> bool:
+        container = pod["spec"]["containers"][0]
+        mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
+        if self.network == "gIB":
+            interfaces = json.loads(pod["metadata"].get("annotations", {}).get("networking.gke.io/interfaces", "[]"))
+            attached = {item["network"] for item in interfaces}.issuperset(self.pod_networks)
+            return attached and self.has_gib and {"/usr/local/gib", "/usr/local/nvidia"} <= mounts
+        return len(container["resources"]["limits"]) > 1 or "/dev/infiniband" in mounts
+
     def node(self, kubelet_port: int) -> Object:
         capacity = {"cpu": "192", "memory": "2Ti", "pods": "110"}
         capacity |= {self.device_resource: str(self.fabric_devices)} if self.device_resource else {}
         capacity |= {"nvidia.com/gpu": str(self.working_gpus)} if self.has_device_plugin else {}
+        capacity |= {f"networking.gke.io.networks/{name}": "1" for name in self.pod_networks}
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self.labels}
         return {
             "metadata": {

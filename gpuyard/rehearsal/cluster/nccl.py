@@ -51,9 +51,10 @@ def all_reduce(
         lines += table if index == 0 else []
         if code != 2:
             efa = f"Selected provider is efa, fabric is efa-direct (found {machine.fabric_devices} nics)"
-            fabric = (
-                [efa, "Using network Libfabric"] if machine.network == "efa" else [f"Using network {machine.network}"]
-            )
+            fabric = {
+                "efa": [efa, "Using network Libfabric"],
+                "gIB": ["Using network gIB", "NCCL INFO NET/gIB : Initializing gIB (simulated)"],
+            }.get(machine.network, ["Using network IB"])
             lines += ["Using network Socket"] if tcp else [*fabric, warning]
         outcomes.append(Outcome(code if index == 0 else 0, "\n".join(lines) + "\n"))
     return outcomes

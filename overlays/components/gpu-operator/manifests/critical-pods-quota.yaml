@@ -1,11 +1,11 @@
-# Outside kube-system, GKE admits critical-priority pods only against a quota. This allows six on each of 512 nodes.
+# Outside kube-system, GKE admits critical-priority pods only against a quota. This allows ten on each of 1,000 nodes.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
   name: critical-pods
 spec:
   hard:
-    pods: "3200"
+    pods: "10000"
   scopeSelector:
     matchExpressions:
       - scopeName: PriorityClass

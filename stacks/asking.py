@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from gpuyard.errors import GpuyardError, InputError
 
 _NOT_FOUND = re.compile(
-    r"NotFound|NoSuchEntity|Malformed|Invalid(Parameter|InstanceType)|couldn't find|no (matching|results)|empty result",
+    r"Not ?Found|NoSuchEntity|Malformed|Invalid(Parameter|InstanceType)|couldn't find|no (matching|results)"
+    r"|empty result",
     re.IGNORECASE,
 )
 
@@ -19,4 +20,4 @@ def asking(what: str, if_absent: str | None = None) -> Iterator[None]:
     except Exception as error:  # The SDK raises nothing more specific for a failed lookup.
         if if_absent and _NOT_FOUND.search(str(error)):
             raise InputError(if_absent) from None
-        raise GpuyardError(f"Could not look up {what}. `gpuyard doctor` checks the account. {error}") from None
+        raise GpuyardError(f"Could not look up {what}. Check the credentials and their permissions. {error}") from None

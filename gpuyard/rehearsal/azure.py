@@ -1,0 +1,31 @@
+"""The stand-in for pulumi-azure-native. It finds AKS clusters, and makes nothing."""
+
+import base64
+from typing import Any, NoReturn
+
+from gpuyard.rehearsal.provider import Props, Rejected
+
+
+class Subscription:
+    """Every name is a cluster, except `absent`."""
+
+    def __init__(self, kubeconfig: str) -> None:
+        self._kubeconfig = kubeconfig
+
+    def configure(self, settings: Props) -> None:
+        pass
+
+    def invoke(self, token: str, args: Props) -> Props:
+        if token != "azure-native:containerservice:listManagedClusterUserCredentials":
+            raise Rejected("NotSimulated", f"the rehearsal cannot answer {token}")
+        if args["resourceName"] == "absent":
+            raise Rejected("ResourceNotFound", f"no such cluster in {args['resourceGroupName']}")
+        return {"kubeconfigs": [{"name": "clusterUser", "value": base64.b64encode(self._kubeconfig.encode()).decode()}]}
+
+    def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
+        return []
+
+    def check(self, kind: str, *_: Any, **__: Any) -> NoReturn:
+        raise Rejected("NotSimulated", f"the rehearsal cannot make {kind}")
+
+    preview = create = read = update = delete = check

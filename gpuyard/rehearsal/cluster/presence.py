@@ -1,0 +1,24 @@
+"""The control plane answers only while a simulated cloud has a cluster."""
+
+import json
+from pathlib import Path
+
+from gpuyard.rehearsal.cluster.backend import KubernetesBackend
+from gpuyard.rehearsal.cluster.control_plane import ControlPlane
+
+
+class Presence:
+    """`tokens` holds what the clouds' token commands print, by cluster name."""
+
+    def __init__(self, plane: ControlPlane, kubernetes: KubernetesBackend, tokens: Path) -> None:
+        self.plane, self._kubernetes, self._tokens = plane, kubernetes, tokens
+        tokens.mkdir()
+        kubernetes.is_reachable = lambda: any(tokens.iterdir())
+
+    def created(self, name: str) -> None:
+        credential = {"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential"}
+        (self._tokens / name).write_text(json.dumps({**credential, "status": {"token": self.plane.token}}))
+
+    def deleted(self, name: str) -> None:
+        (self._tokens / name).unlink(missing_ok=True)
+        self._kubernetes.wipe()
