@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuyard.errors import InputError
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG
+from gpuyard.validation.kube import Kube
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 
@@ -54,6 +55,11 @@ class Deployment:
         holders = [self.outputs, *(item.get("outputs", {}) for item in self.resources)]
         secret = next((outputs["kubeconfig"] for outputs in holders if "kubeconfig" in outputs), None)
         return json.loads(secret["plaintext"]) if isinstance(secret, dict) else secret
+
+    def cluster(self) -> Kube:
+        if self.kubeconfig is None:
+            raise InputError("The stack has no cluster yet. Run `pulumi up`.")
+        return Kube(self.kubeconfig)
 
     @property
     def specs(self) -> dict[str, GateSpec]:

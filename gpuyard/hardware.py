@@ -29,6 +29,8 @@ class InstanceType:
 
     cuda: int = 12
     """The oldest major CUDA version that has code for its GPUs."""
+    network_layers: int = 3
+    """How many levels of switches its cloud reports."""
     fabric: str = "efa"
     """The fabric profile that its pods need."""
 
@@ -54,11 +56,13 @@ _ROCE = tuple(Interface(card, 0, "interface" if card < 2 else "rdma") for card i
 INSTANCE_TYPES = {
     instance.name: instance
     for instance in (
-        InstanceType("p6-b200.48xlarge", "eks", "b200", 8, 192, _efa_on_every_card(8), 113.9328, 684, 377),
-        InstanceType("p6-b300.48xlarge", "eks", "b300", 8, 192, _B300, 142.416, 654, 765, cuda=13),
+        InstanceType(
+            "p6-b200.48xlarge", "eks", "b200", 8, 192, _efa_on_every_card(8), 113.9328, 684, 377, network_layers=4
+        ),
+        InstanceType("p6-b300.48xlarge", "eks", "b300", 8, 192, _B300, 142.416, 654, 765, cuda=13, network_layers=4),
         InstanceType("p5en.48xlarge", "eks", "h200", 8, 192, _efa_on_every_card(16), 63.296, None, None),
         InstanceType("p5.48xlarge", "eks", "h100", 8, 192, _P5, 55.04, 487, None),
-        InstanceType("a4-highgpu-8g", "gke", "b200", 8, 224, _ROCE, None, 684, None, fabric="gib"),
+        InstanceType("a4-highgpu-8g", "gke", "b200", 8, 224, _ROCE, None, 684, None, network_layers=2, fabric="gib"),
         InstanceType("BM.GPU.B200.8", "oke", "b200", 8, 256, _ROCE, None, None, None, fabric="oke"),
     )
 }

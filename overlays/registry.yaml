@@ -1,6 +1,7 @@
 # Where each chart comes from, and its pinned version.
 # `images` feeds the bill of materials: {version} is the chart's version, any other {path} a Helm value.
 # `mirrorPaths` lists each Helm value that names a registry, with its default. A chart without it cannot be mirrored.
+# `installsLast` makes a chart wait for all the others.
 kind: ComponentRegistry
 apiVersion: aicr.nvidia.com/v1alpha1
 components:
@@ -145,3 +146,59 @@ components:
     images:
       - nvcr.io/nvidia/ai-dynamo/kubernetes-operator:{dynamo-operator.controllerManager.manager.image.tag}
       - registry.k8s.io/kubebuilder/kube-rbac-proxy:{dynamo-operator.controllerManager.kubeRbacProxy.image.tag}
+
+  - name: kueue
+    helm:
+      defaultRepository: oci://registry.k8s.io/kueue/charts
+      defaultChart: kueue
+      defaultVersion: 0.19.2
+      defaultNamespace: kueue-system
+    # Its webhooks refuse every pod, Job and Deployment while it starts.
+    installsLast: true
+    mirrorPaths:
+      controllerManager.manager.image.repository: registry.k8s.io/kueue/kueue
+    images:
+      - registry.k8s.io/kueue/kueue:v{version}
+
+  - name: slurm-operator-crds
+    helm:
+      defaultRepository: oci://ghcr.io/slinkyproject/charts
+      defaultChart: slurm-operator-crds
+      defaultVersion: 1.2.1
+      defaultNamespace: slinky
+    mirrorPaths: {}
+
+  - name: slurm-operator
+    helm:
+      defaultRepository: oci://ghcr.io/slinkyproject/charts
+      defaultChart: slurm-operator
+      defaultVersion: 1.2.1
+      defaultNamespace: slinky
+    mirrorPaths:
+      operator.image.repository: ghcr.io/slinkyproject/slurm-operator
+      webhook.image.repository: ghcr.io/slinkyproject/slurm-operator-webhook
+    images:
+      - ghcr.io/slinkyproject/slurm-operator:{version}
+      - ghcr.io/slinkyproject/slurm-operator-webhook:{version}
+
+  - name: slurm
+    helm:
+      defaultRepository: oci://ghcr.io/slinkyproject/charts
+      defaultChart: slurm
+      defaultVersion: 1.2.1
+      defaultNamespace: slurm
+    mirrorPaths:
+      controller.slurmctld.image.repository: ghcr.io/slinkyproject/slurmctld
+      controller.reconfigure.image.repository: ghcr.io/slinkyproject/slurmctld
+      controller.logfile.image.repository: docker.io/library/alpine
+      restapi.slurmrestd.image.repository: ghcr.io/slinkyproject/slurmrestd
+      accounting.slurmdbd.image.repository: ghcr.io/slinkyproject/slurmdbd
+      loginsetDefaults.login.image.repository: ghcr.io/slinkyproject/login
+      loginsetDefaults.initconf.image.repository: docker.io/library/alpine
+      nodesetDefaults.slurmd.image.repository: ghcr.io/slinkyproject/slurmd
+      nodesetDefaults.logfile.image.repository: docker.io/library/alpine
+    images:
+      - ghcr.io/slinkyproject/slurmctld:26.05-ubuntu26.04
+      - ghcr.io/slinkyproject/slurmrestd:26.05-ubuntu26.04
+      - "{nodesetDefaults.slurmd.image.repository}:{nodesetDefaults.slurmd.image.tag}"
+      - "{controller.logfile.image.repository}:{controller.logfile.image.tag}"

@@ -12,13 +12,17 @@ from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
 from gpuyard.stacks.config import PoolConfig
 from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.registry import with_its_sdk
+from gpuyard.topology.labels import levels_of
 from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.kubeconfig import load_kubeconfig, server_of
 from gpuyard.validation.spec import Published
 
 
 class Attach:
-    settings = ("attach", *(f"pools.<name>.{key}" for key in ("selector", "fabric", "gpusPerNode", "instanceType")))
+    settings = (
+        "attach",
+        *(f"pools.<name>.{key}" for key in ("selector", "fabric", "gpusPerNode", "topologyLabels", "instanceType")),
+    )
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
@@ -90,4 +94,5 @@ class Attach:
             devices_per_node=given.devices or (hardware.fabric_devices if hardware else 8),
             fabric=base.model_copy(update=changes),
             published=Published.of(hardware),
+            topology_labels=levels_of(hardware) if pool.topology_labels is None else pool.topology_labels,
         )

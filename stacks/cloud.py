@@ -30,6 +30,8 @@ class PoolPlan:
     cost_per_hour: float | None = None
     pending: Reason | None = None
     """Why the nodes cannot be there yet."""
+    topology_labels: Sequence[str] = ()
+    """The node labels that name its switches, the widest first."""
 
 
 @dataclass(frozen=True)

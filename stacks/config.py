@@ -32,8 +32,8 @@ class RecipeConfig(Section):
     os: Name | None = setting(
         "replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
     )
-    platform: Name | None = setting("harmless", "kubeflow or dynamo.", None)
-    mixins: list[Text] = setting("harmless", "Further mixins, such as monitoring.", [])
+    platform: Name | None = setting("harmless", "kubeflow, dynamo or slurm.", None)
+    mixins: list[Text] = setting("harmless", "Further mixins, such as monitoring or kueue.", [])
     data: Text | None = setting("restarts", "A folder of overlays over the catalog, relative to the project.", None)
     overrides: dict[str, dict[str, Any]] = setting("restarts", "Helm values by component. May hold secrets.", {})
 
@@ -91,6 +91,12 @@ class PoolConfig(Section):
     )
     gpus_per_node: Whole | None = setting(
         "harmless", "With `attach`: by default, the instance type's, or 8.", None, ge=1
+    )
+    topology_labels: list[fields.SelectorKey] | None = setting(
+        "harmless",
+        "With `attach`: Kueue's levels, the widest first. By default, the instance type's.",
+        None,
+        max_length=15,
     )
     fabric: FabricConfig = FabricConfig()
 

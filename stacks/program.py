@@ -11,6 +11,7 @@ from pulumi.runtime import config as runtime_config
 
 from gpuyard.components.kubernetes.gate import Gate
 from gpuyard.components.kubernetes.platform import Platform
+from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.errors import GpuyardError, InputError
@@ -22,6 +23,7 @@ from gpuyard.stacks.conventions import REFUSED, is_simulated
 from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import NAMESPACE, Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
+from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.survey import Survey, survey
@@ -64,10 +66,15 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
             "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",
         },
     )
-    cluster = cloud.cluster([guard])
+    specs = {name: _gate_spec(stack, demands, name, plan, simulated) for name, plan in plans.items()}
+    cluster, secret = cloud.cluster([guard]), _secret_components(stack)
     platform = Platform(
         _NAME,
-        {"steps": stack.steps, "secret_components": _secret_components(stack), "deleted_with": cluster.owned},
+        {
+            "steps": with_pool_objects(stack.steps, plans, specs),
+            "secret_components": secret,
+            "deleted_with": cluster.owned,
+        },
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
     )
     cost = sum(plan.cost_per_hour or 0 for plan in plans.values())
@@ -79,18 +86,33 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
     pools, verdicts = {}, {}
     for name, plan in plans.items():
         pool = cloud.pool(name, [guard, *cluster.ready, platform])
-        verdicts[name] = Gate(
+        gate = Gate(
             name,
             {
                 "kubeconfig": cluster.kubeconfig,
-                "spec": _gate_spec(stack, demands, name, plan, simulated),
+                "spec": specs[name],
                 "pool_identity": pool.identity,
                 "required": stack.config.validation.required,
                 "advice": advice,
             },
             pulumi.ResourceOptions(depends_on=[platform, *pool.ready]),
-        ).verdict
+        )
+        if slurm := next((step for step in stack.steps if step.name == SLURM), None):
+            SlurmWorkers(
+                name,
+                {
+                    "kubeconfig": cluster.kubeconfig,
+                    "spec": specs[name],
+                    "slurm": slurm,
+                    "accepted": gate.accepted,
+                    "is_secret": SLURM in secret,
+                    "deleted_with": cluster.owned,
+                },
+                pulumi.ResourceOptions(providers=[cluster.provider]),
+            )
+        verdicts[name] = gate.verdict
         pools[name] = {"nodes": plan.nodes, "cost_per_hour": plan.cost_per_hour, **pool.outputs}
+        pools[name] |= pool_outputs(stack.steps, name, plan)
     return {
         "kubeconfig": cluster.kubeconfig,
         "cluster": cluster.outputs,

@@ -56,7 +56,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_the_commands_shown_are_accepted(line, tmp_path, monkeypatch):
-    monkeypatch.chdir(write_files(tmp_path, {"run.log": "", "lab.yaml": ""}))
+    monkeypatch.chdir(write_files(tmp_path, {"run.log": "", "lab.yaml": "", "nodes.json": ""}))
     words, command = shlex.split(line, comments=True), main
     while isinstance(command, click.Group):
         command = command.get_command(click.Context(command), words.pop(0))

@@ -13,6 +13,7 @@ _BUILT_IN_NAMESPACES = ("default", "kube-system")
 _CLUSTER_SCOPED = (
     *("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass", "StorageClass", "PersistentVolume"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "NodeFeatureRule", "NicClusterPolicy"),
+    *("Topology", "ResourceFlavor"),
 )
 _HELM_TIMEOUT_SECONDS = 900
 

@@ -105,9 +105,7 @@ def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) ->
     if context:
         raise InputError("--context needs --kubeconfig.")
     deployment = Deployment.of(stack)
-    if deployment.kubeconfig is None:
-        raise InputError("The stack has no cluster yet. Run `pulumi up`, or give --kubeconfig.")
-    return Kube(deployment.kubeconfig), deployment.specs
+    return deployment.cluster(), deployment.specs
 
 
 def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:

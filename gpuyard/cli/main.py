@@ -21,6 +21,7 @@ _MODULES = {
     "validate": "gate",
     "status": "gate",
     "nccl": "nccl",
+    "topology": "topology",
     "testbed": "testbed",
 }
 

@@ -32,6 +32,15 @@ def dependencies(components: dict[str, YamlMap]) -> dict[str, list[str]]:
     return {name: visit([name]) for name in sorted(components) if is_enabled(components[name])}
 
 
+def all_that_can_precede(name: str, needs: dict[str, list[str]]) -> list[str]:
+    """Every other component, apart from those that wait for this one."""
+    later = {name}
+    for other in deployment_order(needs):
+        if later.intersection(needs[other]):
+            later.add(other)
+    return [other for other in needs if other not in later]
+
+
 def deployment_order(needs: dict[str, list[str]]) -> list[str]:
     """Each step takes the alphabetically first component that is free to go, as AICR does."""
     order: list[str] = []

@@ -52,6 +52,9 @@ def resolve(
 
     components = {name: _with_defaults(merge.components[name], catalog) for name in sorted(merge.components)}
     needs = ordering.dependencies(components)
+    for name in needs:
+        if catalog.registry.get(name, {}).get("installsLast"):
+            needs[name] = ordering.all_that_can_precede(name, needs)
     scheduling = scheduling or Scheduling()
     warnings = [*merge.loosened]
     for name, component in components.items():

@@ -76,6 +76,7 @@ REGISTRY = {
             **_texts("name!", "displayName"),
             **_lists("valueOverrideKeys", "mixinSafeOverridePaths", "manifestFiles", "images"),
             "mirrorPaths": dict,
+            "installsLast": bool,
             "helm": _texts("defaultRepository", "defaultChart", "defaultVersion", "defaultNamespace", "defaultDigest"),
             "kustomize": _texts("defaultSource", "defaultPath", "defaultTag"),
             "nodeScheduling": {"system": _PLACEMENT, "accelerated": _PLACEMENT, "nodeCountPaths": [str]},

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _RESERVATION_NODES = 4
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
-    *("fabric-manager", "wrong-values", "hang", "no-capacity"),
+    *("fabric-manager", "wrong-values", "hang", "no-capacity", "slow-switch"),
 )
 
 

@@ -1,10 +1,12 @@
 """After a pool fails, find out why in at most three rounds of pairs."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gpuyard.validation.verdict import Pair, Reason, some
+from gpuyard.errors import some
+from gpuyard.topology.model import shared_depth
+from gpuyard.validation.verdict import Pair, Reason
 
 PAIR_ROUNDS = 3
 # Half a fabric still gives a pair 375 GB/s, so the pool's own threshold would let it through.
@@ -24,14 +26,20 @@ class Blame:
     reasons: list[Reason] = field(default_factory=list)
 
 
-def find_blame(nodes: list[str], measure: Measure, published_pair: float | None, threshold: float) -> Blame:
+def find_blame(
+    nodes: list[str],
+    measure: Measure,
+    published_pair: float | None,
+    threshold: float,
+    placement: Mapping[str, Sequence[str]] | None = None,
+) -> Blame:
     if len(nodes) < 3:
         message = "With two nodes there is no third to compare with, so neither can be blamed."
         return Blame(reasons=[Reason(code="inconclusive", message=message, remedy="Add a node, and validate again.")])
-    search = _Search(sorted(nodes))
+    search = _Search(nodes, placement or {})
     bar = published_pair * _OF_PUBLISHED if published_pair else threshold
     for number in range(2, 2 + PAIR_ROUNDS):
-        pairs = search.next_pairs()
+        pairs = search.next_pairs() or search.far_pairs()
         readings = measure(pairs) if pairs else None
         if readings is None:
             break
@@ -46,8 +54,9 @@ def find_blame(nodes: list[str], measure: Measure, published_pair: float | None,
 class _Search:
     """A node is good once it has been in a healthy pair, and bad once it has failed with two good partners."""
 
-    def __init__(self, nodes: list[str]) -> None:
-        self.nodes = nodes
+    def __init__(self, nodes: list[str], placement: Mapping[str, Sequence[str]]) -> None:
+        self.paths = {node: tuple(placement.get(node, ())) for node in nodes}
+        self.nodes = sorted(nodes, key=lambda node: (self.paths[node], node))
         self.pairs: list[Pair] = []
         self.good: set[str] = set()
         self.history: dict[str, dict[str, list[Pair]]] = {node: {} for node in nodes}
@@ -58,6 +67,9 @@ class _Search:
             self.history[node].setdefault(partner, []).append(pair)
         if pair.healthy:
             self.good.update(pair.nodes)
+
+    def closeness(self, first: str, second: str) -> int:
+        return shared_depth(self.paths[first], self.paths[second])
 
     def witnesses(self, node: str) -> list[str]:
         return [] if node in self.good else [partner for partner in self.history[node] if partner in self.good]
@@ -80,14 +92,52 @@ class _Search:
         free = dict.fromkeys([*sorted(self.good), *waiting])
         pairs: list[Nodes] = []
         for node in waiting:
-            partner = next((other for other in free if other != node and other not in self.history[node]), None)
-            if node in free and partner:
+            untried = (
+                [other for other in free if other != node and other not in self.history[node]] if node in free else []
+            )
+            if untried:
+                # A near partner tests the node, where a far one would also test the links between them.
+                partner = max(untried, key=lambda other: (other in self.good, self.closeness(node, other)))
                 pairs.append((node, partner))
                 del free[node], free[partner]
         return pairs + [path for path, tries in self.failed_paths().items() if tries == 1 and free.keys() >= set(path)]
 
+    def far_pairs(self) -> list[Nodes]:
+        """When every pair so far was healthy, the links between switches are what is left to try."""
+        if not all(pair.healthy for pair in self.pairs):
+            return []
+        pairs = zip(self.nodes[: len(self.nodes) // 2], self.nodes[(len(self.nodes) + 1) // 2 :], strict=True)
+        return [
+            (one, other)
+            for one, other in pairs
+            if self.paths[one] != self.paths[other] and other not in self.history[one]
+        ]
+
+    def slow_crossing(self) -> Reason | None:
+        """Set if every slow pair, and no healthy one, leaves some switch."""
+        slow, healthy = ([pair.nodes for pair in self.pairs if pair.healthy == wanted] for wanted in (False, True))
+        if not (slow and healthy and all(self.paths.values())):
+            return None
+        deepest = max(self.closeness(*nodes) for nodes in slow)
+        if deepest < min(self.closeness(*nodes) for nodes in healthy):
+            switches = {self.paths[node][deepest:][0] for nodes in slow for node in nodes if self.paths[node][deepest:]}
+        else:
+            switches = set(filter(self.explains, {*self.paths[slow[0][0]], *self.paths[slow[0][1]]}))
+        if not switches:
+            return None
+        message = f"The slow pairs are the ones that cross a switch: {some(sorted(switches))}. No healthy pair does."
+        return Reason(code="cross-switch", message=message, remedy="Report these switches to the cloud provider.")
+
+    def explains(self, switch: str) -> bool:
+        """Whether the slow pairs are exactly those with one node under it."""
+        return all(pair.healthy != (sum(switch in self.paths[node] for node in pair.nodes) == 1) for pair in self.pairs)
+
     def conclusion(self, bar: float) -> Blame:
-        blame = Blame(pairs=self.pairs)
+        crossing = self.slow_crossing()
+        blame = Blame(pairs=self.pairs, reasons=[crossing] if crossing else [])
+        # A node that is alone under its switch looks the same as that switch, and can at least be replaced.
+        if crossing and not set(self.nodes).intersection(*(pair.nodes for pair in self.pairs if not pair.healthy)):
+            return blame
         for node in self.nodes:
             if len(witnesses := self.witnesses(node)) >= 2:
                 runs = ", ".join(f"{_reading(self.history[node][other][-1])} with {other}" for other in witnesses)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from gpuyard.errors import InputError
+from gpuyard.errors import InputError, some
 from gpuyard.recipes.constraints import holds
 from gpuyard.validation.kube import Object, condition, is_ready, labels_of, name_of
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Check, some
+from gpuyard.validation.verdict import Check
 from gpuyard.validation.watching import Watcher
 
 BANDWIDTH = "nccl-all-reduce-bw"

@@ -4,17 +4,19 @@ import shlex
 import time
 from collections.abc import Callable
 
+from gpuyard.errors import some
 from gpuyard.labels import POOL_LABEL
+from gpuyard.topology.labels import switches_of
 from gpuyard.validation import checks, inventory, judge
 from gpuyard.validation.assessment import GPU_CODES, Assessment, assess
 from gpuyard.validation.blame import Nodes, find_blame
 from gpuyard.validation.inventory import NodeFault
 from gpuyard.validation.janitor import delete_objects
-from gpuyard.validation.kube import Kube, Object, name_of
+from gpuyard.validation.kube import Kube, Object, labels_of, name_of
 from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, RunManifests
 from gpuyard.validation.record import Measured
 from gpuyard.validation.rounds import Rounds
-from gpuyard.validation.verdict import Check, Reason, Suspect, Verdict, some
+from gpuyard.validation.verdict import Check, Reason, Suspect, Verdict
 from gpuyard.validation.watching import Watcher
 
 Progress = Callable[[str], None]
@@ -73,6 +75,8 @@ class Examination:
 
         is_ready = self.watcher.wait(ready, self.started + min(spec.node_wait_seconds, spec.timeout_seconds))
         self.measured = Measured.of(spec, self.nodes())
+        paths = {name_of(node): switches_of(labels_of(node)) for node in self.nodes()}
+        verdict.placement = {name: list(path) for name, path in paths.items() if path}
         self.name_nodes(faults)
         return is_ready
 
@@ -122,7 +126,8 @@ class Examination:
 
     def search(self) -> None:
         assert self.spec.threshold
-        blame = find_blame(self.verdict.nodes, self.measure_pairs, self.spec.published.pair, self.spec.threshold.busbw)
+        published, floor = self.spec.published.pair, self.spec.threshold.busbw
+        blame = find_blame(self.verdict.nodes, self.measure_pairs, published, floor, self.verdict.placement)
         self.verdict.pairs = blame.pairs
         self.verdict.rounds = max((pair.round for pair in blame.pairs), default=1)
         for node, evidence in blame.bad_nodes.items():

@@ -19,6 +19,8 @@ class FabricProfile(BaseModel, frozen=True):
     node_resources: list[str] = []
     """What a node has one of each when its fabric is up, where pods get the devices through annotations."""
     env: dict[str, str] = {}
+    test_env: dict[str, str] = {}
+    """Variables that suit only the test image, or only MPI. Workloads do not get them."""
     host_paths: dict[str, str] = {}
     """Folders of the node, by where the pod mounts them."""
     annotations: dict[str, str] = {}
@@ -40,6 +42,8 @@ EFA = FabricProfile(
         "FI_PROVIDER": "efa",
         # The pod asks for no huge pages, since a node without them would leave it Pending.
         "FI_EFA_USE_HUGE_PAGE": "0",
+    },
+    test_env={
         # The image's own list names a plugin folder that no longer exists.
         "LD_LIBRARY_PATH": ":".join(
             (
@@ -65,9 +69,9 @@ INFINIBAND = FabricProfile(
     mpirun="/opt/hpcx/ompi/bin/mpirun",
     device_resource="rdma/ib",
     # These two would have MPI open the fabric as well.
-    env={"OMPI_MCA_coll_hcoll_enable": "0", "OMPI_MCA_coll_ucc_enable": "0"},
+    test_env={"OMPI_MCA_coll_hcoll_enable": "0", "OMPI_MCA_coll_ucc_enable": "0"},
 )
-AKS = INFINIBAND.model_copy(update={"env": {**INFINIBAND.env, "NCCL_IB_PCI_RELAXED_ORDERING": "1"}})
+AKS = INFINIBAND.model_copy(update={"env": {"NCCL_IB_PCI_RELAXED_ORDERING": "1"}})
 
 _RDMA_NETWORKS = [f"rdma-{number}" for number in range(8)]
 _INTERFACES = {"eth0": "default", **{f"eth{number}": name for number, name in enumerate(_RDMA_NETWORKS, start=2)}}
@@ -81,10 +85,9 @@ GIB = FabricProfile(
         # NCCL then fails where it would have fallen back to TCP.
         "NCCL_NET": "gIB",
         "LD_LIBRARY_PATH": "/usr/local/nvidia/lib64",
-        # The RoCE interfaces have addresses too, and carry no TCP.
-        "OMPI_MCA_btl_tcp_if_include": "eth0",
-        "OMPI_MCA_oob_tcp_if_include": "eth0",
     },
+    # The RoCE interfaces have addresses too, and carry no TCP.
+    test_env={"OMPI_MCA_btl_tcp_if_include": "eth0", "OMPI_MCA_oob_tcp_if_include": "eth0"},
     host_paths={"/usr/local/nvidia": "/home/kubernetes/bin/nvidia", "/usr/local/gib": "/home/kubernetes/bin/gib"},
     annotations={
         "networking.gke.io/default-interface": "eth0",
@@ -115,9 +118,8 @@ OKE = FabricProfile(
         "NCCL_SOCKET_IFNAME": "eth0",
         "UCX_TLS": "tcp",
         "UCX_NET_DEVICES": "eth0",
-        "OMPI_MCA_btl_tcp_if_include": "eth0",
-        **INFINIBAND.env,
     },
+    test_env={**INFINIBAND.test_env, "OMPI_MCA_btl_tcp_if_include": "eth0"},
     host_paths={"/dev/infiniband": "/dev/infiniband"},
     host_network=True,
     privileged=True,

@@ -4,6 +4,7 @@ import secrets
 from datetime import UTC, datetime
 from pathlib import Path
 
+from gpuyard.errors import some
 from gpuyard.validation import checks, manifests
 from gpuyard.validation.examination import Examination, Progress
 from gpuyard.validation.janitor import deleted_on_exit
@@ -11,7 +12,7 @@ from gpuyard.validation.kube import Kube, KubeError
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import Record, staleness, write_record
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Check, Reason, Status, Verdict, some
+from gpuyard.validation.verdict import Check, Reason, Status, Verdict
 from gpuyard.validation.watching import Watcher
 
 _UNFINISHED = Reason(

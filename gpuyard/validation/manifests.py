@@ -6,7 +6,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from gpuyard.labels import GPU_RESOURCE, GPU_TOLERATION, POOL_LABEL
+from gpuyard.labels import GPU_TOLERATION, POOL_LABEL
+from gpuyard.validation.fabric_pod import fabric_pod, literal, variables
 from gpuyard.validation.kube import Object
 from gpuyard.validation.spec import GateSpec
 
@@ -19,6 +20,7 @@ POD_SCRIPT = Path(__file__).with_name("pod.sh")
 
 _KEYS = "/etc/gpuyard-ssh"
 PRIORITY_CLASS = "gpuyard-gate"
+_POD: Object = {"priorityClassName": PRIORITY_CLASS, "automountServiceAccountToken": False, "enableServiceLinks": False}
 _PEER_WAIT = 900
 _RUN_LIMIT = 600
 _FABRIC_WAIT = 120
@@ -72,34 +74,26 @@ class RunManifests:
             # CUDA images ask the runtime for every GPU unless told otherwise.
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         }
-        pod = {**self._pod(container), "nodeSelector": self.spec.selector, "terminationGracePeriodSeconds": 0}
+        pod = {**_POD, "containers": [container], "nodeSelector": self.spec.selector, "tolerations": [GPU_TOLERATION]}
+        pod["terminationGracePeriodSeconds"] = 0
         spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
         return {"metadata": self.metadata(f"{self.run}-pull"), "spec": spec}
 
     def job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
         pod = {
-            **self._pod(self._container(name, len(nodes), seconds_left)),
+            **_POD,
             "restartPolicy": "Never",
             "subdomain": self.run,
-            "nodeSelector": self.spec.selector,
             "terminationGracePeriodSeconds": 5,
-            "volumes": [
-                {"name": "shm", "emptyDir": {"medium": "Memory"}},
-                {"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}},
-            ],
+            "volumes": [{"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}}],
         }
-        fabric = self.spec.fabric
-        pod["volumes"] += [
-            {"name": f"host-{number}", "hostPath": {"path": path}}
-            for number, path in enumerate(fabric.host_paths.values())
-        ]
-        if fabric.host_network:
-            pod |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
         if len(nodes) < self.spec.nodes:
             # A field selector takes one name, and terms are alternatives.
             terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
             required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
             pod["affinity"] = {"nodeAffinity": required}
+        template = fabric_pod(self.spec, self._container(name, len(nodes), seconds_left), pod)
+        template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
             "completionMode": "Indexed",
             "completions": len(nodes),
@@ -109,27 +103,16 @@ class RunManifests:
             # These two free the GPUs even if the machine that runs the gate disappears.
             "activeDeadlineSeconds": int(seconds_left) + 120,
             "ttlSecondsAfterFinished": int(seconds_left) + 600,
-            "template": {
-                "metadata": {"labels": {**self.labels, TEST_LABEL: self.run}, "annotations": fabric.annotations},
-                "spec": pod,
-            },
+            "template": template,
         }
         return {"metadata": self.metadata(name), "spec": spec}
-
-    def _pod(self, container: Object) -> Object:
-        return {
-            "containers": [container],
-            "tolerations": [GPU_TOLERATION],
-            "priorityClassName": PRIORITY_CLASS,
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-        }
 
     def _container(self, job: str, nodes: int, seconds_left: float) -> Object:
         fabric = self.spec.fabric
         env = {
+            **fabric.test_env,
             **fabric.env,
-            "GPUYARD_FORWARD": " ".join(fabric.env),
+            "GPUYARD_FORWARD": " ".join(fabric.test_env | fabric.env),
             "GPUYARD_JOB": job,
             "GPUYARD_SERVICE": self.run,
             "GPUYARD_NODES": nodes,
@@ -143,28 +126,13 @@ class RunManifests:
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
         }
-        devices = {GPU_RESOURCE: str(self.spec.gpus_per_node)}
-        if fabric.device_resource:
-            devices[fabric.device_resource] = str(self.spec.devices_per_node)
-        mounts = [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "ssh", "mountPath": _KEYS}]
-        mounts += [{"name": f"host-{number}", "mountPath": path} for number, path in enumerate(fabric.host_paths)]
         test = [fabric.binary, "-b", "8", "-e", str(LARGEST_BYTES), "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
         return {
             "name": "nccl",
             "image": fabric.image,
-            "command": ["bash", "-c", _literal(POD_SCRIPT.read_text()), "pod.sh", *map(_literal, test)],
-            "env": [{"name": name, "value": _literal(str(value))} for name, value in env.items()],
-            # No memory limit: an OOM-killed peer looks like a fabric fault.
-            "resources": {"limits": devices, "requests": {**devices, "memory": "32Gi"}},
-            "securityContext": {
-                "runAsUser": 0,
-                "privileged": fabric.privileged,
-                "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]},
-            },
-            "volumeMounts": mounts,
+            "command": ["bash", "-c", literal(POD_SCRIPT.read_text()), "pod.sh", *map(literal, test)],
+            "env": variables(env),
+            # sshd needs root and SYS_CHROOT.
+            "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
+            "volumeMounts": [{"name": "ssh", "mountPath": _KEYS}],
         }
-
-
-def _literal(text: str) -> str:
-    """The kubelet expands `$(NAME)` and `$$` in commands and variables."""
-    return text.replace("$", "$$")

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from gpuyard.digest import digest
 from gpuyard.hardware import InstanceType
+from gpuyard.labels import GPU_RESOURCE
 from gpuyard.validation.fabric import FabricProfile
 from gpuyard.validation.verdict import Reason
 
@@ -69,6 +70,12 @@ class GateSpec(BaseModel, frozen=True):
     @property
     def label_selector(self) -> str:
         return ",".join(f"{key}={value}" for key, value in sorted(self.selector.items()))
+
+    @property
+    def devices(self) -> dict[str, int]:
+        """What a pod requests in order to have a whole node."""
+        resource = self.fabric.device_resource
+        return {GPU_RESOURCE: self.gpus_per_node, **({resource: self.devices_per_node} if resource else {})}
 
     @property
     def crosses_fabric(self) -> bool:

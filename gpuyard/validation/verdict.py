@@ -51,6 +51,8 @@ class Verdict(BaseModel):
     checks: list[Check] = []
     suspect_details: list[Suspect] = []
     pairs: list[Pair] = []
+    placement: dict[str, list[str]] = {}
+    """The switches above each node that reports them, the widest first."""
     curve: list[tuple[int, float]] = []
     """Message size in bytes, and out-of-place busbw."""
     suggested_constraint: str | None = None
@@ -71,8 +73,3 @@ def across_pools(verdicts: dict[str, Verdict]) -> dict[str, object]:
     """A stack's verdict as JSON: its worst pool's, with all of them under `pools`."""
     pools = {name: verdict.model_dump(mode="json") for name, verdict in verdicts.items()}
     return {**worst(list(verdicts.values())).model_dump(mode="json"), "pools": pools}
-
-
-def some(names: list[str], limit: int = 5) -> str:
-    """A list for a message, however large the pool."""
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

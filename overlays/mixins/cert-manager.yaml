@@ -1,4 +1,4 @@
-# cert-manager, for workloads that need it. No chart in this catalog does.
+# cert-manager, for Slinky and for workloads that need it.
 kind: RecipeMixin
 apiVersion: aicr.nvidia.com/v1alpha1
 metadata:

@@ -23,6 +23,7 @@ from gpuyard.stacks.eks.site import NAME, Rules, new_site, supplied_site
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
+from gpuyard.topology.labels import levels_of
 from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.spec import Published
 from gpuyard.validation.verdict import Reason
@@ -204,6 +205,7 @@ class Eks:
             restarted_by=self._restarted_by(name),
             cost_per_hour=hardware.cost_per_hour(found.nodes),
             pending=pending,
+            topology_labels=levels_of(hardware),
         )
 
     def _restarted_by(self, name: str) -> dict[str, Choice]:

@@ -16,6 +16,7 @@ from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
 from gpuyard.stacks.gke.reservations import pool_sizes
 from gpuyard.stacks.gke.settings import A4_ZONES, gke_settings
 from gpuyard.stacks.loading import Stack
+from gpuyard.topology.labels import levels_of
 from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.spec import Published
 
@@ -128,5 +129,6 @@ class Gke:
             fabric=profile_for(settings.hardware),
             published=Published.of(settings.hardware),
             replace_command=f"gcloud compute instances delete {{instance_id}} {flags}",
+            topology_labels=levels_of(settings.hardware),
             restarted_by={key: Choice.fixed(json.dumps(value)) for key, value in restarted_by.items()},
         )

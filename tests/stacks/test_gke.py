@@ -68,7 +68,9 @@ def discovery(api):
 
 # The provider's names for what the REST API calls otherwise. None: it is the provider's own, or is in the URL.
 RENAMED = {
-    **dict.fromkeys(("cluster", "router", "RouterNat.region", "location", "removeDefaultNodePool", "deletionProtection")),
+    **dict.fromkeys(
+        ("cluster", "router", "RouterNat.region", "location", "removeDefaultNodePool", "deletionProtection")
+    ),
     **dict.fromkeys(("networkingMode", "maintenancePolicy")),
     "datapathProvider": "networkConfig.datapathProvider",
     "enableMultiNetworking": "networkConfig.enableMultiNetworking",

@@ -69,6 +69,7 @@ WITHOUT_AN_EDIT = (
     "attach.",
     "pools.<name>.selector",
     "pools.<name>.gpusPerNode",
+    "pools.<name>.topologyLabels",
     "pools.<name>.fabric.",
 )
 BENEATH = [("Vpc", "gpuyard-vpc"), ("Cluster", "gpuyard"), ("Role", "gpuyard-node")]

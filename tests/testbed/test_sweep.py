@@ -150,7 +150,8 @@ def test_it_touches_only_what_is_ours_and_expired(aws):
         Tags=as_list(tags("pr-1") | {"gpuyard:region": "us-west-2"}),
     )
     report = sweep(aws)
-    assert (report.ok, vpcs(aws), set(report.kept)) == (True, kept, {"pr-12", "pr-2"})
+    assert (vpcs(aws), set(report.kept)) == (kept, {"pr-12", "pr-2"})
+    assert [error.partition(".")[0] for error in report.errors] == ["pr-2: what is left of it has no deadline"]
     assert f"volume {doomed}" in report.deleted
     assert set(aws.every("ec2", "describe_volumes", "Volumes[].VolumeId")) == volumes
     assert list(aws.every("iam", "list_roles", "Roles[].RoleName")) == ["gpuyard-far"]

@@ -70,3 +70,38 @@ def test_two_nodes_cannot_be_told_apart():
 def test_a_round_that_cannot_run_blames_nobody():
     blame = find_blame(list("abcd"), lambda pairs: None, 684, 350)
     assert (blame.bad_nodes, codes(blame)) == ({}, ["inconclusive"])
+
+
+def placed_search(leaves, is_slow):
+    """`leaves` gives each leaf's size, and two leaves share a spine."""
+    placement = {
+        f"n{slot}-{leaf}": ["core", f"spine{leaf // 2}", f"leaf{leaf}"]
+        for leaf, size in enumerate(leaves)
+        for slot in range(size)
+    }
+
+    def measure(pairs):
+        return [270 if is_slow(pair, [placement[node][-1] for node in pair]) else 684 for pair in pairs]
+
+    return find_blame(list(placement), measure, 684, 350, placement)
+
+
+@pytest.mark.parametrize("leaves", [(2, 2), (4, 4), (3, 3), (4, 3, 2, 5), (3, 1, 1, 3)])
+def test_slow_links_between_leaves_are_named_and_blame_no_node(leaves):
+    blame = placed_search(leaves, lambda pair, above: above[0] != above[1])
+    assert (blame.bad_nodes, codes(blame)[0]) == ({}, "cross-switch")
+
+
+def test_one_slow_uplink_is_named():
+    blame = placed_search((4, 4, 4, 4), lambda pair, above: above.count("leaf0") == 1)
+    assert (blame.bad_nodes, codes(blame)) == ({}, ["cross-switch"])
+    assert "leaf0" in blame.reasons[0].message
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_placement_never_hides_a_lone_bad_node(seed):
+    chance = random.Random(seed)
+    leaves = [chance.randint(1, 5) for _ in range(chance.randint(4, 8))]
+    leaf = chance.randrange(len(leaves))
+    bad = f"n{chance.randrange(leaves[leaf])}-{leaf}"
+    assert list(placed_search(leaves, lambda pair, above: bad in pair).bad_nodes) == [bad]

@@ -65,13 +65,17 @@ class Pool:
         self.kubelet, self.kube, self.folder = kubelet, kubelet.kube, folder
         self.name, self.machines = f"p{next(SERIAL)}", []
 
-    def add(self, count=1, faults=(), **fields):
+    def add(self, count=1, faults=(), layer_slot=None, **fields):
         for _ in range(count):
             name = f"{self.name}-n{len(self.machines):03}"
             fields = {"gpus": 8, "fabric_devices": 8, "taints": [TAINT], **fields}
             self.machines.append(
                 Machine(name, f"aws:///zone/i-{name}", {"pool": self.name}, faults=set(faults), **fields)
             )
+            if layer_slot is not None:
+                self.machines[-1].place(
+                    [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2)], layer_slot
+                )
             self.kubelet.join(self.machines[-1])
         return self
 
@@ -390,3 +394,11 @@ def test_an_interrupted_gate_frees_the_gpus_and_leaves_no_pass(pool, number):
     assert key not in stderr + json.dumps(pool.kube.items("/api/v1/configmaps"))
     assert "Traceback" not in stderr
     assert len(list(pool.folder.glob(".gpuyard/logs/*/*.log"))) == 2
+
+
+def test_a_slow_switch_is_named_with_where_each_node_sits(pool):
+    for slot in range(8):
+        pool.add(faults=["slow-switch"] if slot == 0 else [], layer_slot=slot)
+    verdict = pool.validate()
+    assert (codes(verdict), verdict.suspects, verdict.rounds) == (["low-bandwidth", "cross-switch"], [], 4)
+    assert [path[-1] for path in verdict.placement.values()] == ["nn-20000"] * 4 + ["nn-20001"] * 4

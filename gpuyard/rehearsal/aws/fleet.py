@@ -21,7 +21,7 @@ class Fleet:
         self._store, self._kubelet, self.faults = store, kubelet, faults
         self.machines: dict[str, list[Machine]] = {}
         """By node group id."""
-        self._serial = itertools.count(1)
+        self._serial, self._slot = itertools.count(1), itertools.count()
 
     @property
     def gpu_machines(self) -> list[Machine]:
@@ -130,7 +130,7 @@ class Fleet:
         ]
         ubuntu, script = "imageId" in template, _user_data(template)
         labels = {"node.kubernetes.io/instance-type": instance_type, "topology.k8s.aws/zone-id": self._zone(group)}
-        return Machine(
+        machine = Machine(
             name=f"ip-10-0-{serial // 200}-{serial % 200 + 10}.{region.name}.compute.internal",
             provider_id=f"aws:///{zone}/i-{serial:017x}",
             labels={**labels, "eks.amazonaws.com/nodegroup": inputs["nodeGroupName"], **inputs.get("labels", {})},
@@ -146,6 +146,10 @@ class Fleet:
             else f"Amazon Linux 2023 {inputs.get('releaseVersion')}",
             fabric_is_open=lambda: all(any(map(self._is_open, item.get("securityGroups", []))) for item in efa),
         )
+        if hardware:
+            layers = range(1, 5 if instance_type.startswith("p6-") else 4)
+            machine.place([f"topology.k8s.aws/network-node-layer-{layer}" for layer in layers], next(self._slot))
+        return machine
 
     def _is_open(self, group: str) -> bool:
         """The cluster's own group gets no credit: its rules are EKS's to change, and older ones lack self-egress."""

@@ -107,7 +107,9 @@ class KubernetesBackend:
     def _put(self, kind: str, id: str, inputs: Props, *, replace: bool) -> Props:
         self._require_cluster()
         if kind != _RELEASE:
-            self._paths[f"{kind} {id}"] = [self._apply(inputs, replace=replace)]
+            self._paths[f"{kind} {id}"] = [
+                self._apply(item, replace=replace) for item in (inputs, *charts.made_from(inputs))
+            ]
             return inputs
         values: Props = {}
         for layer in [

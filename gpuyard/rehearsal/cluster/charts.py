@@ -31,6 +31,11 @@ _CUSTOM_KINDS = {
         ("nfd.k8s-sigs.io/v1alpha1", "NodeFeatureRule", "Cluster"),
     ],
     "gke-crds": [("networking.gke.io/v1", kind, "Cluster") for kind in ("Network", "GKENetworkParamSet")],
+    "kueue": [
+        *(("kueue.x-k8s.io/v1beta2", kind, "Cluster") for kind in ("Topology", "ResourceFlavor", "ClusterQueue")),
+        ("kueue.x-k8s.io/v1beta2", "LocalQueue", "Namespaced"),
+    ],
+    "slurm-operator-crds": [("slinky.slurm.net/v1beta1", "NodeSet", "Namespaced")],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
     "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
 }
@@ -93,6 +98,16 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         yield {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", **policy}
     elif not release.chart.endswith("-crds"):
         yield _workload("Deployment", release.name, release)
+
+
+def made_from(item: Object) -> Iterator[Object]:
+    """What an operator would make of a custom resource."""
+    if item["kind"] == "NodeSet" and item["spec"].get("scalingMode") == "DaemonSet":
+        labels, pod = {"app": item["metadata"]["name"]}, {**item["spec"]["template"]["spec"], "hostname": None}
+        containers = [{**item["spec"]["slurmd"], "name": "slurmd"}]
+        template = {"metadata": {"labels": labels}, "spec": {**pod, "containers": containers}}
+        spec = {"selector": {"matchLabels": labels}, "template": template}
+        yield {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": item["metadata"], "spec": spec}
 
 
 def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | None:

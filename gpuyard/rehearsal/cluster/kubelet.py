@@ -97,6 +97,7 @@ class Kubelet:
             int(limits["nvidia.com/gpu"]),
             int(words[words.index("-e") + 1]),
             has_devices=all(machine.reaches_fabric(pods[0]) for machine in machines),
+            slow_leaves=frozenset(item.leaf for item in list(self.machines.values()) if "slow-switch" in item.faults),
         )
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):

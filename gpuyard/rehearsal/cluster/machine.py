@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from gpuyard.validation.kube import Object
@@ -18,6 +18,8 @@ class Machine:
     fabric_devices: int = 0
     full_fabric_devices: int = 8
     link_speed: float = 1
+    leaf: str = ""
+    """The switch that it hangs from."""
     network: str = "efa"
     """What NCCL calls its fabric."""
     device_resource: str | None = None
@@ -40,6 +42,11 @@ class Machine:
     @property
     def working_gpus(self) -> int:
         return self.gpus - ("missing-gpu" in self.faults)
+
+    def place(self, labels: Sequence[str], slot: int) -> None:
+        """Four machines share a leaf, and four switches the one above them."""
+        for level, label in enumerate(labels):
+            self.leaf = self.labels[label] = f"nn-{level + 1}{slot // 4 ** (len(labels) - level):04}"
 
     def reaches_fabric(self, pod: Object) -> bool:
         container = pod["spec"]["containers"][0]

@@ -19,13 +19,21 @@ class Outcome(NamedTuple):
 
 
 def all_reduce(
-    machines: Sequence[Machine], hosts: Sequence[str], gpus: int, largest: int, *, has_devices: bool = True
+    machines: Sequence[Machine],
+    hosts: Sequence[str],
+    gpus: int,
+    largest: int,
+    *,
+    has_devices: bool = True,
+    slow_leaves: frozenset[str] = frozenset(),
 ) -> list[Outcome]:
     """One outcome for each pod, the launcher first."""
     on_tcp = [not (has_devices and item.fabric_devices) or "tcp-fallback" in item.faults for item in machines]
     faults = {fault for machine in machines for fault in machine.faults}
     spans_nodes = len(machines) > 1
     busbw = _HEALTHY.get(len(machines), _HEALTHY_RING) * (_SLOW_NODE if "slow-node" in faults else 1)
+    leaves = {machine.leaf for machine in machines}
+    busbw *= _SLOW_NODE if len(leaves) > 1 and leaves & slow_leaves else 1
     if spans_nodes:
         share = min(machine.fabric_devices / machine.full_fabric_devices for machine in machines)
         speed = machines[0].link_speed if len(machines) > 2 else 1  # NVLink limits a pair first.

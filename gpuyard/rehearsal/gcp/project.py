@@ -120,6 +120,8 @@ class GoogleProject:
             raise Unhealthy(id, pool, f"GCE_STOCKOUT: {zones[0]} has no {rules.A4} for {pool['name']}")
         while len(nodes) < size:
             machine = machine_of(self.resources, self._kubelet.kube, pool, zones[len(nodes) % len(zones)])
+            if machine.gpus and ("placementPolicy" in pool or not config.get("spot")):
+                machine.place([f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock")], len(nodes))
             boot(self._kubelet, self._faults, machine, pool["name"], len(nodes), size)
             nodes.append(machine.name)
 

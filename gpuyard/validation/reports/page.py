@@ -63,4 +63,4 @@ def _grid(verdict: Verdict) -> tuple[list[str], dict[tuple[str, str], Pair]]:
     failed = [node for pair in verdict.pairs if not pair.healthy for node in pair.nodes]
     partners = [other for node, other in cells if node in set(failed)]
     shown = list(dict.fromkeys([*verdict.suspects, *failed, *partners, *verdict.nodes]))[:_MAX_GRID_NODES]
-    return sorted(shown), cells
+    return sorted(shown, key=lambda node: (verdict.placement.get(node, []), node)), cells

@@ -4,10 +4,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gpuyard.validation.reports.text import as_text, printable
-from gpuyard.validation.verdict import Verdict, some
+from gpuyard.errors import some
+from gpuyard.topology.reading import short_name
+from gpuyard.validation.reports.text import as_text, by_switch, printable
+from gpuyard.validation.verdict import Verdict
 
 _COLOURS = {"passed": "green", "failed": "red"}
+_MAX_LEAVES = 8
 
 
 def show(verdict: Verdict, console: Console) -> None:
@@ -21,6 +24,11 @@ def show(verdict: Verdict, console: Console) -> None:
 
     if verdict.nodes:
         row("Nodes", f"{len(verdict.nodes)}: {some(verdict.nodes, 2)}")
+    leaves = list(by_switch(verdict).items())
+    for path, nodes in leaves[:_MAX_LEAVES]:
+        row(f"Under {path.rpartition(' ')[2]}", some([short_name(node) for node in nodes], 4))
+    if leaves[_MAX_LEAVES:]:
+        row("", f"and {len(leaves) - _MAX_LEAVES} more switches, in the JSON and HTML reports")
     if verdict.threshold is not None:
         row("Threshold", f"{verdict.threshold:g} GB/s, from {verdict.threshold_source}")
     if verdict.published_busbw:

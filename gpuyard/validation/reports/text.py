@@ -36,6 +36,14 @@ def suggestion(verdict: Verdict) -> str:
     )
 
 
+def by_switch(verdict: Verdict) -> dict[str, list[str]]:
+    """The nodes under each leaf, by its path."""
+    groups: dict[str, list[str]] = {}
+    for node, path in sorted(verdict.placement.items(), key=lambda item: item[::-1]):
+        groups.setdefault(" > ".join(path), []).append(node)
+    return groups
+
+
 def size_label(size: int) -> str:
     unit = min(max(size.bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"

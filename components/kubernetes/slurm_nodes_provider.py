@@ -1,0 +1,66 @@
+"""The dynamic provider that hands nodes to Slurm. State holds this module's path and the property names used here."""
+
+from contextlib import suppress
+from typing import Any
+
+from pulumi import dynamic
+from pulumi.runtime.rpc import UNKNOWN
+
+from gpuyard.errors import GpuyardError
+from gpuyard.topology.model import Switch
+from gpuyard.topology.reading import from_kubernetes
+from gpuyard.topology.slurm_tree import slurm_tree
+from gpuyard.validation.kube import Kube, Object, labels_of, name_of
+
+WORKER_LABEL = "gpuyard/slurm"
+"""Workers select on it, so a new node gets none until the gate has had its turn."""
+TOPOLOGY_ANNOTATION = "topology.slinky.slurm.net/spec"
+_INPUTS = ("kubeconfig", "selector")
+
+
+class SlurmNodesProvider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
+        if _news["after"] != UNKNOWN and all(_olds[name] == _news[name] for name in _INPUTS):
+            with suppress(GpuyardError):
+                return dynamic.DiffResult(changes=bool(_outdated(Kube(_news["kubeconfig"]), _news["selector"])))
+        return dynamic.DiffResult(changes=True)
+
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        return dynamic.CreateResult("slurm-nodes", self.update("", {}, props).outs)
+
+    def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
+        kube = Kube(_news["kubeconfig"])
+        for name, place in _outdated(kube, _news["selector"]).items():
+            _mark(kube, name, place)
+        return dynamic.UpdateResult({name: _news[name] for name in _INPUTS})
+
+    def delete(self, _id: str, _props: dict[str, Any]) -> None:
+        # The GPUs are next in line, and a cluster that is gone must not keep them running.
+        with suppress(Exception):
+            kube = Kube(_props["kubeconfig"], patient=False)
+            for node in kube.items("/api/v1/nodes", labelSelector=_props["selector"]):
+                _mark(kube, name_of(node), None)
+
+
+def _mark(kube: Kube, node: str, place: str | None) -> None:
+    metadata = {"labels": {WORKER_LABEL: place and "worker"}, "annotations": {TOPOLOGY_ANNOTATION: place}}
+    kube.send("PATCH", f"/api/v1/nodes/{node}", {"metadata": metadata})
+
+
+def _outdated(kube: Kube, selector: str) -> dict[str, str]:
+    """Each node that lacks its mark, with its path from the root. Slurm makes the switches along a path."""
+    nodes = kube.items("/api/v1/nodes", labelSelector=selector)
+    places = _places(slurm_tree(from_kubernetes(nodes), always_add_root=True), "tree")
+    return {name_of(node): places[name_of(node)] for node in nodes if _place_of(node) != places[name_of(node)]}
+
+
+def _places(switch: Switch, above: str) -> dict[str, str]:
+    path = f"{above}:{switch.name}"
+    below = {node: place for child in switch.children for node, place in _places(child, path).items()}
+    return dict.fromkeys(switch.nodes, path) | below
+
+
+def _place_of(node: Object) -> str | None:
+    return node["metadata"].get("annotations", {}).get(TOPOLOGY_ANNOTATION) if WORKER_LABEL in labels_of(node) else None

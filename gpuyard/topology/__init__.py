@@ -1,0 +1,1 @@
+"""Where nodes sit in the network, and what schedulers need to know of it."""

@@ -1,0 +1,46 @@
+"""One model for every source: each node with its path through the switches, and its NVLink domain."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True, order=True)
+class Node:
+    name: str
+    switches: Path = ()
+    """The widest first. Empty if it is not known."""
+    domain: str = ""
+
+
+@dataclass
+class Switch:
+    name: str
+    children: list["Switch"] = field(default_factory=list)
+    nodes: list[str] = field(default_factory=list)
+
+    def descend(self) -> Iterator["Switch"]:
+        """Breadth first."""
+        level = [self]
+        while level:
+            yield from level
+            level = [child for switch in level for child in switch.children]
+
+
+def forest(nodes: Iterable[Node]) -> Switch:
+    """The network as it is, under a nameless top that holds the nodes without data."""
+    switches: dict[Path, Switch] = {(): Switch("")}
+    for node in sorted(nodes, key=lambda node: (node.switches, node.name)):
+        for depth in range(1, len(node.switches) + 1):
+            if (path := node.switches[:depth]) not in switches:
+                switches[path] = Switch(path[-1])
+                switches[path[:-1]].children.append(switches[path])
+        switches[node.switches].nodes.append(node.name)
+    return switches[()]
+
+
+def shared_depth(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many switches two paths have in common, from the top."""
+    different = (depth for depth, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(different, min(len(first), len(second)))

@@ -1,0 +1,84 @@
+"""Slurm blocks: one for each NVLink domain, in the order of the network."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuyard.errors import InputError
+from gpuyard.topology.model import Node
+from gpuyard.topology.slurm_tree import require_safe_names
+
+_MAX_DOUBLINGS = 15
+_NVL72_NODES = 18
+
+
+class Block(NamedTuple):
+    name: str
+    domain: str
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    blocks: list[Block]
+    sizes: list[int]
+
+    @property
+    def segments(self) -> list[int]:
+        """Those that fill a block, and the largest power of two that fits one."""
+        base = self.sizes[0]
+        return sorted(
+            {*(size for size in range(1, min(base, 1024) + 1) if base % size == 0), 2 ** (base.bit_length() - 1)}
+        )
+
+    @property
+    def short(self) -> list[Block]:
+        return [block for block in self.blocks if len(block.nodes) < self.sizes[0]]
+
+
+def slurm_blocks(nodes: Sequence[Node], sizes: Sequence[int] = ()) -> Blocks:
+    require_safe_names(nodes)
+    racks: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node.domain:
+            racks[node.domain].append(node)
+    if all(len(members) == 1 for members in racks.values()):
+        raise InputError(
+            "--plugin block: no two nodes share an NVLink domain. Blocks are for racks such as GB200 NVL72. An 8-GPU "
+            "B200 node is its own domain, so only the switches between nodes matter: use --plugin tree."
+        )
+
+    def place(domain: str) -> tuple[object, ...]:
+        paths = [node.switches for node in racks[domain] if node.switches]
+        return not paths, min(paths, default=()), domain
+
+    # Slurm merges neighbouring lines into the larger blocks.
+    blocks = [
+        Block(f"block{number:03}", domain, sorted(node.name for node in racks[domain]))
+        for number, domain in enumerate(sorted(racks, key=place), start=1)
+    ]
+    return Blocks(blocks, _checked(sizes) if sizes else _default_sizes([len(block.nodes) for block in blocks]))
+
+
+def _default_sizes(counts: list[int]) -> list[int]:
+    """The base is a full rack of the usual kind, so that missing nodes do not shrink it."""
+    usual = statistics.median_high(counts)
+    base = max(count for count in counts if count < 2 * usual)
+    base = _NVL72_NODES if base == _NVL72_NODES - 1 else base
+    return [base * 2**level for level in range(min(len(counts).bit_length(), _MAX_DOUBLINGS + 1))]
+
+
+def _checked(sizes: Sequence[int]) -> list[int]:
+    base, later = sizes[0], list(sizes[1:])
+    if base < 1:
+        raise InputError(f"--block-sizes: {base} is refused. The first size is a rack's number of nodes, such as 18.")
+    allowed = [base * 2**level for level in range(1, _MAX_DOUBLINGS + 1)]
+    for before, size in zip(sizes, later, strict=False):
+        if size not in allowed or size <= before:
+            raise InputError(
+                f"--block-sizes: {size} is refused. Sizes must rise, each {base} times a power of two up to "
+                f"2^{_MAX_DOUBLINGS}, as in {base},{allowed[0]},{allowed[1]}."
+            )
+    return [base, *later]

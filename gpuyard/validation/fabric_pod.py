@@ -1,0 +1,54 @@
+"""A pod that takes a whole node and reaches its fabric. The gate, Slurm's workers and training jobs all use it."""
+
+from collections.abc import Mapping
+
+from gpuyard.labels import GPU_TOLERATION
+from gpuyard.validation.kube import Object
+from gpuyard.validation.spec import GateSpec
+
+
+def fabric_pod(spec: GateSpec, container: Object, settings: Object | None = None) -> Object:
+    """A pod template. What `container` and the pod's `settings` hold is kept, and their variables win."""
+    fabric, settings = spec.fabric, settings or {}
+    devices = {name: str(count) for name, count in spec.devices.items()}
+    own_env, resources = container.get("env", []), container.get("resources", {})
+    named = {entry["name"] for entry in own_env}
+    folders = {f"host-{number}": pair for number, pair in enumerate(fabric.host_paths.items())}
+    security = {"privileged": fabric.privileged, "capabilities": {"add": ["IPC_LOCK"]}}
+    container = {
+        **container,
+        "env": [*variables({name: value for name, value in fabric.env.items() if name not in named}), *own_env],
+        # No memory limit: an OOM-killed peer looks like a fabric fault.
+        "resources": {
+            "limits": {**resources.get("limits", {}), **devices},
+            "requests": {"memory": "32Gi", **resources.get("requests", {}), **devices},
+        },
+        "securityContext": security | container.get("securityContext", {}),
+        "volumeMounts": [
+            {"name": "shm", "mountPath": "/dev/shm"},
+            *container.get("volumeMounts", []),
+            *({"name": name, "mountPath": inside} for name, (inside, _) in folders.items()),
+        ],
+    }
+    pod = {
+        **settings,
+        **({"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"} if fabric.host_network else {}),
+        "nodeSelector": {**settings.get("nodeSelector", {}), **spec.selector},
+        "tolerations": [GPU_TOLERATION, *settings.get("tolerations", [])],
+        "containers": [container],
+        "volumes": [
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            *settings.get("volumes", []),
+            *({"name": name, "hostPath": {"path": outside}} for name, (_, outside) in folders.items()),
+        ],
+    }
+    return {"metadata": {"annotations": dict(fabric.annotations)}, "spec": pod}
+
+
+def variables(values: Mapping[str, object]) -> list[Object]:
+    return [{"name": name, "value": literal(str(value))} for name, value in values.items()]
+
+
+def literal(text: str) -> str:
+    """The kubelet expands `$(NAME)` and `$$` in commands and variables."""
+    return text.replace("$", "$$")

@@ -1,0 +1,32 @@
+"""What a recipe's schedulers must be told about the pools."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuyard.recipes.installation import Step
+from gpuyard.stacks.cloud import PoolPlan
+from gpuyard.topology.kueue import QUEUE_NAMESPACE, queue_objects
+from gpuyard.validation.spec import GateSpec
+
+KUEUE, SLURM = "kueue", "slurm"
+
+
+def with_pool_objects(
+    steps: Sequence[Step], plans: Mapping[str, PoolPlan], specs: Mapping[str, GateSpec]
+) -> list[Step]:
+    """They need only the pools' plans, so they are installed before any GPU starts."""
+    added = {
+        KUEUE: [
+            item
+            for name, spec in specs.items()
+            for item in queue_objects(name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels)
+        ],
+    }
+    return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in steps]
+
+
+def pool_outputs(steps: Sequence[Step], name: str, plan: PoolPlan) -> dict[str, Any]:
+    if all(step.name != KUEUE for step in steps):
+        return {}
+    return {"queue": {"name": name, "namespace": QUEUE_NAMESPACE, "levels": list(plan.topology_labels)}}
