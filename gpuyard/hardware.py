@@ -6,6 +6,18 @@ from typing import NamedTuple
 from gpuyard.errors import suggest
 
 
+class Gpu(NamedTuple):
+    name: str
+    usable_gib: float
+    """What PyTorch sees."""
+    bf16_tflops: float
+    """The dense peak."""
+    has_mxfp8: bool = False
+
+
+GPUS = {gpu.name: gpu for gpu in (Gpu("b200", 178.35, 2250, True), Gpu("h200", 139.7, 989), Gpu("h100", 79.1, 989))}
+
+
 class Interface(NamedTuple):
     card: int
     device: int

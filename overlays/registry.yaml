@@ -128,6 +128,7 @@ components:
       jobset.image.repository: registry.k8s.io/jobset/jobset
     images:
       - ghcr.io/kubeflow/trainer/trainer-controller-manager:v{version}
+      - public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023
 
   - name: dynamo-crds
     helm:

@@ -71,7 +71,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
     platform = Platform(
         _NAME,
         {
-            "steps": with_pool_objects(stack.steps, plans, specs),
+            "steps": with_pool_objects(stack, plans, specs),
             "secret_components": secret,
             "deleted_with": cluster.owned,
         },
@@ -122,6 +122,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
             "applied_overlays": stack.recipe.applied_overlays,
             "deployment_order": stack.recipe.order,
             "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
+            "mirror": stack.config.mirror,
         },
         "validation": pulumi.Output.all(**verdicts).apply(across_pools),
     }
@@ -175,7 +176,7 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         nodes=plan.nodes,
         gpus_per_node=plan.gpus_per_node,
         devices_per_node=plan.devices_per_node,
-        fabric=plan.fabric.model_copy(update={"image": mirrored_image(image, mirror) if mirror else image}),
+        fabric=plan.fabric.model_copy(update={"image": mirrored_image(image, mirror)}),
         threshold=stack.threshold,
         published=plan.published,
         replace_command=plan.replace_command,

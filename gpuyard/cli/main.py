@@ -22,6 +22,7 @@ _MODULES = {
     "status": "gate",
     "nccl": "nccl",
     "topology": "topology",
+    "plan": "plan",
     "testbed": "testbed",
 }
 

@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import click
+import yaml
+
+from gpuyard.recipes.yaml_reader import plain_scalar
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
@@ -28,6 +31,24 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes text such as 1e3, which PyYAML would leave bare and Go would read as a number."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        misread = plain_scalar(data) != data or data.lower() in ("y", "n")
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if misread else None)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def as_yaml(document: object) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**31)
 
 
 def say(message: str) -> None:

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import yaml
 
-from gpuyard.cli.output import format_option, options, pairs, print_json, warn
+from gpuyard.cli.output import as_yaml, format_option, options, pairs, print_json, warn
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
@@ -57,7 +56,7 @@ def recipe(values: bool, output_format: str, **query: Any) -> None:
     if output_format == "json":
         print_json(document)
     else:
-        click.echo(yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True), nl=False)
+        click.echo(as_yaml(document), nl=False)
 
 
 @click.command()
@@ -139,17 +138,6 @@ def lint(catalog: Path | None, data: Path | None, output_format: str) -> None:
     else:
         click.echo("\n".join([*findings, f"{len(loaded.overlays)} overlays, {len(findings)} findings"]))
     sys.exit(1 if findings else 0)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Also quotes text such as 1e3, which PyYAML would leave bare and Helm would read as a number."""
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        misread = plain_scalar(data) != data or data.lower() in ("y", "n")
-        return self.represent_scalar("tag:yaml.org,2002:str", data, "'" if misread else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _resolve(query: dict[str, Any]) -> Recipe:

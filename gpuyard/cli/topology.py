@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import click
-import yaml
 
-from gpuyard.cli.output import format_option, print_json, say, warn
+from gpuyard.cli.output import as_yaml, format_option, print_json, say, warn
 from gpuyard.errors import InputError, some
 from gpuyard.topology.hostlist import compress
 from gpuyard.topology.model import Node, Switch
@@ -60,7 +59,7 @@ def topology(
     if output_format == "conf":
         click.echo(as_conf(built[0]), nl=False)
     elif output_format == "yaml":
-        click.echo(yaml.safe_dump(as_document(built), sort_keys=False, width=2**31), nl=False)
+        click.echo(as_yaml(as_document(built)), nl=False)
     elif output_format == "json":
         print_json({"topologies": as_document(built), "nodes": [vars(node) for node in nodes]})
     else:

@@ -9,9 +9,9 @@ from gpuyard.recipes.installation import Chart, Step
 from gpuyard.recipes.trees import lookup, merged, nested, plain
 
 
-def mirrored_image(reference: str, mirror: str) -> str:
+def mirrored_image(reference: str, mirror: str | None) -> str:
     """The mirror takes the place of the registry's host: nvcr.io/nvidia/x becomes MIRROR/nvidia/x."""
-    if f"{reference}/".startswith(f"{mirror}/"):
+    if mirror is None or f"{reference}/".startswith(f"{mirror}/"):
         return reference
     first, slash, rest = reference.partition("/")
     has_host = (slash and (":" in first or first == "localhost")) or ("." in first and (slash or ":" not in first))

@@ -1,4 +1,4 @@
-# Kubeflow Trainer, with JobSet and a PyTorch runtime for EFA nodes.
+# Kubeflow Trainer, with JobSet. The stack adds a PyTorch runtime for each pool.
 kind: RecipeMixin
 apiVersion: aicr.nvidia.com/v1alpha1
 metadata:
@@ -7,4 +7,3 @@ spec:
   componentRefs:
     - name: kubeflow-trainer
       valuesFile: components/kubeflow-trainer/values.yaml
-      manifestFiles: [components/kubeflow-trainer/manifests/torch-efa-runtime.yaml]

@@ -1,5 +1,6 @@
 prometheus:
   prometheusSpec:
-    # Pick up monitors from other releases, such as the DCGM exporter's.
+    # Pick up monitors and rules from other releases, such as the DCGM exporter's.
     serviceMonitorSelectorNilUsesHelmValues: false
     podMonitorSelectorNilUsesHelmValues: false
+    ruleSelectorNilUsesHelmValues: false

@@ -1,0 +1,92 @@
+"""gpuyard plan."""
+
+import sys
+from typing import Any
+
+import click
+
+from gpuyard.cli.launching import Launcher
+from gpuyard.cli.output import format_option, options, print_json, say
+from gpuyard.cli.parameters import Count, stack_option
+from gpuyard.errors import InputError
+from gpuyard.hardware import GPUS
+from gpuyard.training.memory import CHECKPOINTING
+from gpuyard.training.models import find_model
+from gpuyard.training.plan import PRECISIONS, make_plan
+from gpuyard.training.report import as_text
+from gpuyard.training.search import MAX_NODES, Request
+
+_POSITIVE = click.IntRange(1, 2**20)
+_FOR_CLUSTERS = ("pool",)
+_FOR_SAGEMAKER = ("role_arn", "output", "source", "data", "training_plan", "spot", "region")
+_pins = options(
+    click.option("--gpu", type=click.Choice(list(GPUS), case_sensitive=False), help="By default the stack's, or b200."),
+    click.option("--global-batch", type=Count(1024, 2**24), help="Sequences a step. By default, about 4M tokens."),
+    click.option("--local-batch", type=_POSITIVE, help="Sequences in one pass of a rank."),
+    click.option("--checkpointing", type=click.Choice(CHECKPOINTING, case_sensitive=False)),
+    click.option(
+        "--precision", type=click.Choice([*PRECISIONS, "fp8-tensorwise", "fp8-rowwise"], case_sensitive=False)
+    ),
+    click.option("--shard", type=_POSITIVE, help="The FSDP degree. Below the number of ranks, sharding is hybrid."),
+    click.option("--tp", type=_POSITIVE, help="The tensor parallel degree."),
+    click.option("--cp", type=_POSITIVE, help="The context parallel degree."),
+    click.option("--eager", is_flag=True, help="The model is not compiled."),
+    click.option("--eager-loss", is_flag=True, help="The loss is not compiled."),
+)
+_launching = options(
+    click.option(
+        "--emit",
+        type=click.Choice(["job", "trainjob", "sagemaker"], case_sensitive=False),
+        help="Print this to launch the plan.",
+    ),
+    click.option("--name", help="The job's name. By default, train."),
+    click.option("--image", help="An image with your script. By default, AWS's PyTorch image."),
+    stack_option,
+    click.option("--pool", help="The stack's pool. By default, its only one, or gpu."),
+    click.option("--training-plan", metavar="ARN", help="SageMaker: the capacity to use."),
+    click.option("--spot", is_flag=True, help="SageMaker: use spot capacity instead."),
+    click.option("--region", help="SageMaker: by default, the training plan's."),
+    click.option("--role-arn", help="SageMaker: the job's role."),
+    click.option("--source", metavar="S3_TAR_GZ", help="SageMaker: an archive with the script."),
+    click.option("--data", metavar="S3_URI", help="SageMaker: the `train` channel."),
+    click.option("--output", metavar="S3_URI", help="SageMaker: for checkpoints and results."),
+)
+
+
+@click.command()
+@click.argument("script", metavar="[-- SCRIPT [ARGUMENTS]...]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--model", required=True, help="A name such as llama3-8b, a size such as 13b, or a config.json.")
+@click.option("--nodes", required=True, type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each.")
+@click.option("--sequence", required=True, type=Count(1024, 2**26), help="Tokens in a sequence, such as 8192 or 128k.")
+@click.option("--tokens", type=Count(1000, 10**16), help="The token budget, such as 100b, for time and cost.")
+@_pins
+@_launching
+@format_option("text", "json")
+def plan(model: str, tokens: int | None, output_format: str, emit: str | None, **given: Any) -> None:
+    """Choose a training configuration that fits in memory, and write the job that runs it.
+
+    Exits 1 if nothing fits.
+
+    \b
+    gpuyard plan --model llama3-70b --nodes 4 --sequence 8k --tokens 100b
+    gpuyard plan --model 13b --nodes 2 --sequence 32k --emit job --image IMAGE -- train.py | kubectl apply -f -
+    """
+    stack = given.pop("stack")
+    launch = {key: given.pop(key) for key in ("script", "name", "image", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
+    unused = launch if emit is None else _FOR_CLUSTERS if emit == "sagemaker" else _FOR_SAGEMAKER
+    if flags := ["SCRIPT" if key == "script" else f"--{key.replace('_', '-')}" for key in unused if launch[key]]:
+        raise InputError(f"{', '.join(flags)}: no effect {f'with --emit {emit}' if emit else 'without --emit'}.")
+    launcher = Launcher(emit, stack, {key: launch[key] for key in launch if key not in unused}) if emit else None
+    gpu = given.pop("gpu")
+    gpu = launcher.gpu(gpu) if launcher else gpu or "b200"
+    given["precision"] = given["precision"] and given["precision"].partition("-")[0]
+    made = make_plan(Request(find_model(model), GPUS[gpu], **given), tokens)
+    if launcher:
+        say(as_text(made))
+        if made.fits:
+            launcher.emit(made, as_json=output_format == "json")
+    elif output_format == "json":
+        print_json(made.as_json())
+    else:
+        click.echo(as_text(made))
+    sys.exit(0 if made.fits else 1)

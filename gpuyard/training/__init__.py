@@ -1,0 +1,1 @@
+"""From a model and a pool to a training run that fits."""

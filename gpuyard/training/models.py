@@ -1,0 +1,124 @@
+"""The shape of a dense, Llama-style decoder: by name, by size, or from a Hugging Face config.json."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gpuyard.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hidden: int
+    layers: int
+    heads: int
+    kv_heads: int
+    ffn: int
+    vocab: int = 128256
+    head_dim: int = 128
+    tied_embeddings: bool = False
+
+    @property
+    def kv_width(self) -> int:
+        return self.kv_heads * self.head_dim
+
+    @property
+    def layer_parameters(self) -> int:
+        return self.hidden * (2 * self.heads * self.head_dim + 2 * self.kv_width + 3 * self.ffn + 2)
+
+    @property
+    def parameters(self) -> int:
+        tables = 1 if self.tied_embeddings else 2
+        return self.layers * self.layer_parameters + (tables * self.vocab + 1) * self.hidden
+
+
+_LLAMAS = (
+    Model("llama3.2-1b", 2048, 16, 32, 8, 8192, head_dim=64, tied_embeddings=True),
+    Model("llama3.2-3b", 3072, 28, 24, 8, 8192, tied_embeddings=True),
+    Model("llama3-8b", 4096, 32, 32, 8, 14336),
+    Model("llama3-70b", 8192, 80, 64, 8, 28672),
+    Model("llama3.1-405b", 16384, 126, 128, 8, 53248),
+)
+MODELS = {model.name: model for model in _LLAMAS}
+_ALIASES = {"llama3.1-8b": "llama3-8b", "llama3.1-70b": "llama3-70b", "llama3.3-70b": "llama3-70b"}
+# Two norms, grouped attention and a gated feed-forward in each layer.
+_DENSE_TYPES = ("granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+_EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_EXPERT_NAME = re.compile(r"\dx\d|-a\d+b|moe|mixtral|deepseek-?[vr]|llama-?4|gpt-oss")
+_OUTSIDE = "is outside the memory model, which covers full training of dense, Llama-style decoders"
+
+
+def find_model(given: str) -> Model:
+    name, path = re.sub(r"^llama-", "llama", given.strip().lower()), Path(given)
+    if model := MODELS.get(_ALIASES.get(name, name)):
+        return model
+    if size := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([mbt])", name):
+        return _of_size(name, float(size[1]) * {"m": 1e6, "b": 1e9, "t": 1e12}[size[2]])
+    if name.endswith(".json") or (len(given) < 255 and given and path.exists()):
+        return _from_file(path / "config.json" if len(given) < 255 and path.is_dir() else path)
+    if _EXPERT_NAME.search(name):
+        raise InputError(f"--model: {given} is a mixture-of-experts model, which {_OUTSIDE}.")
+    raise InputError(
+        f"--model: {given!r} is unknown. {suggest(name, MODELS)} Or give a size such as 13b, or a config.json."
+    )
+
+
+def _of_size(name: str, parameters: float) -> Model:
+    """Llama 3's proportions and vocabulary, with the depth that comes nearest."""
+    if not 5e8 <= parameters <= 2e12:
+        raise InputError(f"--model: {name} is refused. Give a size from 500m to 2t, or the model's config.json.")
+    hidden = 1024 * max(1, round(4 * (parameters / 8e9) ** (1 / 3)))
+    bare = Model(name, hidden, 0, hidden // 128, 8, hidden * 7 // 2, tied_embeddings=parameters < 4e9)
+    return replace(bare, layers=round((parameters - bare.parameters) / bare.layer_parameters))
+
+
+def _from_file(path: Path) -> Model:
+    try:
+        config = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"--model: {path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--model: {path} is not JSON: {error}.") from None
+    if not isinstance(config, dict):
+        raise InputError(f"--model: {path} is not a Hugging Face config.json.")
+    if kind := _unsupported(config):
+        raise InputError(f"--model: {path} describes {kind}, which {_OUTSIDE}.")
+
+    def number(key: str, default: int | None = None) -> int:
+        value = default if config.get(key) is None else config[key]
+        if not re.fullmatch(r"[1-9][0-9]{0,7}", str(value)):
+            raise InputError(
+                f"--model: {path}: {key} is {'missing' if value is None else 'not a positive whole number'}."
+            )
+        return int(str(value))
+
+    hidden, heads = number("hidden_size"), number("num_attention_heads")
+    return Model(
+        name=str(path),
+        hidden=hidden,
+        layers=number("num_hidden_layers"),
+        heads=heads,
+        kv_heads=number("num_key_value_heads", heads),
+        ffn=number("intermediate_size"),
+        vocab=number("vocab_size"),
+        head_dim=number("head_dim", hidden // heads),
+        tied_embeddings=config.get("tie_word_embeddings") is True,
+    )
+
+
+def _unsupported(config: dict[str, Any]) -> str | None:
+    kind, text = config.get("model_type", "llama"), config.get("text_config")
+    parts = [config, text] if isinstance(text, dict) else [config]
+    if any(part.get(key) not in (None, 0, 1) for part in parts for key in _EXPERT_KEYS):
+        return f"a mixture-of-experts model ({kind})"
+    for key, name in (
+        ("peft_type", "an adapter"),
+        ("vision_config", "a multimodal model"),
+        ("quantization_config", "quantized weights"),
+    ):
+        if config.get(key):
+            return name
+    return None if kind in _DENSE_TYPES else f"the architecture {kind!r}, not one of {', '.join(_DENSE_TYPES)}"

@@ -1,0 +1,131 @@
+import json
+import math
+import time
+
+import pytest
+import yaml
+from kubeflow_trainer_api.models import TrainerV1alpha1ClusterTrainingRuntime, TrainerV1alpha1TrainJob
+
+from gpuyard.hardware import GPUS
+from gpuyard.rehearsal.aws.api_model import model_problems
+from gpuyard.rehearsal.aws.kinds import Kind
+from gpuyard.training.kubernetes import Launch, Target
+from gpuyard.training.models import MODELS
+from gpuyard.training.plan import make_plan
+from gpuyard.training.search import Request
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.watching import Watcher
+from tests.aws_mocks import eks_stack
+from tests.support import ROOT, gpuyard
+
+PLAN = ["plan", "--model=llama3-70b", "--nodes=2", "--sequence=8k"]
+SAGEMAKER = [
+    *PLAN,
+    "--emit=sagemaker",
+    "--role-arn=arn:aws:iam::111122223333:role/train",
+    "--output=s3://lab-runs/out/",
+    "--source=s3://lab-runs/code.tar.gz",
+]
+RESERVED = "--training-plan=arn:aws:sagemaker:us-west-2:111122223333:training-plan/march"
+
+
+@pytest.fixture(autouse=True)
+def outside_any_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_words_of_the_script_stay_text_and_every_variable_is_documented():
+    done = gpuyard(*PLAN, "--tokens=1b", "--emit=job", "--", "my train.py", "1e3", "$(HOME)", "no", "a: b")
+    _, job = yaml.safe_load_all(done.stdout)
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    assert container["command"] == ["torchrun", "my train.py", "1e3", "$$(HOME)", "no", "a: b"]
+    assert "'1e3'" in done.stdout
+    page, names = (ROOT / "docs/training.md").read_text(), [entry["name"] for entry in container["env"]]
+    assert [name for name in names if name.startswith("GPUYARD") and f"`{name}`" not in page] == []
+
+
+def test_nothing_is_emitted_for_a_plan_that_does_not_fit():
+    done = gpuyard(*PLAN, "--nodes=1", "--emit=job")
+    assert (done.exit_code, done.stdout) == (1, "")
+
+
+def test_the_train_job_and_its_runtime_keep_every_field_in_upstreams_schema():
+    program = eks_stack({"recipe.os": "ubuntu", "recipe.platform": "kubeflow"})
+    runtime = json.loads(json.dumps(program.one("ClusterTrainingRuntime").inputs), parse_float=lambda n: int(float(n)))
+    spec = GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
+    target = Target(spec, "ml", "trainer", "bucket", "gpu", ["layer-1"])
+    plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 2, 8192))
+    (job,) = Launch(plan, target, "run", "image", ["train.py"]).train_job()
+    assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
+    assert not any(entry["name"].startswith("PET_") for entry in job["spec"]["trainer"]["env"])
+    for schema, item in ((TrainerV1alpha1TrainJob, job), (TrainerV1alpha1ClusterTrainingRuntime, runtime)):
+        assert schema.from_dict(item).to_dict() == item
+
+
+@pytest.mark.parametrize("capacity", [[RESERVED], ["--spot", "--region=eu-south-2", "--data=s3://lab-runs/text"]])
+def test_the_sagemaker_request_passes_botocores_model(capacity):
+    done = gpuyard(*SAGEMAKER, *capacity, "--tokens=1b", "--", "train.py", "--seed", "007")
+    request = json.loads(done.stdout)
+    assert model_problems(Kind("sagemaker", "CreateTrainingJobRequest"), request) == []
+    assert request["ResourceConfig"]["InstanceType"] == "ml.p6-b200.48xlarge"
+    assert json.loads(request["HyperParameters"]["seed"]) == "007"
+    hours = json.loads(gpuyard(*PLAN, "--tokens=1b", "--format=json").stdout)["forecast"]["hours"]
+    limits = request["StoppingCondition"]
+    assert hours[1] * 3600 < limits["MaxRuntimeInSeconds"] < limits.get("MaxWaitTimeInSeconds", math.inf)
+    account, *_, region = request["AlgorithmSpecification"]["TrainingImage"].split(".")[:4]
+    assert (account, region) in [("763104351884", "us-west-2"), ("503227376785", "eu-south-2")]
+
+
+def test_a_run_longer_than_sagemaker_allows_is_capped_with_a_warning():
+    done = gpuyard(*SAGEMAKER, RESERVED, "--tokens=15t")
+    assert json.loads(done.stdout)["StoppingCondition"] == {"MaxRuntimeInSeconds": 28 * 86400}
+    assert "28 days" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "either a plan's ARN, or --spot"),
+        ([RESERVED, "--spot"], "either a plan's ARN, or --spot"),
+        ([RESERVED, "--region=us-east-1"], "in the job's region"),
+        (["--spot", "--region=af-south-1"], "--image"),
+        ([RESERVED, "--output=/results"], "--output"),
+        ([RESERVED, "--", "train.sh"], "a .py file"),
+        ([RESERVED, "--", "train.py", "--verbose"], "--name value"),
+    ],
+)
+def test_a_request_that_sagemaker_would_refuse_is_not_written(flags, cause):
+    done = gpuyard(*SAGEMAKER, *flags)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+@pytest.mark.bench
+def test_the_job_takes_one_node_a_pod_with_the_stacks_queue_and_bucket(start_bench):
+    stack = "eks-b200-training-kueue"
+    bench = start_bench("gpuyard:storage.checkpoints=true", stack=stack)
+    up = bench.pulumi("up")
+    assert up.ok, up.output
+    done = bench.run("gpuyard", *PLAN, "--emit=job")
+    service, job = yaml.safe_load_all(done.stdout)
+    kube, storage = bench.kubelet.kube, bench.outputs()["cluster"]["checkpoints"]
+    kube.create(f"/api/v1/namespaces/{storage['namespace']}/services", service)
+    kube.create(f"/apis/batch/v1/namespaces/{storage['namespace']}/jobs", job)
+    with Watcher(kube) as watcher:
+
+        def hosts():
+            pods = watcher.items(f"/api/v1/namespaces/{storage['namespace']}/pods")
+            return [pod["spec"].get("nodeName") for pod in pods]
+
+        watcher.wait(lambda: len(hosts()) == 2 and all(hosts()), time.monotonic() + 30)
+        assert sorted(hosts()) == sorted(machine.name for machine in bench.account.fleet.gpu_machines)
+    pod = job["spec"]["template"]
+    assert all(machine.reaches_fabric(pod) for machine in bench.account.fleet.gpu_machines)
+    assert {"name": "GPUYARD_CHECKPOINTS", "value": f"s3://{storage['bucket']}/train"} in pod["spec"]["containers"][0][
+        "env"
+    ]
+    assert job["metadata"]["labels"] == {"kueue.x-k8s.io/queue-name": "gpu"}
+    for flag, cause in (("--nodes=3", "would not start"), ("--emit=trainjob", "Kubeflow"), ("--gpu=h100", "b200")):
+        assert cause in bench.run("gpuyard", *PLAN, "--emit=job", flag).stderr
+    assert bench.pulumi("destroy").ok
+    assert list(bench.account.store.resources) == [storage["bucket"]]
