@@ -105,9 +105,10 @@ def runtime_name(spec: GateSpec) -> str:
 
 def training_runtime(spec: GateSpec, image: str) -> Object:
     """Trainer finds the job and the container by these names and labels."""
+    pod = fabric_pod(spec, {"name": "node", "image": image}, {"restartPolicy": "Never"})
     job = {
         "metadata": {"labels": {f"{_TRAINER}/trainjob-ancestor-step": "trainer"}},
-        "spec": {"template": fabric_pod(spec, {"name": "node", "image": image})},
+        "spec": {"backoffLimit": 0, "template": pod},
     }
     return {
         "apiVersion": f"{_TRAINER}/v1alpha1",

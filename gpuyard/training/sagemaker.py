@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -59,9 +60,7 @@ class SageMakerJob:
             "S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": self.data, "S3DataDistributionType": "FullyReplicated"}
         }
         parameters = {
-            **{
-                flag.removeprefix("--"): value for flag, value in zip(self.script[1::2], self.script[2::2], strict=True)
-            },
+            **self._arguments(),
             "sagemaker_program": self.script[0],
             "sagemaker_submit_directory": self.source,
             "sagemaker_torch_distributed_enabled": True,
@@ -95,6 +94,11 @@ class SageMakerJob:
             "ProfilerConfig": {"DisableProfiler": True},
         }
 
+    def _arguments(self) -> dict[str, str]:
+        """The toolkit joins them into a shell command."""
+        pairs = zip(self.script[1::2], self.script[2::2], strict=True)
+        return {flag.removeprefix("--"): shlex.quote(value) for flag, value in pairs}
+
     def _region(self) -> str:
         return self.region or "".join((self.training_plan or "").split(":")[3:4])
 
@@ -122,7 +126,9 @@ class SageMakerJob:
             yield f"--region: give one of {', '.join(_IMAGE_ACCOUNTS)}. Elsewhere, name the image with --image."
         flags = self.script[1::2]
         is_paired = len(self.script) % 2 and all(re.fullmatch(r"--(?!sagemaker_)[\w-]{2,200}", flag) for flag in flags)
-        if not (self.script[0].endswith(".py") and is_paired and len(set(flags)) == len(flags) <= 90):
-            yield "SCRIPT: SageMaker runs a .py file, with distinct arguments in the form --name value."
-        elif any(len(json.dumps(word)) > 2500 for word in self.script):
+        if not re.fullmatch(r"[\w./-]{1,250}\.py", self.script[0]):
+            yield "SCRIPT: SageMaker runs a .py file, whose path has only letters, digits and _./- in it."
+        elif not (is_paired and len(set(flags)) == len(flags) <= 90):
+            yield "SCRIPT: SageMaker takes distinct arguments in the form --name value."
+        elif any(len(json.dumps(value)) > 2500 for value in self._arguments().values()):
             yield "SCRIPT: SageMaker takes arguments of up to 2,500 characters."

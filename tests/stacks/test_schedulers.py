@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from gpuyard import Catalog, resolve
 from gpuyard.validation.record import read_records
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT
@@ -71,6 +72,12 @@ def test_workers_follow_the_gate_take_whole_nodes_and_hold_up_no_deletion():
         False,
         "Gres=gpu:8",
     )
+
+
+def test_slurm_is_told_to_manage_gpus_and_to_take_restarted_workers_back():
+    query = {"service": "eks", "accelerator": "b200", "intent": "training", "os": "ubuntu", "platform": "slurm"}
+    lines = resolve(Catalog(), query).values("slurm")["controller"]["extraConfMap"]
+    assert lines == {"GresTypes": "gpu", "ReturnToService": "2"}
 
 
 @pytest.mark.bench

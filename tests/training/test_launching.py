@@ -1,5 +1,6 @@
 import json
 import math
+import subprocess
 import time
 
 import pytest
@@ -74,6 +75,13 @@ def test_the_sagemaker_request_passes_botocores_model(capacity):
     assert hours[1] * 3600 < limits["MaxRuntimeInSeconds"] < limits.get("MaxWaitTimeInSeconds", math.inf)
     account, *_, region = request["AlgorithmSpecification"]["TrainingImage"].split(".")[:4]
     assert (account, region) in [("763104351884", "us-west-2"), ("503227376785", "eu-south-2")]
+
+
+def test_arguments_survive_the_shell_that_sagemaker_passes_them_through():
+    words = ["--config", '{"lr": 1}', "--run", "my run (2); $HOME", "--tag", ""]
+    given = json.loads(gpuyard(*SAGEMAKER, RESERVED, "--", "train.py", *words).stdout)["HyperParameters"]
+    line = " ".join(f"--{name} {json.loads(value)}" for name, value in given.items() if "sagemaker_" not in name)
+    assert subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"], text=True).splitlines() == words
 
 
 def test_a_run_longer_than_sagemaker_allows_is_capped_with_a_warning():

@@ -12,6 +12,10 @@ configFiles:
           - switch: no-topology
 controller:
   inplaceReconfigure: true
+  # Slinky 1.2 sets neither. Without them Slurm manages no GPUs, and a restarted worker stays down.
+  extraConfMap:
+    GresTypes: gpu
+    ReturnToService: "2"
   logfile: &logfile
     # The chart's tag is `latest`.
     image: {repository: docker.io/library/alpine, tag: "3.22"}
