@@ -2,7 +2,7 @@ PYTHON ?= python3
 STACK ?= eks-b200-training
 BIN := .venv/bin
 
-.PHONY: venv rehearse test docs
+.PHONY: venv rehearse test benchmark docs
 
 venv: .venv/installed
 
@@ -18,8 +18,12 @@ rehearse: venv
 test: venv
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/pyright
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+benchmark: venv
+	$(BIN)/python -m benchmarks
 
 # Rewrites the generated pages and snapshots.
 docs: venv

@@ -90,6 +90,12 @@ def _label_key(key: str) -> str:
     return key
 
 
+def short_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?", text):
+        raise ValueError("Use up to 30 lower-case letters, digits and inner hyphens.")
+    return text
+
+
 def seconds(duration: str) -> int:
     if not re.fullmatch(r"([0-9]{1,6}[dhms])+", duration):
         raise ValueError("Give a duration with a unit, such as 90s, 45m, 4h or 1d12h.")
@@ -128,10 +134,7 @@ KubernetesVersion = Annotated[str, BeforeValidator(_kubernetes_version)]
 GpuInstanceType = Annotated[Text, AfterValidator(_instance_type)]
 Cidr = Annotated[Text, AfterValidator(_cidr)]
 VpcCidr = Annotated[Cidr, AfterValidator(_vpc_cidr)]
-ShortName = Annotated[
-    Text,
-    matching(r"[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?", "Use up to 30 lower-case letters, digits and inner hyphens."),
-]
+ShortName = Annotated[Text, AfterValidator(short_name)]
 TagValue = Annotated[Text, matching(f"{_TAG_TEXT}{{0,256}}", "Use up to 256 letters, digits, spaces and _.:/=+@-")]
 TagKey = Annotated[
     str,

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from gpuyard.account.doctor import Doctor
-from gpuyard.account.session import Clients
+from gpuyard.aws_clients import Clients
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.cli.parameters import stack_option
 from gpuyard.deployment import pulumi_command
+from gpuyard.doctor.account import Doctor
 from gpuyard.errors import InputError
 from gpuyard.project import Project
 from gpuyard.recipes.preconditions import check_constraints

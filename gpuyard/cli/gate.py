@@ -8,7 +8,7 @@ import click
 from pydantic import ValidationError
 
 from gpuyard.cli.output import options, pairs, say, unwind_on_termination
-from gpuyard.cli.parameters import Duration, stack_option
+from gpuyard.cli.parameters import SECONDS, SHORT_NAME, stack_option
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
@@ -30,7 +30,7 @@ _cluster_options = options(
     stack_option,
     click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
     click.option("--context", help="The kubeconfig's context. By default, its current one."),
-    click.option("--pool", help="One pool. By default, all of them."),
+    click.option("--pool", type=SHORT_NAME, help="One pool. By default, all of them."),
 )
 
 
@@ -48,8 +48,8 @@ _cluster_options = options(
 @click.option("--fabric", metavar="PROFILE", help=f"One of {', '.join(PROFILES)}, or a YAML file of one.")
 @click.option("--min-busbw", type=float, help="The threshold in GB/s.")
 @click.option("--image", help="The nccl-tests image.")
-@click.option("--timeout", type=Duration(), help="The deadline, such as 45m.")
-@click.option("--node-wait", type=Duration(), help="How much of that the nodes get to become ready.")
+@click.option("--timeout", type=SECONDS, help="The deadline, such as 45m.")
+@click.option("--node-wait", type=SECONDS, help="How much of that the nodes get to become ready.")
 @report_options
 def validate(stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **given: Any) -> None:
     """Run the gate now, on a stack or on any cluster.
@@ -117,8 +117,6 @@ def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:
 
 
 def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
-    if not (name.isascii() and name.replace("-", "").isalnum() and name == name.lower().strip("-") and len(name) <= 30):
-        raise InputError(f"--pool: {name!r} is refused. Use up to 30 lower-case letters, digits and inner hyphens.")
     if given["nodes"] > 1 and given["min_busbw"] is None:
         raise InputError("--min-busbw: missing. Give the bandwidth that these nodes must reach, such as 350.")
     hardware = INSTANCE_TYPES[given["instance_type"]]

@@ -1,13 +1,15 @@
 """gpuyard nccl parse and judge."""
 
 import io
+import json
 import math
 from collections.abc import Iterator
+from textwrap import indent
 from typing import Any, BinaryIO
 
 import click
 
-from gpuyard.cli.output import format_option, print_json
+from gpuyard.cli.output import format_option
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.errors import InputError
 from gpuyard.hardware import INSTANCE_TYPES
@@ -34,15 +36,19 @@ def parse(file: BinaryIO, output_format: str) -> None:
     \b
     kubectl logs my-launcher | gpuyard nccl parse -
     """
-    runs = [run.summary() for run in read_runs(_lines(file))]
-    if output_format == "json":
-        print_json({"runs": runs})
-        return
+    # Printed as they come, so that memory does not grow with the log.
+    runs = (run.summary() for run in read_runs(_lines(file)))
+    number = 0
     for number, run in enumerate(runs, 1):
-        click.secho(f"run {number}", bold=True)
-        for name, value in run.items():
-            click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
-    if not runs:
+        if output_format == "json":
+            click.echo(('{"runs": [\n' if number == 1 else ",\n") + indent(json.dumps(run, indent=2), "  "), nl=False)
+        else:
+            click.secho(f"run {number}", bold=True)
+            for name, value in run.items():
+                click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
+    if output_format == "json":
+        click.echo("\n]}" if number else '{"runs": []}')
+    elif not number:
         click.echo("The log holds no nccl-tests run.")
 
 

@@ -1,28 +1,34 @@
 """Parameters that several commands take."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 import click
 
-from gpuyard.stacks.fields import seconds
+from gpuyard.stacks.fields import seconds, short_name
 
 stack_option = click.option(
     "--stack", "-s", envvar="GPUYARD_STACK", metavar="STACK", help="By default, the one that Pulumi has selected."
 )
 
 
-class Duration(click.ParamType):
-    """To seconds."""
+class Checked(click.ParamType):
+    """By the rule that a stack file's field follows."""
 
-    name = "duration"
+    def __init__(self, name: str, rule: Callable[[str], object]) -> None:
+        self.name, self._rule = name, rule
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
         try:
-            return seconds(str(value).strip().lower())
+            return self._rule(str(value).strip())
         except ValueError as error:
             self.fail(f"{value!r} is refused. {error}", param, ctx)
+
+
+SECONDS = Checked("duration", lambda text: seconds(text.lower()))
+SHORT_NAME = Checked("name", short_name)
 
 
 class Count(click.ParamType):

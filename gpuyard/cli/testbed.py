@@ -1,7 +1,6 @@
 """gpuyard testbed up, extend, list, down and sweep."""
 
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -13,9 +12,9 @@ from typing import Any
 import click
 
 from gpuyard import processes
-from gpuyard.account.session import Clients
+from gpuyard.aws_clients import Clients
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
-from gpuyard.cli.parameters import Duration
+from gpuyard.cli.parameters import SECONDS, SHORT_NAME
 from gpuyard.cli.verdicts import file_options, write_files
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
@@ -30,13 +29,7 @@ from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 _TIME_TO_BUILD = 45 * 60
 
 
-def _checked_id(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,28}[a-z0-9])?", value):
-        raise click.BadParameter("use up to 30 lower-case letters, digits and inner hyphens, such as pr-123.")
-    return value
-
-
-_id_option = click.option("--id", "id", required=True, callback=_checked_id, help="Such as pr-123.")
+_id_option = click.option("--id", "id", required=True, type=SHORT_NAME, help="Such as pr-123.")
 _owner_option = click.option(
     "--owner", default=OWNER, envvar="GPUYARD_OWNER", show_default=True, help="Keeps teams in one account apart."
 )
@@ -51,9 +44,7 @@ def testbed() -> None:
 @click.argument("stack")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @_id_option
-@click.option(
-    "--ttl", type=Duration(), default="4h", show_default=True, help="A repeated `up` keeps the first deadline."
-)
+@click.option("--ttl", type=SECONDS, default="4h", show_default=True, help="A repeated `up` keeps the first deadline.")
 @click.option("--set", "settings", multiple=True, metavar="PATH=VALUE", help="As `pulumi config set --path`.")
 @_owner_option
 @format_option("json")
@@ -94,8 +85,8 @@ def up(
 @testbed.command()
 @click.argument("stack", required=False, expose_value=False)
 @_id_option
-@click.option("--ttl", type=Duration(), help="The new deadline, counted from now.")
-@click.option("--by", type=Duration(), help="Add this to the deadline, or to now if that has passed.")
+@click.option("--ttl", type=SECONDS, help="The new deadline, counted from now.")
+@click.option("--by", type=SECONDS, help="Add this to the deadline, or to now if that has passed.")
 @format_option("json")
 def extend(id: str, ttl: int | None, by: int | None, output_format: str) -> None:
     """Move a testbed's deadline. No node restarts; if the pools have expired, they come back.

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pulumi import automation as auto
 
-from gpuyard.account.session import Clients
+from gpuyard.aws_clients import Clients
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.processes import kill_children

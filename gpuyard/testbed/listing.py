@@ -8,7 +8,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from gpuyard.account.session import Clients, error_code
+from gpuyard.aws_clients import Clients, error_code
 from gpuyard.labels import OWNER_TAG, REGION_TAG
 
 _GONE_STATES = ("deleted", "terminated")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from gpuyard.account.session import AWS_ERRORS, Clients, error_code
+from gpuyard.aws_clients import AWS_ERRORS, Clients, error_code
 from gpuyard.labels import EXPIRY_TAG
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.testbed.listing import STAGES, Item, Lister, is_gone

@@ -139,7 +139,8 @@ class Eks:
         if reservation := found.reservation:
             times = {"starts_at": reservation.start, "usable_until": reservation.usable_until}
             outputs |= {"reservation": reservation.id, **{key: rfc3339(at) for key, at in times.items() if at}}
-        return PoolHandle([pool], pool.identity, outputs)
+        # Not the whole component, or the gate would wait for its Auto Scaling group's tags while the GPUs bill.
+        return PoolHandle([pool.node_group], pool.identity, outputs)
 
     def _expiry(self, deadline: datetime) -> Expiry:
         return Expiry(

@@ -192,7 +192,7 @@ def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reser
 
 def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
     """The provider drops `aws:` tags, and one of those holds the size of a block that has not started."""
-    from gpuyard.account.session import AWS_ERRORS, Clients  # Other previews need no boto3.
+    from gpuyard.aws_clients import AWS_ERRORS, Clients  # Other previews need no boto3.
 
     with suppress(*AWS_ERRORS):
         ec2 = Clients(settings.region, settings.profile, settings.role_arn, attempts=3)("ec2")

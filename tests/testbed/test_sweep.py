@@ -9,7 +9,7 @@ from botocore.stub import Stubber
 from moto import mock_aws
 from moto.ec2.responses import EC2Response
 
-from gpuyard.account.session import Clients
+from gpuyard.aws_clients import Clients
 from gpuyard.testbed import listing
 from gpuyard.testbed.sweep import Sweep
 from tests.support import gpuyard

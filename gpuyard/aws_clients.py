@@ -42,6 +42,15 @@ class Clients:
             return filter(None, client.get_paginator(operation).paginate(**parameters).search(expression))
         return iter(getattr(client, operation)(**parameters).get(expression, []))
 
+    def find(self, absent: str, service: str, operation: str, **parameters: Any) -> Any:
+        """The answer, or None if the error's code starts with `absent`."""
+        try:
+            return getattr(self(service), operation)(**parameters)
+        except ClientError as error:
+            if not error_code(error).startswith(absent):
+                raise
+            return None
+
     def _sign_in(self) -> boto3.Session:
         session = boto3.Session(profile_name=self._profile, region_name=self.region)
         if not self._role_arn:

@@ -1,0 +1,1 @@
+"""Speed targets, each measured beside its baseline in one run. docs/performance.md gives the method."""

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import click
+
+from benchmarks import gate, logs, program, recipes
+
+_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse")
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(_NAMES))
+@click.option(
+    "--aicr", envvar="AICR_CATALOG", type=click.Path(exists=True, path_type=Path), help="AICR's recipes folder."
+)
+def main(names: tuple[str, ...], aicr: Path | None) -> None:
+    """Run the benchmarks, by default all, and print a Markdown table."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    benchmarks = {
+        "recipe": recipes.command(),
+        "resolver": aicr and recipes.every_query(aicr),
+        "preview": program.previews(),
+        "path": program.critical_path(),
+        "gate": gate.scaling(),
+        "parse": logs.parsing(),
+    }
+    click.echo("| What | Readings | Result | Target | |\n|---|---|---|---|---|")
+    for name in names or _NAMES:
+        if not benchmarks[name]:
+            click.echo("| A query of AICR's catalog | Set AICR_CATALOG | | | not run |")
+        for what, readings, value, limit, unit in benchmarks[name] or ():
+            outcome = "met" if round(value, 2) <= limit else "**missed**"
+            click.echo(f"| {what} | {readings} | {round(value, 2):g}{unit} | {limit:g}{unit} | {outcome} |")
+
+
+main()

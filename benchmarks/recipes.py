@@ -1,0 +1,41 @@
+"""The recipe command, and the resolver inside one process."""
+
+import itertools
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.measuring import GPUYARD, Row, medians, usage_of
+from gpuyard.recipes.catalog import Catalog
+from gpuyard.recipes.criteria import FIELDS
+from gpuyard.recipes.resolver import resolve
+
+
+def command() -> Iterator[Row]:
+    query = ["--service=eks", "--accelerator=b200", "--intent=training"]
+    (bare, _), (ours, megabytes) = medians(
+        30, lambda: usage_of(sys.executable, "-c", "pass"), lambda: usage_of(GPUYARD, "recipe", *query)
+    )
+    yield Row("`gpuyard recipe`, against `python -c pass`", f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms", ours / bare, 8)
+    yield Row("Its peak memory", "", megabytes, 60, " MB")
+
+
+def every_query(folder: Path) -> Iterator[Row]:
+    """Every combination of the criteria that the catalog names, loading included."""
+    named = [overlay.criteria or {} for overlay in Catalog(folder).overlays.values()]
+    choices = [{None, *(criteria.get(name) for criteria in named)} for name in FIELDS]
+    queries = [dict(zip(FIELDS, values, strict=True)) for values in itertools.product(*choices) if any(values)]
+
+    def resolve_all() -> tuple[float]:
+        started, catalog = time.perf_counter(), Catalog(folder)
+        for query in queries:
+            recipe = resolve(catalog, query, allow_partial=True)
+            recipe.result()
+            for name in recipe.order:
+                recipe.values(name)
+        return (time.perf_counter() - started,)
+
+    ((seconds,),) = medians(5, resolve_all)
+    readings = f"{len(queries)} queries in {seconds:.2f} s"
+    yield Row("A query of AICR's catalog, with its Helm values", readings, seconds / len(queries) * 1e3, 3, " ms")

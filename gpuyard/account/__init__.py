@@ -1,1 +1,0 @@
-"""Direct calls to an AWS account, with boto3."""

@@ -1,0 +1,22 @@
+"""The commands that a stack needs on this machine."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+
+from gpuyard.doctor.findings import Result
+
+TOOLS = {
+    "pulumi": ("version", "Install the Pulumi CLI: https://www.pulumi.com/docs/install/"),
+    "aws": ("--version", "Install the AWS CLI. The kubeconfig runs it for each token."),
+}
+
+
+def check_tool(name: str) -> Iterator[Result]:
+    flag, remedy = TOOLS[name]
+    if not shutil.which(name):
+        yield "problem", f"{name} is not on PATH.", remedy
+        return
+    done = subprocess.run([name, flag], capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    said = next(iter((done.stdout or done.stderr).splitlines()), "")
+    yield ("problem", f"{name} {flag} failed: {said}", remedy) if done.returncode else ("ok", said, "")
