@@ -1,12 +1,14 @@
 """The recipe command, and the resolver inside one process."""
 
 import itertools
-import sys
+import sysconfig
+import tempfile
 import time
+import venv
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import GPUYARD, Row, medians, usage_of
+from benchmarks.measuring import GPUYARD, ROOT, Row, medians, usage_of
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
 from gpuyard.recipes.resolver import resolve
@@ -14,9 +16,14 @@ from gpuyard.recipes.resolver import resolve
 
 def command() -> Iterator[Row]:
     query = ["--service=eks", "--accelerator=b200", "--intent=training"]
-    (bare, _), (ours, megabytes) = medians(
-        30, lambda: usage_of(sys.executable, "-c", "pass"), lambda: usage_of(GPUYARD, "recipe", *query)
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        # An editable install's start-up hooks would slow the baseline, and flatter the ratio.
+        venv.create(folder, symlinks=True)
+        (site,), python = Path(folder).glob("lib/*/site-packages"), Path(folder, "bin/python")
+        (site / "paths.pth").write_text(f"{ROOT}\n{sysconfig.get_path('purelib')}\n")
+        (bare, _), (ours, megabytes) = medians(
+            30, lambda: usage_of(python, "-c", "pass"), lambda: usage_of(python, GPUYARD, "recipe", *query)
+        )
     yield Row("`gpuyard recipe`, against `python -c pass`", f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms", ours / bare, 8)
     yield Row("Its peak memory", "", megabytes, 60, " MB")
 

@@ -1,5 +1,6 @@
 """One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
 
+import gc
 import json
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -36,6 +37,8 @@ _DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "h
 
 def run() -> None:
     """Declare the stack that Pulumi's config describes, and export its outputs."""
+    # The provider SDKs load a million long-lived objects, which the default threshold would rescan again and again.
+    gc.set_threshold(100_000)
     values = {**runtime_config.get_config_env(), **runtime_config.CONFIG.get()}
     raw = RawConfig(values, [key for key in values if runtime_config.is_config_secret(key)])
     try:

@@ -24,7 +24,7 @@ class CheckpointsArgs(TypedDict):
 class Checkpoints(pulumi.ComponentResource):
     """The bucket outlives the stack unless told otherwise. S3 makes it private and encrypted by default."""
 
-    bucket: aws.s3.Bucket
+    bucket: "aws.s3.Bucket"  # Quoted, so that only stacks with a bucket pay to import S3's SDK.
 
     def __init__(self, name: str, args: CheckpointsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("gpuyard:aws:Checkpoints", name, None, opts)

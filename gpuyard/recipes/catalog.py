@@ -40,6 +40,7 @@ class Catalog:
     def __init__(self, folder: Path | None = None, data: Path | None = None, *, added: Sequence[Path] = ()) -> None:
         """`added` folders, which clouds bring, lie between the catalog and the data."""
         self._layers = [folder or BUILT_IN, *added, *([data] if data else [])]
+        self._paths: dict[str, Path | None] = {}
         self._values: dict[str, YamlMap] = {}
         self.overlays: dict[str, Overlay] = {}
         self.mixins: dict[str, Overlay] = {}
@@ -63,6 +64,11 @@ class Catalog:
         return str(path.relative_to(BUILT_IN.parent) if path.is_relative_to(BUILT_IN) else path)
 
     def find(self, reference: str, origin: str) -> Path | None:
+        if reference not in self._paths:
+            self._paths[reference] = self._search(reference, origin)
+        return self._paths[reference]
+
+    def _search(self, reference: str, origin: str) -> Path | None:
         parts = PurePosixPath(reference)
         if parts.is_absolute() or ".." in parts.parts:
             raise InputError(f"{origin}: {reference} points outside the catalog. Give a path below its root.")

@@ -1,7 +1,7 @@
 """After a pool fails, find out why in at most three rounds of pairs."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuyard.errors import some
@@ -88,19 +88,25 @@ class _Search:
 
     def next_pairs(self) -> list[Nodes]:
         waiting = sorted(self.unsettled(), key=lambda node: len(self.history[node]))
-        # Good partners first. When they run out, suspects meet each other, which can still clear both.
-        free = dict.fromkeys([*sorted(self.good), *waiting])
+        good, suspects = dict.fromkeys(sorted(self.good)), dict.fromkeys(waiting)
         pairs: list[Nodes] = []
         for node in waiting:
-            untried = (
-                [other for other in free if other != node and other not in self.history[node]] if node in free else []
-            )
-            if untried:
-                # A near partner tests the node, where a far one would also test the links between them.
-                partner = max(untried, key=lambda other: (other in self.good, self.closeness(node, other)))
+            if node not in suspects:
+                continue
+            # Good partners first. When they run out, suspects meet each other, which can still clear both.
+            if partner := self.nearest_untried(node, good) or self.nearest_untried(node, suspects):
                 pairs.append((node, partner))
-                del free[node], free[partner]
-        return pairs + [path for path, tries in self.failed_paths().items() if tries == 1 and free.keys() >= set(path)]
+                del suspects[node], (good if partner in good else suspects)[partner]
+        return pairs + [path for path, tries in self.failed_paths().items() if tries == 1 and good.keys() >= set(path)]
+
+    def nearest_untried(self, node: str, others: Collection[str]) -> str | None:
+        """A near partner tests the node, where a far one would also test the links between them."""
+        path = self.paths[node]
+        for depth in range(len(path), -1, -1):
+            for other in others:
+                if self.paths[other][:depth] == path[:depth] and other != node and other not in self.history[node]:
+                    return other
+        return None
 
     def far_pairs(self) -> list[Nodes]:
         """When every pair so far was healthy, the links between switches are what is left to try."""

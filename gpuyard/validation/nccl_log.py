@@ -13,7 +13,7 @@ _PREFIXES = re.compile(r"\ufeff?(?:\[pod/[^\] ]+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(
 _ROW_START = re.compile(r"([0-9]{1,18})\s+([0-9]{1,18})\s+([a-z]\w+)")
 _DEBUG_START = re.compile(r"[A-Za-z][\w.-]{0,253}:\d+:\d+ \[\d+\] ")
 _NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]*)?(e[-+][0-9]{1,2})?")
-_TIMESTAMP = re.compile(r"\s+\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
+_TIMESTAMP = re.compile(r"\s\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
 _REST_OF_ROW = re.compile(r"[0-9][0-9.e+\-NA/ ]*")
 _RANK = re.compile(r"Rank\s+([0-9]{1,7})\s.*?\bon\s+(\S+)\s+device")
 _LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
@@ -126,7 +126,7 @@ class _Reader:
 
     def row(self, line: str) -> None:
         # A row is printed in three pieces, and another rank's debug line can land between them.
-        debug = _DEBUG_START.search(line)
+        debug = _DEBUG_START.search(line) if "[" in line else None
         row = _parse_row(line[: debug.start()] if debug else line, self.columns)
         self.interrupted_row = line[: debug.start()] if debug and not row else ""
         if row:
@@ -148,7 +148,7 @@ class _Reader:
 
 
 def _parse_row(line: str, columns: list[str]) -> Row | None:
-    size, count, data_type, *fields = _TIMESTAMP.sub("", line.rstrip()).split()
+    size, count, data_type, *fields = (_TIMESTAMP.sub("", line.rstrip()) if ":" in line else line).split()
     redop = fields.pop(0) if fields and fields[0] in _REDOPS else None
     has_root = "root" in columns if columns else len(fields) % 2 == 1
     root = fields.pop(0) if has_root and fields else None
