@@ -98,6 +98,7 @@ class Catalog:
         except InputError as error:
             return list(error.problems)
         if not document:
+            self.warnings.append(f"{self.name_of(path)}: it is empty, and so has no effect.")
             return []
         version = document.get("apiVersion")
         if version is not None and version not in schema.API_VERSIONS:

@@ -16,7 +16,7 @@ _COMPARE = {
     "<": operator.lt,
 }
 _OPERATOR = re.compile(r"(?:^|\s)(>=|<=|==|!=|>|<)")
-_VERSION = re.compile(r"v?([0-9]{1,18}(?:\.[0-9]{1,18}){0,2})(?:-gke\.([0-9]{1,18})|[-+].*)?")
+_VERSION = re.compile(r"v?([0-9]{1,18}(?:\.[0-9]{1,18}){0,2})(?:-gke\.([0-9]{1,18})|[-+][^<>=,]*)?")
 _NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]+)?")
 
 Term = tuple[str, str]
@@ -26,6 +26,8 @@ def parse(expression: str) -> list[list[Term]]:
     """Alternatives, each a list of (operator, operand) that must all hold. No operator means exact text."""
     alternatives = []
     for text in (part.strip() for part in expression.split("||")):
+        if slip := re.match(r"=>|=<|~>|≥|≤", text):
+            raise InputError(f"{expression!r}: {slip[0]} is no operator. Use one of {' '.join(_COMPARE)}.")
         before, *rest = _OPERATOR.split(text)
         terms = [("", text)] if before or not rest else list(zip(rest[::2], map(str.strip, rest[1::2]), strict=True))
         if not all(operand for _, operand in terms):

@@ -78,11 +78,25 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours.
             raise InputError(f"{name}:{line}: {_TOO_DEEP}") from None
-        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.") from None
+        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.{_pasting_slip(text)}") from None
+    except _NotMapping as error:
+        raise InputError(f"{error}: expected a mapping of `key: value` lines.{_pasting_slip(text)}") from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start() if control else 0) + 1
         raise InputError(f"{name}:{line}: not valid YAML: it holds a control character.") from None
+
+
+def _pasting_slip(text: str) -> str:
+    """What an editor does not show, and the parser does not name."""
+    for pattern, remedy in (
+        (r"^ *\t", "is indented with a tab. Use spaces"),
+        (r"(^ *|:)\xa0", "has a non-breaking space. Type a plain one"),
+        (r"^```", "is a Markdown fence. Remove it"),
+    ):
+        if found := re.search(pattern, text, re.MULTILINE):
+            return f" Line {len(text[: found.end()].splitlines())} {remedy}."
+    return ""
 
 
 def read_mapping(path: Path, name: str) -> YamlMap:
@@ -90,6 +104,10 @@ def read_mapping(path: Path, name: str) -> YamlMap:
     if others:
         raise InputError(f"{others[0].origin}: a second YAML document. Give each document its own file.")
     return first
+
+
+class _NotMapping(Exception):
+    pass
 
 
 class _Builder:
@@ -106,7 +124,7 @@ class _Builder:
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (value := self.node(event, 0)) is not None:
                 if not isinstance(value, YamlMap):
-                    raise InputError(f"{self.at(event)}: expected a mapping of `key: value` lines.")
+                    raise _NotMapping(self.at(event))
                 yield value
 
     def at(self, event: Any) -> str:

@@ -78,3 +78,8 @@ def test_a_reference_cannot_leave_the_catalog(tmp_path, reference):
     (folder / "components/link.yaml").symlink_to(write_files(tmp_path, {"outside.yaml": {"a": 1}}) / "outside.yaml")
     with pytest.raises(InputError, match=r"outside the catalog|leaves the catalog"):
         resolve(Catalog(folder), {"service": "s"}).values("a")
+
+
+def test_an_empty_file_warns(tmp_path):
+    (tmp_path / "saved-badly.yaml").touch()
+    assert Catalog(data=tmp_path).warnings == [f"{tmp_path}/saved-badly.yaml: it is empty, and so has no effect."]

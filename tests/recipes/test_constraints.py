@@ -1,4 +1,8 @@
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds, is_too_coarse, loosens, metric_floor
@@ -25,10 +29,21 @@ def test_holds(expression, actual, result):
     assert holds(expression, actual) is result
 
 
-@pytest.mark.parametrize("expression", ["", ">=", ">= soon", "1 ||", ">= 1.2.3.4"])
+@pytest.mark.parametrize("expression", ["", ">=", ">= soon", "1 ||", ">= 1.2.3.4", "=> 1.0", "≥ 1.0", ">= 0.9-x,<1.0"])
 def test_a_malformed_expression_is_an_error(expression):
     with pytest.raises(InputError):
         holds(expression, "1.0")
+
+
+PIECES = st.sampled_from([">=", "<", "==", "=", "||", " ", "1.33", "v1", "-gke.", ".", "-", "٣", "9" * 30, "\n"])
+TEXTS = st.lists(PIECES, max_size=6).map("".join)
+
+
+@given(TEXTS, TEXTS)
+def test_any_expression_is_judged_or_refused_and_never_loosens_itself(expression, actual):
+    assert not loosens(expression, expression, "K8s.server.version")
+    with suppress(InputError):
+        assert holds(expression, actual) == holds(f"{expression} || {expression}", actual)
 
 
 def test_a_short_version_cannot_settle_a_longer_floor():

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.validation.judge import Expectation, judge_log
 from gpuyard.validation.nccl_log import read_evidence, read_runs
 from gpuyard.validation.signatures import SIGNATURES
+from gpuyard.validation.spec import Published, Threshold
 from tests.support import gpuyard
 from tests.validation.logs import log_lines
 
@@ -96,6 +98,21 @@ WORDS = st.sampled_from([*" ".join(log_lines()[-4:] + log_lines()[:6]).split(), 
 @given(st.lists(WORDS | st.text(max_size=3), max_size=40))
 def test_no_text_breaks_the_reader(words):
     json.dumps(summaries(" ".join(words).splitlines()), allow_nan=False)
+
+
+@given(st.integers(1, 4), st.integers(0, 12), st.sampled_from(["0", "-1", "9e+99", "nan", "²", "", "#", "1" * 8000]))
+def test_a_damaged_word_never_raises_the_reading_of_a_pass(line, word, damage):
+    lines = log_lines()
+    words = lines[-line].split()
+    words[word % len(words)] = damage
+    lines[-line] = " ".join(words)
+    verdict = judge_log(read_runs(lines), Expectation(2, 8, Threshold(busbw=350, source="a test")), Published())
+    assert verdict.status == "failed" or verdict.busbw == 377
+
+
+@pytest.mark.parametrize(("log", "runs"), [([], 0), (log_lines() * 3, 3)], ids=["none", "three"])
+def test_parse_prints_one_document_for_any_number_of_runs(log, runs):
+    assert json.loads(gpuyard("nccl", "parse", input="\n".join(log)).stdout) == {"runs": CLEAN * runs}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
