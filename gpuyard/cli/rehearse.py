@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from gpuyard.rehearsal.bench import Bench
     from gpuyard.rehearsal.scenario import Outcome
 
+_SAYS_NO_CAUSE = re.compile(r"(update|preview) failed|an unhandled error occurred: program exited with [^\n]*", re.I)
+
 
 @click.command()
 @click.argument("stack")
@@ -124,7 +126,7 @@ def _watch(name: str) -> Iterator[Callable[[str], None]]:
 def _show(outcome: "Outcome", output_format: str) -> None:
     explained = output_format == "table" and any(item.measured_at for item in outcome.verdicts.values())
     for name, step in outcome.steps.items():
-        errors = [error for error in step.errors if error not in ("update failed", "preview failed")]
+        errors = [error for error in step.errors if not _SAYS_NO_CAUSE.fullmatch(error)]
         for error in [] if step.ok else errors or [step.output[-3000:]]:
             if not (explained and error.startswith("Pool ")):
                 say(printable(f"error: {name}: {error}"))

@@ -82,7 +82,9 @@ class Launch:
         return [{"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}]
 
     def _container(self) -> Object:
-        command, bucket = ["torchrun", *self.script], self.target.bucket
+        # Without `--`, torchrun takes a script's --log for a short form of its own flags. `-m module` is its own.
+        end_of_flags = [] if self.script[0].startswith("-") else ["--"]
+        command, bucket = ["torchrun", *end_of_flags, *self.script], self.target.bucket
         if setup := self.target.spec.fabric.setup_script:
             command = ["bash", "-c", 'source "$0" && exec "$@"', setup, *command]
         env = self.plan.variables | ({"GPUYARD_CHECKPOINTS": f"s3://{bucket}/{self.name}"} if bucket else {})

@@ -147,7 +147,7 @@ class _Search:
         for node in self.nodes:
             if len(witnesses := self.witnesses(node)) >= 2:
                 runs = ", ".join(f"{_reading(self.history[node][other][-1])} with {other}" for other in witnesses)
-                blame.bad_nodes[node] = f"{runs}; each of those reached {bar:.0f} GB/s with another node"
+                blame.bad_nodes[node] = f"{runs}; each of those reached at least {bar:.0f} GB/s with another node"
         for (first, second), tries in self.failed_paths().items():
             times = "twice" if tries > 1 else "in their one run"
             message = f"{first} and {second} failed together {times}, and each is healthy with another node."

@@ -39,7 +39,7 @@ def test_words_of_the_script_stay_text_and_every_variable_is_documented():
     done = gpuyard(*PLAN, "--tokens=1b", "--emit=job", "--", "my train.py", "1e3", "$(HOME)", "no", "a: b")
     _, job = yaml.safe_load_all(done.stdout)
     (container,) = job["spec"]["template"]["spec"]["containers"]
-    assert container["command"] == ["torchrun", "my train.py", "1e3", "$$(HOME)", "no", "a: b"]
+    assert container["command"] == ["torchrun", "--", "my train.py", "1e3", "$$(HOME)", "no", "a: b"]
     assert "'1e3'" in done.stdout
     page, names = (ROOT / "docs/training.md").read_text(), [entry["name"] for entry in container["env"]]
     assert [name for name in names if name.startswith("GPUYARD") and f"`{name}`" not in page] == []
