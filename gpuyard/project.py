@@ -9,6 +9,10 @@ from gpuyard.recipes.trees import plain
 from gpuyard.recipes.yaml_reader import read_mapping
 
 
+class UnreadSettings(InputError):
+    """Pulumi accepts the file, and would go on without them."""
+
+
 @dataclass(frozen=True)
 class Project:
     root: Path
@@ -46,6 +50,9 @@ class Project:
         """By full key. Secrets stay encrypted."""
         path = self.stack_file(stack)
         document = read_mapping(path, path.name)
+        if stray := [key for key in document if ":" in key]:
+            remedy = "is outside `config:`, where Pulumi ignores it. Indent it under that key."
+            raise UnreadSettings(*(f"{document.where(key)}: {key} {remedy}" for key in stray))
         config = document.get("config") or {}
         if not isinstance(config, dict):
             raise InputError(f"{document.where('config')}: config must be a mapping.")

@@ -158,8 +158,12 @@ def _describe(error: Any, secret: Collection[str]) -> str:
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
     if error["type"] == "missing":
         return f"{path}: missing. Add it to the stack file."
+    if error["type"] == "extra_forbidden" and "." in str(location[-1]):
+        return f"{path}: a key cannot hold dots. Remove it, and use `pulumi config set --path`."
     if error["type"] == "extra_forbidden":
         return f"{path}: unknown key. {suggest(str(location[-1]), filter(None, aliases.values()))}"
+    if error["input"] == "" and error["type"].endswith("too_short"):
+        return f"{path}: it is empty. Give a value, or remove it."
     if error["type"] in _KINDS:
         remedy = f"Give {_KINDS[error['type']]}."
     else:

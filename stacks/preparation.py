@@ -47,7 +47,7 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     facts |= cloud.facts()
     findings = check_constraints(stack.recipe, facts)
     Problems(findings.problems).raise_any()
-    for warning in [*stack.recipe.catalog.warnings, *stack.recipe.warnings, *findings.warnings]:
+    for warning in [*stack.recipe.all_warnings, *findings.warnings]:
         pulumi.log.warn(warning)
     return Prepared(cloud, plans, facts, existing.operator_namespace if existing else None)
 

@@ -16,6 +16,7 @@ from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
@@ -25,6 +26,7 @@ from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import NAMESPACE, Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
 from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
+from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.survey import Survey, survey
@@ -33,6 +35,8 @@ from gpuyard.validation.verdict import Reason, across_pools
 _NAME = "gpuyard"
 # gpu-operator's values that shape the driver and toolkit pods. The upgrade policy is not one of them.
 _DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "hostPaths")
+# Pulumi prints outputs after the diagnosis, and these would scroll it away. `gpuyard status` has them.
+_BULKY = {"curve", "pairs", "placement"}
 
 
 def run() -> None:
@@ -127,18 +131,18 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
             "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
             "mirror": stack.config.mirror,
         },
-        "validation": pulumi.Output.all(**verdicts).apply(across_pools),
+        "validation": pulumi.Output.all(**verdicts).apply(lambda known: across_pools(known, without=_BULKY)),
     }
 
 
 def _refuse_misplaced(raw: RawConfig) -> None:
-    """In a project of another name, `pulumi config set pools...` writes to that name's namespace."""
-    project = pulumi.get_project()
-    ours = ("pools", "recipe", "validation", "expiry", "allowRestart") if project != NAMESPACE else ()
-    misplaced = [key for key in ours if f"{project}:{key}" in raw.values]
-    Problems(
-        [f"{project}:{key}: gpuyard does not read this. Write {NAMESPACE}:{key}." for key in misplaced]
-    ).raise_any()
+    problems = list(misplaced(raw, pulumi.get_project()))
+    try:
+        Project.require(Path()).stack_config(pulumi.get_stack())
+    except InputError as error:
+        # Config may come from elsewhere, so a file that is absent or that we cannot read is no fault.
+        problems += error.problems if isinstance(error, UnreadSettings) else ()
+    Problems(problems).raise_any()
 
 
 def _secret_components(stack: Stack) -> list[str]:

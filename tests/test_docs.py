@@ -79,8 +79,10 @@ def test_the_commands_shown_run_or_are_at_least_accepted(line, tmp_path, monkeyp
     nodes = [{"name": f"n{n}", "switches": ["top", f"leaf{n // 18}"], "domain": f"rack{n // 18}"} for n in range(36)]
     files = {"run.log": "\n".join(log_lines(hosts="abcd")), "nodes.json": json.dumps({"nodes": nodes}), "lab.yaml": ""}
     monkeypatch.chdir(write_files(tmp_path, files | {"my-overlays/.keep": ""}))
+    if "--stack" in line:
+        gpuyard("init", ".")
     words, command = shlex.split(line, comments=True), main
-    if words[0] in OFFLINE and (words[0] == "init" or "--stack" not in words):
+    if words[0] in OFFLINE and (words[0] != "topology" or "--stack" not in words):
         done = gpuyard(*words, input=files["run.log"])
         assert (done.exit_code, "\x1b" in done.output) == (0, False), done.output
         assert done.stdout

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -17,7 +16,8 @@ from gpuyard.project import Project
 from gpuyard.recipes.preconditions import check_constraints
 from gpuyard.stacks.conventions import is_simulated
 from gpuyard.stacks.eks.settings import eks_settings
-from gpuyard.stacks.loading import Problems, RawConfig, load
+from gpuyard.stacks.loading import Problems
+from gpuyard.stacks.stack_files import load_file
 from gpuyard.validation.reports.text import printable
 
 _COLOURS = {"ok": "green", "problem": "red"}
@@ -37,7 +37,7 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
     """
     project = Project.require(Path())
     name = named or stack or _selected_stack()
-    loaded = load(name, RawConfig(project.stack_config(name)), project.root, datetime.now(UTC))
+    loaded = load_file(project, name)
     if loaded.config.attach.is_set:
         raise InputError("attach: this stack uses no cloud account. `pulumi preview` checks its cluster.")
     if loaded.config.recipe.service != "eks":

@@ -1,6 +1,7 @@
 """gpuyard validate and status."""
 
 import math
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from gpuyard.cli.verdicts import report, report_options
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
 from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.recipes.trees import plain
 from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
+from gpuyard.stacks.fields import instant, rfc3339
 from gpuyard.validation import gate
-from gpuyard.validation.checks import BANDWIDTH, IN_NODE, NVIDIA_SMI
+from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
 from gpuyard.validation.fabric import PROFILES, FabricProfile, profile_for
 from gpuyard.validation.kube import Kube
 from gpuyard.validation.kubeconfig import load_kubeconfig
@@ -26,7 +29,9 @@ from gpuyard.validation.spec import GateSpec, Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_CLUSTER = ("named", "stack", "kubeconfig", "context")
 _cluster_options = options(
+    click.argument("named", metavar="[STACK]", required=False),
     stack_option,
     click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
     click.option("--context", help="The kubeconfig's context. By default, its current one."),
@@ -51,7 +56,7 @@ _cluster_options = options(
 @click.option("--timeout", type=SECONDS, help="The deadline, such as 45m.")
 @click.option("--node-wait", type=SECONDS, help="How much of that the nodes get to become ready.")
 @report_options
-def validate(stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **given: Any) -> None:
+def validate(pool: str | None, **given: Any) -> None:
     """Run the gate now, on a stack or on any cluster.
 
     \b
@@ -63,7 +68,7 @@ def validate(stack: str | None, kubeconfig: Path | None, context: str | None, po
         raise InputError(f"--min-busbw: {given['min_busbw']} is no bandwidth. Give GB/s, such as 350.")
     if bool(given["selector"]) != bool(given["nodes"]):
         raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
-    kube, known = _connect(stack, kubeconfig, context)
+    kube, known = _connect(*map(given.pop, _CLUSTER))
     specs = [_described_pool(pool or "selected", given)] if given["selector"] else _choose(known, pool)
     unwind_on_termination()
     verdicts = {}
@@ -76,13 +81,13 @@ def validate(stack: str | None, kubeconfig: Path | None, context: str | None, po
 @click.command()
 @_cluster_options
 @report_options
-def status(stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **output: Any) -> None:
+def status(pool: str | None, **output: Any) -> None:
     """Say whether the last verdict still holds. A pass that is out of date reads as pending.
 
     \b
     gpuyard status --stack eks-b200-training
     """
-    kube, known = _connect(stack, kubeconfig, context)
+    kube, known = _connect(*map(output.pop, _CLUSTER))
     records = read_records(kube)
     absent = Reason(code="no-record", message="The cluster holds no verdict for it.", remedy="Run `gpuyard validate`.")
     verdicts = {
@@ -94,7 +99,9 @@ def status(stack: str | None, kubeconfig: Path | None, context: str | None, pool
     report(list(verdicts.values()), across_pools(verdicts), **output)
 
 
-def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
+def _connect(
+    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None
+) -> tuple[Kube, dict[str, GateSpec]]:
     """The cluster, and the pools that the stack or the cluster knows of."""
     if kubeconfig:
         try:
@@ -104,8 +111,16 @@ def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) ->
         return kube, {pool: record.spec for pool, record in read_records(kube).items()}
     if context:
         raise InputError("--context needs --kubeconfig.")
-    deployment = Deployment.of(stack)
+    deployment = Deployment.of(named or stack)
+    _say_deadlines(deployment)
     return deployment.cluster(), deployment.specs
+
+
+def _say_deadlines(deployment: Deployment) -> None:
+    for name, pool in deployment.outputs.get("pools", {}).items():
+        if ends := [instant(end) for end in (pool.get("usable_until"), deployment.deadline) if end]:
+            hours = max(0, (min(ends) - datetime.now(UTC)).total_seconds() / 3600)
+            say(f"{name}: usable until {rfc3339(min(ends))}, {hours:.1f} hours from now")
 
 
 def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:

@@ -23,4 +23,5 @@ def init(folder: Path, stack: str, name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,100}", name):
         raise InputError(f"--name: {name!r} is refused. Use letters, digits and ._- characters.")
     scaffold(folder, stack, name)
-    click.echo(f"Wrote {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  gpuyard rehearse {stack}")
+    click.echo(f"Wrote the project. Next:\n  cd {shlex.quote(str(folder))}\n  gpuyard rehearse {stack}")
+    click.echo(f"To build it for real:\n  pulumi install\n  pulumi stack init {stack}\n  pulumi up")

@@ -32,6 +32,8 @@ class Launcher:
             raise InputError(
                 "--name: start with a letter, and use up to 40 lower-case letters, digits and inner hyphens."
             )
+        if re.fullmatch(r"python[0-9.]*|torchrun", first := self._given["script"][0]):
+            raise InputError(f"SCRIPT: leave out {first}. The job starts your script under torchrun.")
         self._deployment = None if kind == "sagemaker" else _deployment(stack)
         self._outputs = self._deployment.outputs if self._deployment else {}
 

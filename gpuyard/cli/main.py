@@ -37,6 +37,8 @@ class _Commands(click.Group):
         return getattr(importlib.import_module(f"gpuyard.cli.{_MODULES[cmd_name]}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
         try:
             return super().invoke(ctx)
         except GpuyardError as error:

@@ -23,6 +23,7 @@ catalog_options = options(
     click.option("--data", type=_FOLDER, help="Layer this folder over the catalog."),
 )
 query_options = options(
+    click.option("--stack", "-s", metavar="STACK", help="The recipe of this stack file, in place of all other flags."),
     *(click.option(f"--{name}", metavar="NAME") for name in FIELDS),
     catalog_options,
     click.option("--allow-partial", is_flag=True, help="Accept criteria that no overlay serves."),
@@ -40,8 +41,23 @@ query_options = options(
 
 
 def resolve_query(query: dict[str, Any]) -> Recipe:
+    recipe = _of_stack(query) if query["stack"] else _of_flags(query)
+    warn(recipe.all_warnings)
+    return recipe
+
+
+def _of_stack(query: dict[str, Any]) -> Recipe:
+    from gpuyard.project import Project  # A query by flags needs neither these nor pydantic.
+    from gpuyard.stacks.stack_files import load_file
+
+    if any(value for name, value in query.items() if name != "stack"):
+        raise InputError("--stack: the stack file gives the whole recipe. Leave out the other flags.")
+    return load_file(Project.require(Path()), query["stack"]).recipe
+
+
+def _of_flags(query: dict[str, Any]) -> Recipe:
     catalog = Catalog(query["catalog"], query["data"], added=[] if query["catalog"] else overlays_of(query["service"]))
-    resolved = resolve(
+    return resolve(
         catalog,
         query,
         mixins=query["mixin"],
@@ -49,8 +65,6 @@ def resolve_query(query: dict[str, Any]) -> Recipe:
         scheduling=_scheduling(query),
         allow_partial=query["allow_partial"],
     )
-    warn([*catalog.warnings, *resolved.warnings])
-    return resolved
 
 
 def _overrides(settings: tuple[str, ...]) -> dict[str, Any]:

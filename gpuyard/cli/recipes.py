@@ -82,7 +82,7 @@ def bom(output_format: str, **query: Any) -> None:
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
     from gpuyard.validation.fabric import profile_for
 
-    recipes = [resolve_query(query)] if any(query[name] for name in FIELDS) else _every_recipe(query)
+    recipes = [resolve_query(query)] if any(query[name] for name in (*FIELDS, "stack")) else _every_recipe(query)
     items = bill_of_materials(recipes)
     targets = {(item.criteria.get("service", ""), item.criteria.get("accelerator", "")) for item in recipes}
     images = {profile_for(default_instance_type(*target), target[0]).image for target in targets}

@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination
-from gpuyard.cli.verdicts import OutputFile, file_options, write_files
+from gpuyard.cli.verdicts import OutputFile, ResultConsole, file_options, write_files
 from gpuyard.errors import InputError
 from gpuyard.processes import shell_status
 from gpuyard.project import Project
@@ -133,7 +133,7 @@ def _show(outcome: "Outcome", output_format: str) -> None:
     if output_format == "json":
         print_json(outcome.as_json())
         return
-    console = Console(highlight=False)
+    console = ResultConsole()
     console.print()
     for name, step in outcome.steps.items():
         state = Text("ok    ", "green") if step.ok else Text("failed", "red")

@@ -1,6 +1,8 @@
 """gpuyard testbed up, extend, list, down and sweep."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +16,7 @@ import click
 from gpuyard import processes
 from gpuyard.aws_clients import Clients
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
-from gpuyard.cli.parameters import SECONDS, SHORT_NAME
+from gpuyard.cli.parameters import SECONDS, SHORT_NAME, Checked
 from gpuyard.cli.verdicts import file_options, write_files
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
@@ -29,6 +31,13 @@ from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 _TIME_TO_BUILD = 45 * 60
 
 
+def _region(text: str) -> str:
+    if not re.fullmatch(r"[a-z]{2}(-[a-z]+)+-[0-9]", text):
+        raise ValueError("Give a region, such as us-east-2.")
+    return text
+
+
+_REGION = Checked("region", _region)
 _id_option = click.option("--id", "id", required=True, type=SHORT_NAME, help="Such as pr-123.")
 _owner_option = click.option(
     "--owner", default=OWNER, envvar="GPUYARD_OWNER", show_default=True, help="Keeps teams in one account apart."
@@ -61,10 +70,12 @@ def up(
     """
     project = Project.require(Path())
     region, assigned = project.stack_config(stack).get("aws:region"), config_settings(settings)
+    if command and not shutil.which(command[0]):
+        raise InputError(f"COMMAND: {command[0]} is not an executable on PATH, so nothing was built.")
     if ttl < _TIME_TO_BUILD:
         warn(["A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time."])
     bed, update, status = Testbed(project, id, _relay), None, 1
-    document: dict[str, Any] = {"id": id}
+    document: dict[str, Any] = {"id": id, "summary": ""}
     unwind_on_termination()
     try:
         update = bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned)
@@ -72,12 +83,17 @@ def up(
         write_files(list(update.verdicts.values()) or [_unreached(update)], junit=output["junit"], html=output["html"])
         if command and update.outcome == "ready":
             document["command_status"] = status = _run(command, bed, update.deployment)
+            document["summary"] += f"\nThe command exited with status {status}."
+    except KeyboardInterrupt:
+        document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
     finally:
         # A locked testbed may be another run's, and a refused config on a new one made nothing.
         untouched = update and (update.outcome == "locked" or len(update.deployment.resources) <= 1)
         if command and not untouched:
             document["teardown"] = _tear_down(bed, assigned.get("aws:region", region), owner)
-            status = status or int(not document["teardown"]["ok"])
+            if not document["teardown"]["ok"]:
+                document["summary"] += "\nThe teardown failed, and resources may still be billing."
+                status = status or 1
     print_json(document)
     sys.exit(status)
 
@@ -136,7 +152,7 @@ def list_testbeds(output_format: str) -> None:
 @testbed.command()
 @click.argument("stack", required=False)
 @_id_option
-@click.option("--region", help="Where to look if the state is lost. By default, STACK's.")
+@click.option("--region", type=_REGION, help="Where to look if the state is lost. By default, STACK's.")
 @_owner_option
 @format_option("json")
 def down(stack: str | None, id: str, region: str | None, owner: str, output_format: str) -> None:
@@ -160,6 +176,7 @@ def down(stack: str | None, id: str, region: str | None, owner: str, output_form
 @click.option(
     "--region",
     "regions",
+    type=_REGION,
     multiple=True,
     envvar=["AWS_REGION", "AWS_DEFAULT_REGION"],
     required=True,

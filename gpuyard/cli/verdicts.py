@@ -17,6 +17,16 @@ from gpuyard.validation.verdict import Verdict, worst
 _RENDERERS = {"junit": as_junit, "html": as_html}
 
 
+class ResultConsole(Console):
+    def __init__(self) -> None:
+        super().__init__(highlight=False, width=None if sys.stdout.isatty() else 200)
+
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which means that the pool failed."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 class OutputFile(click.Path):
     """Checked before the work starts, so that a typing slip cannot cost a measurement."""
 
@@ -53,6 +63,6 @@ def report(verdicts: list[Verdict], document: object, output_format: str, **file
         click.echo(_RENDERERS[output_format](verdicts), nl=False)
     else:
         for verdict in verdicts:
-            terminal.show(verdict, Console())
+            terminal.show(verdict, ResultConsole())
     write_files(verdicts, **files)
     sys.exit(worst(verdicts).exit_code)

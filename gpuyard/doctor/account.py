@@ -1,7 +1,7 @@
 """Choose a stack's checks, and ask the account about its cluster and pools."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,6 +13,9 @@ from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.settings import EksSettings, eks_settings
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
+from gpuyard.stacks.reference import given_under
+
+_LEFT_TO_PREVIEW = ("network.subnetIds", "iam.roles", "pools.<name>.securityGroupId")
 
 
 class Doctor:
@@ -42,6 +45,8 @@ class Doctor:
         elif self._stack.config.cluster.name:
             # The other checks need its version.
             findings += run_check("cluster.name", self._supplied_cluster)
+        if supplied := given_under(self._stack.config, _LEFT_TO_PREVIEW):
+            local["supplied parts"] = partial(_left_to_preview, supplied)
         checks = local | remote
         with ThreadPoolExecutor(8) as pool:
             return findings + [finding for found in pool.map(run_check, checks, checks.values()) for finding in found]
@@ -94,6 +99,8 @@ class Doctor:
         zones = sorted(offerings)
         if not zones:
             yield "problem", f"No zone of {self._settings.region} offers {instance_type}.", "Change aws:region."
+        elif wanted and wanted.startswith(self._settings.region):
+            yield "problem", f"{wanted} is a zone name, not an id.", f"Use one of {', '.join(zones)}."
         elif wanted and wanted not in zones:
             yield "problem", f"{wanted} does not offer {instance_type}.", f"Use one of {', '.join(zones)}."
         else:
@@ -120,6 +127,9 @@ class Doctor:
         until = f", usable until {rfc3339(reservation.usable_until)}" if reservation.usable_until else ""
         start = f", from {rfc3339(reservation.start)}" if reservation.is_waiting and reservation.start else ""
         yield "ok", f"{reservation.count} nodes in {reservation.zone_id}{start}{until}.", ""
+        if wanted < reservation.count:
+            remedy = f"The rest bill all the same. Raise or remove pools.{name}.nodes."
+            yield "warning", f"The stack uses {wanted} of its {reservation.count} nodes.", remedy
         if reservation.state == "active" and reservation.available < wanted:
             remedy = "Unless they are this stack's own nodes, free them first."
             yield "warning", f"Only {reservation.available} of its {reservation.count} slots are free.", remedy
@@ -144,3 +154,7 @@ class Doctor:
 
 def _not_checked() -> Iterator[Result]:
     yield "unknown", "Not checked.", "Fix the credentials first."
+
+
+def _left_to_preview(paths: Iterable[str]) -> Iterator[Result]:
+    yield "warning", f"Not checked here: {', '.join(paths)}.", "Run `pulumi preview`, which checks them."

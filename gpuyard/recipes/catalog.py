@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gpuyard.errors import InputError, suggest
+from gpuyard.errors import InputError, some, suggest
 from gpuyard.recipes import schema
 from gpuyard.recipes.criteria import Criteria, normalise
 from gpuyard.recipes.yaml_reader import YamlMap, read_mapping
@@ -40,7 +40,10 @@ class Catalog:
     def __init__(self, folder: Path | None = None, data: Path | None = None, *, added: Sequence[Path] = ()) -> None:
         """`added` folders, which clouds bring, lie between the catalog and the data."""
         self._layers = [folder or BUILT_IN, *added, *([data] if data else [])]
+        self._data = data
         self._paths: dict[str, Path | None] = {}
+        self._files: dict[str, Path] = {}
+        """By overlay."""
         self._values: dict[str, YamlMap] = {}
         self.overlays: dict[str, Overlay] = {}
         self.mixins: dict[str, Overlay] = {}
@@ -58,6 +61,13 @@ class Catalog:
             problems.append(f"{self._layers[0]}: no overlay is named {ROOT!r}. A catalog needs that root.")
         if problems:
             raise InputError(*problems)
+
+    def unused_data(self, applied: Sequence[str]) -> list[str]:
+        """A warning if the data folder has overlays and none applies, as when a criterion is misspelt."""
+        own = [name for name, path in self._files.items() if self._data and path.is_relative_to(self._data)]
+        if not own or set(own) & set(applied):
+            return []
+        return [f"{self._data}: none of its overlays applies to this recipe. Check the criteria of {some(own)}."]
 
     def name_of(self, path: Path) -> str:
         """The path for messages. Built-in files get one that is the same on every machine."""
@@ -113,7 +123,7 @@ class Catalog:
         if kind not in _SHAPES:
             return [f"{document.where('kind')}: kind {kind!r} is unknown. {suggest(kind, _SHAPES)}"]
         checked = reader.mapping(document, _SHAPES[kind])
-        return reader.unknown_keys + reader.problems or self._add_overlay(checked, kind == "RecipeMixin")
+        return reader.unknown_keys + reader.problems or self._add_overlay(checked, kind == "RecipeMixin", path)
 
     def _add_registry(self, entries: list[YamlMap]) -> list[str]:
         own: dict[str, YamlMap] = {}
@@ -123,7 +133,7 @@ class Catalog:
         self.registry |= own
         return []
 
-    def _add_overlay(self, document: YamlMap, is_mixin: bool) -> list[str]:
+    def _add_overlay(self, document: YamlMap, is_mixin: bool, path: Path) -> list[str]:
         name, origin = document["metadata"]["name"], document["metadata"].where("name")
         known = self.mixins if is_mixin else self.overlays
         if name in known:
@@ -134,6 +144,7 @@ class Catalog:
         spec: Any = document.get("spec") or YamlMap(origin)
         criteria = normalise(spec["criteria"]) if "criteria" in spec else None
         known[name] = Overlay(name, origin, spec, criteria)
+        self._files |= {} if is_mixin else {name: path}
         return [
             f"{spec['criteria'].where(key)}: spec.criteria.{key} {value!r} can never match. Write one name, or `any`."
             for key, value in (criteria or {}).items()

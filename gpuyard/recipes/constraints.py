@@ -19,6 +19,7 @@ _OPERATOR = re.compile(r"(?:^|\s)(>=|<=|==|!=|>|<)")
 _VERSION = re.compile(r"v?([0-9]{1,18}(?:\.[0-9]{1,18}){0,2})(?:-gke\.([0-9]{1,18})|[-+][^<>=,]*)?")
 _NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]+)?")
 
+BANDWIDTH = "nccl-all-reduce-bw"
 Term = tuple[str, str]
 
 
@@ -53,6 +54,14 @@ def is_too_coarse(expression: str, actual: str) -> bool:
 def is_metric(name: str) -> bool:
     """Facts are named `Type.subtype.key`. A bare name, such as nccl-all-reduce-bw, is a measurement."""
     return "." not in name
+
+
+def require_spelling(name: str, metric: str) -> None:
+    """A misspelt floor would leave the inherited, lower one in force."""
+    import difflib  # `gpuyard recipe` never comes here.
+
+    if name != metric and difflib.get_close_matches(name.lower().replace("_", "-"), [metric], cutoff=0.92):
+        raise InputError(f"nothing measures {name!r}. Did you mean {metric!r}?")
 
 
 def metric_floor(constraint: Mapping[str, Any], unit: str) -> tuple[float, bool]:

@@ -30,6 +30,11 @@ class Recipe:
     warnings: list[str]
 
     @property
+    def all_warnings(self) -> list[str]:
+        """With those about its catalog."""
+        return [*self.catalog.warnings, *self.warnings, *self.catalog.unused_data(self.applied_overlays)]
+
+    @property
     def checks(self) -> list[str]:
         return list(dict.fromkeys(check for phase in self.phases.values() for check in phase.get("checks", [])))
 

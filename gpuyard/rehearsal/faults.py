@@ -49,9 +49,8 @@ def aim(faults: Sequence[Fault], pools: object) -> None:
     for fault in faults:
         fault.pool = name
         if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
-            raise InputError(
-                f"--fault {fault.name}: pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}."
-            )
+            why = f"pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}"
+            raise InputError(f"--fault {fault.name}: {why}. Indexes start at 0.")
 
 
 def boot(kubelet: "Kubelet", faults: Sequence[Fault], machine: "Machine", pool: str, index: int, size: int) -> None:

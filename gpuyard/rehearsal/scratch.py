@@ -36,10 +36,14 @@ _CREDENTIAL_PREFIXES = (
 
 _AWS_COMMAND = """\
 #!/bin/sh
-[ "$1" = --version ] && exec echo "aws-cli/2 (rehearsal stand-in)"
-[ "$1 $2 $3" = "eks get-token --cluster-name" ] || {{ echo "This stand-in only knows eks get-token." >&2; exit 2; }}
-[ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
-cat {tokens}/"$4"
+case "$*" in
+--version) echo "aws-cli/2 (rehearsal stand-in)" ;;
+"eks get-token --cluster-name "*)
+  [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
+  cat {tokens}/"$4" ;;
+"autoscaling terminate-instance-in-auto-scaling-group "*) exec {python} -m gpuyard.rehearsal.aws.terminate "$@" ;;
+*) echo "This stand-in only gives tokens and replaces nodes." >&2; exit 2 ;;
+esac
 """
 
 
@@ -134,7 +138,7 @@ def _commands(folder: Path, tools: Path) -> Path:
     commands, tokens = folder / "bin", shlex.quote(str(folder / "tokens"))
     commands.mkdir()
     scripts = {
-        "aws": _AWS_COMMAND.format(tokens=tokens),
+        "aws": _AWS_COMMAND.format(tokens=tokens, python=shlex.quote(sys.executable)),
         "gke-gcloud-auth-plugin": f"#!/bin/sh\nexec cat {tokens}/*\n",
         "gpuyard": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gpuyard "$@"\n',
     }

@@ -81,7 +81,8 @@ class Testbed:
         """`deadline` applies only if the testbed has none yet."""
         with _as_gpuyard_errors():
             self._file.write_bytes(self._project.stack_file(template).read_bytes())
-            stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
+            with self._keeping_selection():
+                stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
             own = {
                 "gpuyard:expiry.at": rfc3339(self._deployment(stack).deadline or deadline),
                 "gpuyard:testbed.id": self.id,
@@ -136,8 +137,16 @@ class Testbed:
                 self._remove()
         return result
 
+    @contextmanager
+    def _keeping_selection(self) -> Iterator[None]:
+        """Otherwise the user's next plain `pulumi destroy` would hit the testbed, and leave their cluster running."""
+        selected = self._workspace.stack()
+        yield
+        if selected and selected.name.rpartition("/")[2] != self.stack_name:
+            self._workspace.select_stack(selected.name)
+
     def _select(self) -> auto.Stack | None:
-        with suppress(auto.StackNotFoundError):
+        with suppress(auto.StackNotFoundError), self._keeping_selection():
             return auto.Stack.select(self.stack_name, self._workspace)
         return None
 
@@ -204,7 +213,8 @@ class Testbed:
         return None
 
     def _remove(self) -> None:
-        self._workspace.remove_stack(self.stack_name, force=True)
+        with self._keeping_selection():
+            self._workspace.remove_stack(self.stack_name, force=True)
         self._file.unlink(missing_ok=True)
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpuyard.errors import InputError, some
-from gpuyard.recipes.constraints import holds
+from gpuyard.recipes.constraints import BANDWIDTH, holds
 from gpuyard.validation.kube import Object, condition, is_ready, labels_of, name_of
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Check
 from gpuyard.validation.watching import Watcher
 
-BANDWIDTH = "nccl-all-reduce-bw"
 IN_NODE = "nccl-in-node"
 NVIDIA_SMI = "check-nvidia-smi"
 MEASURED = (BANDWIDTH, IN_NODE, NVIDIA_SMI)

@@ -5,22 +5,23 @@ from typing import Any
 
 from gpuyard.digest import digest
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import metric_floor
+from gpuyard.recipes.constraints import BANDWIDTH, metric_floor, require_spelling
 from gpuyard.recipes.installation import Step
 from gpuyard.recipes.recipe import OPERATOR, Recipe
-from gpuyard.validation.checks import BANDWIDTH
 from gpuyard.validation.spec import ExpectedResource, Threshold
 
 
 def recipe_threshold(recipe: Recipe) -> Threshold | None:
-    constraint = next((item for item in reversed(recipe.all_constraints) if item["name"] == BANDWIDTH), None)
-    if constraint is None:
-        return None
-    try:
-        busbw, inclusive = metric_floor(constraint, "GB/s")
-    except InputError as error:
-        raise InputError(f"{constraint.where('value')}: {error}") from None
-    return Threshold(busbw=busbw, inclusive=inclusive, source=constraint.where("value"))
+    threshold = None
+    for constraint in recipe.all_constraints:
+        try:
+            require_spelling(constraint["name"], BANDWIDTH)
+            if constraint["name"] == BANDWIDTH:
+                busbw, inclusive = metric_floor(constraint, "GB/s")
+                threshold = Threshold(busbw=busbw, inclusive=inclusive, source=constraint.where("value"))
+        except InputError as error:
+            raise InputError(f"{constraint.where('value')}: {error}") from None
+    return threshold
 
 
 def recipe_demands(

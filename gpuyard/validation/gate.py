@@ -1,6 +1,7 @@
 """Validate a pool. `pulumi up`, `gpuyard validate` and the rehearsal all come through here."""
 
 import secrets
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gpuyard.validation.examination import Examination, Progress
 from gpuyard.validation.janitor import deleted_on_exit
 from gpuyard.validation.kube import Kube, KubeError
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
-from gpuyard.validation.record import Record, staleness, write_record
+from gpuyard.validation.record import Record, read_records, staleness, write_record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Check, Reason, Status, Verdict
 from gpuyard.validation.watching import Watcher
@@ -22,12 +23,15 @@ _UNFINISHED = Reason(
 
 def validate(kube: Kube, spec: GateSpec, say: Progress = lambda _: None, log_folder: Path = LOG_FOLDER) -> Verdict:
     """Always gives a verdict, and records it if the cluster can be reached."""
+    earlier = None
     if reason := spec.skipped or spec.pending:
         record = Record(spec, _unmeasured(spec, "skipped" if spec.skipped else "pending", [reason]))
     else:
+        with suppress(KubeError):  # The examination reports it.
+            earlier = read_records(kube).get(spec.pool)
         record = _examine(kube, spec, say, log_folder)
     try:
-        write_record(kube, record)
+        write_record(kube, _still_standing(kube, earlier, record) or record)
     except KubeError as error:
         record.verdict.warnings.append(Reason(code="not-recorded", message=f"The verdict was not recorded: {error}"))
     return record.verdict
@@ -39,6 +43,17 @@ def current_verdict(kube: Kube, record: Record, spec: GateSpec) -> Verdict:
         message = f"The pass of {record.verdict.measured_at} is out of date: {some(changes)}."
         return _unmeasured(spec, "pending", [Reason(code="stale", message=message, remedy="Validate again.")])
     return record.verdict
+
+
+def _still_standing(kube: Kube, earlier: Record | None, new: Record) -> Record | None:
+    """Finding the GPUs busy measures nothing, so it does not undo a pass."""
+    if not (earlier and new.verdict.status == "busy" and not new.logs):
+        return None
+    if current_verdict(kube, earlier, new.spec).status != "passed":
+        return None
+    message = f"The pass of {earlier.verdict.measured_at} still stands."
+    new.verdict.warnings.append(Reason(code="earlier-pass", message=message))
+    return earlier
 
 
 def _unmeasured(spec: GateSpec, status: Status, reasons: list[Reason]) -> Verdict:

@@ -59,7 +59,9 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
     """`supplied_version` is that of an existing cluster, once it has been looked up."""
     config, problems = stack.config, Problems(list(_without_effect(stack.config)))
     region = str(stack.raw.get("aws:region") or "")
-    if not re.fullmatch(r"(?!cn-)[a-z]{2}-[a-z]+-\d", region):
+    if re.fullmatch(r"[a-z]{2}-[a-z]+-\d[a-z]", region):
+        problems.found.append(f"aws:region: {region} is a zone. Give its region, {region[:-1]}.")
+    elif not re.fullmatch(r"(?!cn-)[a-z]{2}-[a-z]+-\d", region):
         problems.found.append(
             f"aws:region: {repr(region) + ' is refused' if region else 'missing'}. Give a commercial region, "
             "such as us-east-2: the EFA plugin's image is not in the other partitions."

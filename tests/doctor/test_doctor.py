@@ -99,3 +99,9 @@ def test_without_credentials_or_tools(doctor, api):
     _, report, findings = doctor(tools=())
     assert len(findings) == len(report["findings"])
     assert (findings["credentials"], findings["aws"], api.calls) == ("problem", "problem", ["GetCallerIdentity"])
+
+
+def test_it_says_what_it_left_unchecked_and_what_would_sit_idle(doctor):
+    edits = {"network.subnetIds": ["subnet-0000000a"], "pools.gpu.reservation": "cr-000000000000000a1"}
+    status, _, found = doctor(edits)
+    assert (status, found) == (0, {"supplied parts": "warning", "pools.gpu.reservation": "warning"})

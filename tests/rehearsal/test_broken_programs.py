@@ -38,3 +38,10 @@ def test_a_misspelt_enum_fails_the_preview(start_bench):
     preview = broken(start_bench, POOL, '"NO_SCHEDULE"', '"NoSchedule"').pulumi("preview")
     assert not preview.ok
     assert "'NoSchedule', and AWS takes NO_SCHEDULE" in preview.output
+
+
+def test_a_setting_outside_config_fails_the_preview(start_bench):
+    bench = start_bench()
+    with bench.project.stack_file("eks-b200-training").open("a") as file:
+        file.write("gpuyard:expiry: {at: 2099-01-01T00:00:00Z}\n")
+    assert "gpuyard:expiry is outside `config:`" in bench.pulumi("preview").errors[0]

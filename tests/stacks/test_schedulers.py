@@ -93,7 +93,7 @@ def test_slurm_gets_only_nodes_that_the_gate_has_seen_and_follows_their_places(s
     assert (places(), kube.items("/apis/slinky.slurm.net/v1beta1/nodesets")) == ([], [])
     (suspect,) = bench.outputs()["validation"]["suspect_details"]
 
-    bench.account.fleet.terminate(suspect["instance_id"])
+    assert bench.run("sh", "-c", suspect["replace_command"]).returncode == 0
     assert bench.pulumi("up").ok
     assert places() == [f"tree:root:nn-10000:nn-20000:nn-30000:nn-4000{leaf}" for leaf in (0, 0, 0, 1)]
     assert "nn-40001 Nodes=ip-" in bench.run("gpuyard", "topology", "-s", "eks-b200-ubuntu-training-slurm").stdout

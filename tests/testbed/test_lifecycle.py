@@ -89,6 +89,8 @@ def test_with_a_command_it_always_tears_down(start_bench, faults, outcome, statu
         bench, *UP, "--junit", "gate.xml", "--", "sh", "-c", 'grep get-token "$KUBECONFIG" && exit 5', status=status
     )
     assert (result["outcome"], result.get("command_status")) == (outcome, None if faults else 5)
+    assert ("exited with status 5" in result["summary"]) == (not faults)
+    assert bench.run("pulumi", "stack", "--show-name").stdout.strip() == "eks-b200-training"
     assert (result["teardown"]["ok"], bench.account.store.resources) == (True, {})
     assert ("<failure" in (bench.project.root / "gate.xml").read_text()) == bool(faults)
     logs = list(bench.project.root.glob(".gpuyard/logs/testbed-pr-1/*.log"))
@@ -119,6 +121,15 @@ def test_a_killed_run_never_has_gpus_without_a_timer_and_down_leaves_nothing(sta
         assert store.find("Cluster"), "a locked testbed may be another run's, so it is not torn down"
     down = command(bench, "down", "--id", "pr-1")
     assert (unguarded, down["left_behind"], store.resources, gpus(bench)) == ([], [], {}, [])
+
+
+def test_a_cancelled_run_tears_down_and_still_reports(start_bench):
+    bench = start_bench()
+    bench.account.observers.append(lambda action, item: (action, item.kind) == ("create", "Vpc") and runner.terminate())
+    with bench.start(["gpuyard", "testbed", *UP, "--", "true"], stdout=subprocess.PIPE) as runner:
+        result = json.loads(runner.communicate()[0])
+    assert (runner.returncode, result["outcome"], result["teardown"]["ok"]) == (130, "interrupted", True)
+    assert not bench.account.store.resources
 
 
 def test_down_fails_when_it_cannot_prove_that_nothing_is_left(start_bench):

@@ -126,6 +126,7 @@ def test_a_config_outside_the_model_is_refused_by_name(tmp_path, edit, cause):
         (["8b", 1, "--tokens=lots"], "--tokens"),
         (["8b", 1, "--image=mine"], "no effect without --emit"),
         (["8b", 1, "--emit=job", "--spot"], "no effect with --emit job"),
+        (["8b", 1, "--emit=job", "python3", "train.py"], "leave out python3"),
         (["8b", 1, "--emit=job", "--name=My Run"], "--name"),
     ],
 )

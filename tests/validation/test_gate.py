@@ -245,6 +245,17 @@ def test_an_in_node_run_names_its_own_node(pool):
     assert (codes(verdict), verdict.suspects) == (["wrong-values"], [pool.machines[2].name])
 
 
+def test_busy_leaves_a_current_pass_standing_but_not_one_for_another_threshold(pool):
+    passed = pool.add(2).validate()
+    container = {"name": "train", "image": "x", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    job = {"metadata": {"name": pool.name}, "spec": {"nodeName": pool.machines[1].name, "containers": [container]}}
+    pool.kube.create("/api/v1/namespaces/default/pods", job)
+    again = validate(pool.kube, pool.spec(), log_folder=pool.folder)
+    assert (again.status, read_records(pool.kube)[pool.name].verdict) == ("busy", passed)
+    pool.validate(threshold=Threshold(busbw=900, source="a test"))
+    assert read_records(pool.kube)[pool.name].verdict.status == "busy"
+
+
 def test_gpus_in_use_mean_busy_and_nothing_is_evicted(pool):
     container = {"name": "train", "image": "x", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
     job = {"metadata": {"name": "train"}, "spec": {"nodeName": pool.add(2).machines[1].name, "containers": [container]}}

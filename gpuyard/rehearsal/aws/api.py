@@ -40,6 +40,9 @@ class Api:
             raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
         if service not in ("iam", "sts"):
             self._account.use_region(region)
+        if operation == "TerminateInstanceInAutoScalingGroup":
+            self._account.fleet.terminate(given["InstanceId"])
+            return {}
         for source in (self._facts, self._ec2, self._eks, self._iam_and_scheduler):
             if (result := source(operation, given)) is not None:
                 return result
