@@ -122,7 +122,8 @@ def sealed_environment(
         "KUBECONFIG": str(folder / "home" / "kubeconfig"),
         "PATH": os.pathsep.join([str(commands), str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
         "PULUMI_HOME": str(folder / "home" / ".pulumi"),
-        "PULUMI_BACKEND_URL": (folder / "state").as_uri(),
+        # Writes are then atomic, as on S3. A killed run can leave the metadata beside a state file empty.
+        "PULUMI_BACKEND_URL": f"{(folder / 'state').as_uri()}?metadata=skip",
         "PULUMI_CONFIG_PASSPHRASE": "rehearsal",
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",

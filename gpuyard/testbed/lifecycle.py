@@ -13,7 +13,7 @@ from typing import Any, Literal
 from pulumi import automation as auto
 
 from gpuyard.aws_clients import Clients
-from gpuyard.deployment import Deployment
+from gpuyard.deployment import Deployment, pulumi_command
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.processes import kill_children
 from gpuyard.project import Project
@@ -118,10 +118,15 @@ class Testbed:
         with _as_gpuyard_errors():
             # A destroy needs no config, and a broken one must not stop it.
             self._file.unlink(missing_ok=True)
-            stack = self._select()
-            deployment = self._deployment(stack) if stack else Deployment({})
+            try:
+                stack = self._select()
+                deployment = self._deployment(stack) if stack else Deployment({})
+            except auto.CommandError as error:
+                stack, deployment = None, Deployment({})
+                remedy = "The sweep ran without it." if region else "Name its STACK or --region to sweep without it."
+                result.errors.append(f"The testbed's state cannot be read ({_last_error(error)}). {remedy}")
             region, owner = deployment.region or region, deployment.owner or owner
-            if region is None and not stack:
+            if region is None and not stack and result.ok:
                 raise InputError(f"There is no testbed {self.id!r}. To look for leftovers, name its STACK or --region.")
             result.logs = self._save_logs(deployment)
             if stack:
@@ -130,7 +135,8 @@ class Testbed:
             failure = self._destroy(stack) if stack and not deployment.was_interrupted else None
             if region:
                 report = Sweep(_clients(region, deployment.aws_settings), owner, self._say).testbed(self.id)
-                result.swept, result.left_behind, result.errors = report.deleted, report.left_behind, report.errors
+                result.swept, result.left_behind = report.deleted, report.left_behind
+                result.errors += report.errors
             if stack and (failure or deployment.was_interrupted) and (failure := self._destroy(stack)):
                 result.errors.append(failure)
             if stack and result.ok:
@@ -140,10 +146,13 @@ class Testbed:
     @contextmanager
     def _keeping_selection(self) -> Iterator[None]:
         """Otherwise the user's next plain `pulumi destroy` would hit the testbed, and leave their cluster running."""
-        selected = self._workspace.stack()
+        selected = None
+        with suppress(InputError):
+            selected = pulumi_command("stack", "--show-name", f"--cwd={self._project.root}", "-Q").strip()
         yield
-        if selected and selected.name.rpartition("/")[2] != self.stack_name:
-            self._workspace.select_stack(selected.name)
+        if selected and selected.rpartition("/")[2] != self.stack_name:
+            with suppress(auto.CommandError):
+                self._workspace.select_stack(selected)
 
     def _select(self) -> auto.Stack | None:
         with suppress(auto.StackNotFoundError), self._keeping_selection():

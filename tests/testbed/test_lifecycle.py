@@ -136,6 +136,13 @@ def test_down_fails_when_it_cannot_prove_that_nothing_is_left(start_bench):
     bench = start_bench()
     assert command(bench, *UP, "--set", "pools.gpu.nodes=x", status=2)["outcome"] == "bad-config"
     assert command(bench, "list", "--format", "json") == {"testbeds": []}
+    bench.run("pulumi", "stack", "init", "testbed-pr-1")
+    (state,) = bench.folder.glob("state/**/stacks/**/testbed-pr-1.json")
+    state.write_text("")
+    bench.account.store.resources["vol-1"] = Resource("Volume", "vol-1", {"tags": OURS})
+    down = command(bench, "down", "eks-b200-training", "--id", "pr-1", status=1)
+    assert ("state cannot be read" in down["errors"][0], down["swept"]) == (True, ["volume vol-1"])
+    state.unlink()
     bench.api.denied.add("DescribeVolumes")
     assert (
         "Could not list every volume"
