@@ -5,12 +5,13 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 @contextmanager
@@ -66,6 +67,12 @@ def kill_tree(pid: int) -> None:
     kill_children(pid)
     with suppress(OSError):
         os.kill(pid, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """So that `kill_children` still finds the plugins of an engine that has died."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def kill_children(pid: int) -> None:

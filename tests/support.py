@@ -33,6 +33,17 @@ def gpuyard_process(*arguments, cwd=ROOT, **options):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
 
 
+def processes_under(folder):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cwd").readlink().is_relative_to(folder):
+                found.append(process.name)
+        except OSError:
+            continue
+    return found
+
+
 def assert_current(path, text):
     """For generated files. `make docs` rewrites them."""
     if os.environ.get("GPUYARD_UPDATE"):

@@ -15,7 +15,7 @@ from pulumi import automation as auto
 from gpuyard.aws_clients import Clients
 from gpuyard.deployment import Deployment, pulumi_command
 from gpuyard.errors import GpuyardError, InputError
-from gpuyard.processes import kill_children
+from gpuyard.processes import adopt_orphans, kill_children
 from gpuyard.project import Project
 from gpuyard.stacks.conventions import lacked_capacity, was_refused
 from gpuyard.stacks.fields import rfc3339
@@ -255,6 +255,7 @@ def _last_error(error: auto.CommandError) -> str:
 
 @contextmanager
 def _as_gpuyard_errors() -> Iterator[None]:
+    adopt_orphans()
     try:
         yield
     except auto.CommandError as error:

@@ -5,11 +5,10 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, gpuyard, gpuyard_process
+from tests.support import ROOT, gpuyard, gpuyard_process, processes_under
 
 pytestmark = pytest.mark.bench
 STACK = "eks-b200-training"
@@ -103,17 +102,6 @@ def test_a_command_cannot_see_the_users_credentials_and_its_status_is_returned()
         for line in done.stdout.splitlines()
         if line.startswith(("AWS_ENDPOINT_URL=", "HTTPS_PROXY="))
     )
-
-
-def processes_under(folder):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (process / "cwd").readlink().is_relative_to(folder):
-                found.append(process.name)
-        except OSError:
-            continue
-    return found
 
 
 def test_ctrl_c_stops_every_server_and_removes_every_file(tmp_path):

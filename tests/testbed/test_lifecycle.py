@@ -10,6 +10,7 @@ import pytest
 
 from gpuyard.processes import kill_tree
 from gpuyard.rehearsal.aws.store import Resource
+from tests.support import processes_under
 
 pytestmark = pytest.mark.bench
 
@@ -129,7 +130,7 @@ def test_a_cancelled_run_tears_down_and_still_reports(start_bench):
     with bench.start(["gpuyard", "testbed", *UP, "--", "true"], stdout=subprocess.PIPE) as runner:
         result = json.loads(runner.communicate()[0])
     assert (runner.returncode, result["outcome"], result["teardown"]["ok"]) == (130, "interrupted", True)
-    assert not bench.account.store.resources
+    assert (bench.account.store.resources, processes_under(bench.project.root)) == ({}, [])
 
 
 def test_down_fails_when_it_cannot_prove_that_nothing_is_left(start_bench):
