@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 def commands_in(text):
     lines = re.findall(r"^ *(?:\.venv/bin/|kubectl .*\| )?gpuyard ([a-z].*)", text.replace("\\\n", ""), re.MULTILINE)
-    return [re.split(r" [|>] ", line)[0] for line in lines if line.split()[0] in TOP.command.list_commands(TOP)]
+    return [re.split(r" [|>] ", line)[0] for line in lines if not line.endswith(".")]
 
 
 def leaves(command, path=()):

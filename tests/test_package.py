@@ -49,9 +49,6 @@ def test_installed_it_rehearses_from_an_empty_folder(tmp_path, way):
     if way == "git":
         run(installed, "init", ".", "--name", "ours", cwd=empty)
         assert (empty / "requirements.txt").read_text().startswith(f"gpuyard[rehearse] @ {target}@")
-        # The wheel goes on to a verdict. Here it is the written project that must run.
-        assert "gpu-nccl" in run(installed, "rehearse", STACK, "--", "pulumi", "preview", cwd=empty)
-        return
     script = "pulumi up --yes --skip-preview >&2 && pulumi stack output --json"
     outputs = json.loads(run(installed, "rehearse", STACK, "--", "sh", "-c", script, cwd=empty))
     assert outputs["validation"]["status"] == "passed"

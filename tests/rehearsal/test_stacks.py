@@ -12,7 +12,7 @@ pytestmark = pytest.mark.bench
 OTHER_STACKS = sorted(
     path.name.split(".")[1]
     for path in ROOT.glob("stacks/Pulumi.eks-*.yaml")
-    if not path.name.endswith(("b200-training.yaml", "-slurm.yaml", "-kueue.yaml"))  # These have tests of their own.
+    if not path.name.endswith(("b200-training.yaml", "-slurm.yaml"))
 )
 
 
