@@ -29,7 +29,6 @@ from gpuyard.validation.spec import GateSpec, Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_CLUSTER = ("named", "stack", "kubeconfig", "context")
 _cluster_options = options(
     click.argument("named", metavar="[STACK]", required=False),
     stack_option,
@@ -56,7 +55,9 @@ _cluster_options = options(
 @click.option("--timeout", type=SECONDS, help="The deadline, such as 45m.")
 @click.option("--node-wait", type=SECONDS, help="How much of that the nodes get to become ready.")
 @report_options
-def validate(pool: str | None, **given: Any) -> None:
+def validate(
+    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **given: Any
+) -> None:
     """Run the gate now, on a stack or on any cluster.
 
     \b
@@ -68,7 +69,7 @@ def validate(pool: str | None, **given: Any) -> None:
         raise InputError(f"--min-busbw: {given['min_busbw']} is no bandwidth. Give GB/s, such as 350.")
     if bool(given["selector"]) != bool(given["nodes"]):
         raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
-    kube, known = _connect(*map(given.pop, _CLUSTER))
+    kube, known = _connect(named or stack, kubeconfig, context)
     specs = [_described_pool(pool or "selected", given)] if given["selector"] else _choose(known, pool)
     unwind_on_termination()
     verdicts = {}
@@ -81,13 +82,15 @@ def validate(pool: str | None, **given: Any) -> None:
 @click.command()
 @_cluster_options
 @report_options
-def status(pool: str | None, **output: Any) -> None:
+def status(
+    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **output: Any
+) -> None:
     """Say whether the last verdict still holds. A pass that is out of date reads as pending.
 
     \b
     gpuyard status --stack eks-b200-training
     """
-    kube, known = _connect(*map(output.pop, _CLUSTER))
+    kube, known = _connect(named or stack, kubeconfig, context)
     records = read_records(kube)
     absent = Reason(code="no-record", message="The cluster holds no verdict for it.", remedy="Run `gpuyard validate`.")
     verdicts = {
@@ -99,9 +102,7 @@ def status(pool: str | None, **output: Any) -> None:
     report(list(verdicts.values()), across_pools(verdicts), **output)
 
 
-def _connect(
-    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None
-) -> tuple[Kube, dict[str, GateSpec]]:
+def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
     """The cluster, and the pools that the stack or the cluster knows of."""
     if kubeconfig:
         try:
@@ -111,7 +112,7 @@ def _connect(
         return kube, {pool: record.spec for pool, record in read_records(kube).items()}
     if context:
         raise InputError("--context needs --kubeconfig.")
-    deployment = Deployment.of(named or stack)
+    deployment = Deployment.of(stack)
     _say_deadlines(deployment)
     return deployment.cluster(), deployment.specs
 

@@ -38,17 +38,23 @@ def parse(file: BinaryIO, output_format: str) -> None:
     """
     # Printed as they come, so that memory does not grow with the log.
     runs = (run.summary() for run in read_runs(_lines(file)))
+    (_print_json if output_format == "json" else _print_table)(runs)
+
+
+def _print_json(runs: Iterator[dict[str, Any]]) -> None:
     number = 0
     for number, run in enumerate(runs, 1):
-        if output_format == "json":
-            click.echo(('{"runs": [\n' if number == 1 else ",\n") + indent(json.dumps(run, indent=2), "  "), nl=False)
-        else:
-            click.secho(f"run {number}", bold=True)
-            for name, value in run.items():
-                click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
-    if output_format == "json":
-        click.echo("\n]}" if number else '{"runs": []}')
-    elif not number:
+        click.echo(('{"runs": [\n' if number == 1 else ",\n") + indent(json.dumps(run, indent=2), "  "), nl=False)
+    click.echo("\n]}" if number else '{"runs": []}')
+
+
+def _print_table(runs: Iterator[dict[str, Any]]) -> None:
+    number = 0
+    for number, run in enumerate(runs, 1):
+        click.secho(f"run {number}", bold=True)
+        for name, value in run.items():
+            click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
+    if not number:
         click.echo("The log holds no nccl-tests run.")
 
 

@@ -15,7 +15,7 @@ stack_option = click.option(
 
 
 class Checked(click.ParamType):
-    """By the rule that a stack file's field follows."""
+    """By a rule that raises ValueError with the remedy, as a stack file's fields do."""
 
     def __init__(self, name: str, rule: Callable[[str], object]) -> None:
         self.name, self._rule = name, rule
@@ -31,20 +31,15 @@ SECONDS = Checked("duration", lambda text: seconds(text.lower()))
 SHORT_NAME = Checked("name", short_name)
 
 
-class Count(click.ParamType):
+def count_type(step: int, limit: int) -> Checked:
     """A whole number such as 8192, 128k or 1.5t, where `step` says whether k is 1000 or 1024."""
 
-    name = "count"
-
-    def __init__(self, step: int, limit: int) -> None:
-        self._step, self._limit = step, limit
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        text = re.sub(r"[_,](?=[0-9]{3})", "", str(value).strip().lower())
+    def parse(typed: str) -> int:
+        text = re.sub(r"[_,](?=[0-9]{3})", "", typed.lower())
         if match := re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]{1,9})?(?:e[0-9]{1,2})?) ?([kmbt]?)", text):
-            count = Decimal(match[1]) * self._step ** ["", "k", "m", "b", "t"].index(match[2])
-            if 1 <= count <= self._limit and count == int(count):
+            count = Decimal(match[1]) * step ** ["", "k", "m", "b", "t"].index(match[2])
+            if 1 <= count <= limit and count == int(count):
                 return int(count)
-        self.fail(
-            f"{value!r} is refused. Give a whole number from 1 to {self._limit:,}, such as 8192 or 8k.", param, ctx
-        )
+        raise ValueError(f"Give a whole number from 1 to {limit:,}, such as 8192 or 8k.")
+
+    return Checked("count", parse)

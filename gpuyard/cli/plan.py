@@ -7,7 +7,7 @@ import click
 
 from gpuyard.cli.launching import Launcher
 from gpuyard.cli.output import format_option, options, print_json, say
-from gpuyard.cli.parameters import Count, stack_option
+from gpuyard.cli.parameters import count_type, stack_option
 from gpuyard.errors import InputError
 from gpuyard.hardware import GPUS
 from gpuyard.training.memory import CHECKPOINTING
@@ -21,7 +21,7 @@ _FOR_CLUSTERS = ("pool",)
 _FOR_SAGEMAKER = ("role_arn", "output", "source", "data", "training_plan", "spot", "region")
 _pins = options(
     click.option("--gpu", type=click.Choice(list(GPUS), case_sensitive=False), help="By default the stack's, or b200."),
-    click.option("--global-batch", type=Count(1024, 2**24), help="Sequences a step. By default, about 4M tokens."),
+    click.option("--global-batch", type=count_type(1024, 2**24), help="Sequences a step. By default, about 4M tokens."),
     click.option("--local-batch", type=_POSITIVE, help="Sequences in one pass of a rank."),
     click.option("--checkpointing", type=click.Choice(CHECKPOINTING, case_sensitive=False)),
     click.option(
@@ -57,8 +57,10 @@ _launching = options(
 @click.argument("script", metavar="[-- SCRIPT [ARGUMENTS]...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--model", required=True, help="A name such as llama3-8b, a size such as 13b, or a config.json.")
 @click.option("--nodes", required=True, type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each.")
-@click.option("--sequence", required=True, type=Count(1024, 2**26), help="Tokens in a sequence, such as 8192 or 128k.")
-@click.option("--tokens", type=Count(1000, 10**16), help="The token budget, such as 100b, for time and cost.")
+@click.option(
+    "--sequence", required=True, type=count_type(1024, 2**26), help="Tokens in a sequence, such as 8192 or 128k."
+)
+@click.option("--tokens", type=count_type(1000, 10**16), help="The token budget, such as 100b, for time and cost.")
 @_pins
 @_launching
 @format_option("text", "json")

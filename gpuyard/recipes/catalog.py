@@ -24,6 +24,7 @@ class Overlay:
     """An overlay or a mixin."""
 
     name: str
+    file: Path
     origin: str
     spec: YamlMap
     criteria: Criteria | None
@@ -42,8 +43,6 @@ class Catalog:
         self._layers = [folder or BUILT_IN, *added, *([data] if data else [])]
         self._data = data
         self._paths: dict[str, Path | None] = {}
-        self._files: dict[str, Path] = {}
-        """By overlay."""
         self._values: dict[str, YamlMap] = {}
         self.overlays: dict[str, Overlay] = {}
         self.mixins: dict[str, Overlay] = {}
@@ -64,7 +63,7 @@ class Catalog:
 
     def unused_data(self, applied: Sequence[str]) -> list[str]:
         """A warning if the data folder has overlays and none applies, as when a criterion is misspelt."""
-        own = [name for name, path in self._files.items() if self._data and path.is_relative_to(self._data)]
+        own = [name for name, item in self.overlays.items() if self._data and item.file.is_relative_to(self._data)]
         if not own or set(own) & set(applied):
             return []
         return [f"{self._data}: none of its overlays applies to this recipe. Check the criteria of {some(own)}."]
@@ -143,8 +142,7 @@ class Catalog:
             ]
         spec: Any = document.get("spec") or YamlMap(origin)
         criteria = normalise(spec["criteria"]) if "criteria" in spec else None
-        known[name] = Overlay(name, origin, spec, criteria)
-        self._files |= {} if is_mixin else {name: path}
+        known[name] = Overlay(name, path, origin, spec, criteria)
         return [
             f"{spec['criteria'].where(key)}: spec.criteria.{key} {value!r} can never match. Write one name, or `any`."
             for key, value in (criteria or {}).items()

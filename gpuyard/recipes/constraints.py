@@ -56,12 +56,16 @@ def is_metric(name: str) -> bool:
     return "." not in name
 
 
-def require_spelling(name: str, metric: str) -> None:
-    """A misspelt floor would leave the inherited, lower one in force."""
+def bandwidth_floor(constraint: Mapping[str, Any]) -> tuple[float, bool] | None:
+    """None for any other constraint. A misspelt one is refused, since the inherited, lower floor would stand."""
     import difflib  # `gpuyard recipe` never comes here.
 
-    if name != metric and difflib.get_close_matches(name.lower().replace("_", "-"), [metric], cutoff=0.92):
-        raise InputError(f"nothing measures {name!r}. Did you mean {metric!r}?")
+    name = constraint["name"]
+    if name == BANDWIDTH:
+        return metric_floor(constraint, "GB/s")
+    if difflib.get_close_matches(name.lower().replace("_", "-"), [BANDWIDTH], cutoff=0.92):
+        raise InputError(f"nothing measures {name!r}. Did you mean {BANDWIDTH!r}?")
+    return None
 
 
 def metric_floor(constraint: Mapping[str, Any], unit: str) -> tuple[float, bool]:

@@ -40,10 +40,8 @@ def _own_text(catalog: Catalog, overlay: Overlay, implemented_checks: Collection
     for holder in (overlay.spec, *phases):
         for constraint in holder.get("constraints", []):
             try:
-                constraints.require_spelling(constraint["name"], constraints.BANDWIDTH)
-                if constraint["name"] == constraints.BANDWIDTH:
-                    constraints.metric_floor(constraint, "GB/s")
-                elif not constraints.is_metric(constraint["name"]):
+                constraints.bandwidth_floor(constraint)
+                if not constraints.is_metric(constraint["name"]):
                     constraints.holds(constraint["value"], "1.0.0")
             except InputError as error:
                 yield f"{constraint.where('value')}: {error}"

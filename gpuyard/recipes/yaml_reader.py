@@ -71,7 +71,7 @@ def read_text(path: Path, name: str) -> str:
 
 def parse_mappings(text: str, name: str) -> list[YamlMap]:
     """Every document that is not empty."""
-    builder = _Builder(yaml.parse(text, Loader=_LOADER), name)
+    builder = _Builder(text, name)
     try:
         return list(builder.documents())
     except yaml.MarkedYAMLError as error:
@@ -79,8 +79,6 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours.
             raise InputError(f"{name}:{line}: {_TOO_DEEP}") from None
         raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.{_pasting_slip(text)}") from None
-    except _NotMapping as error:
-        raise InputError(f"{error}: expected a mapping of `key: value` lines.{_pasting_slip(text)}") from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start() if control else 0) + 1
@@ -106,15 +104,12 @@ def read_mapping(path: Path, name: str) -> YamlMap:
     return first
 
 
-class _NotMapping(Exception):
-    pass
-
-
 class _Builder:
     """Builds values from parser events, so that a limit stops the work as soon as it is passed."""
 
-    def __init__(self, events: Iterator[Any], name: str) -> None:
-        self.events = events
+    def __init__(self, text: str, name: str) -> None:
+        self.text = text
+        self.events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
         self.name = name
         self.nodes = 0
         self.deepest = 0
@@ -124,7 +119,8 @@ class _Builder:
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (value := self.node(event, 0)) is not None:
                 if not isinstance(value, YamlMap):
-                    raise _NotMapping(self.at(event))
+                    slip = _pasting_slip(self.text)
+                    raise InputError(f"{self.at(event)}: expected a mapping of `key: value` lines.{slip}")
                 yield value
 
     def at(self, event: Any) -> str:

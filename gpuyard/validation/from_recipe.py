@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuyard.digest import digest
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import BANDWIDTH, metric_floor, require_spelling
+from gpuyard.recipes.constraints import BANDWIDTH, bandwidth_floor
 from gpuyard.recipes.installation import Step
 from gpuyard.recipes.recipe import OPERATOR, Recipe
 from gpuyard.validation.spec import ExpectedResource, Threshold
@@ -15,9 +15,8 @@ def recipe_threshold(recipe: Recipe) -> Threshold | None:
     threshold = None
     for constraint in recipe.all_constraints:
         try:
-            require_spelling(constraint["name"], BANDWIDTH)
-            if constraint["name"] == BANDWIDTH:
-                busbw, inclusive = metric_floor(constraint, "GB/s")
+            if floor := bandwidth_floor(constraint):
+                busbw, inclusive = floor
                 threshold = Threshold(busbw=busbw, inclusive=inclusive, source=constraint.where("value"))
         except InputError as error:
             raise InputError(f"{constraint.where('value')}: {error}") from None
