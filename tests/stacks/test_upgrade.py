@@ -1,44 +1,68 @@
-"""Today's code on the state that earlier releases stored. A fixture is never regenerated: a rename needs an alias."""
+"""Today's code on what earlier releases stored. A fixture is never regenerated: a rename needs an alias."""
 
 import json
+import re
+from types import SimpleNamespace
 
 import pytest
-import yaml
 
-from tests.support import ROOT
+from gpuyard.validation.record import read_records
+from tests.released import FIXTURES, STACKS, released_stack
+from tests.support import ROOT, codes
 
-FIXTURES = sorted(ROOT.glob("tests/fixtures/state-*.json"))
+STATES = sorted(FIXTURES.glob("state-*.json"))
 
 
 @pytest.mark.bench
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
-def test_an_upgrade_replaces_nothing_and_restarts_no_node(start_bench, fixture):
-    bench = start_bench()
-    text = (
-        fixture.read_text()
-        .replace("@ENDPOINT@", bench.plane.endpoint)
-        .replace("@CERTIFICATE@", bench.plane.certificate_data)
-    )
-    state = json.loads(text)
-    salt = yaml.safe_load(bench.project.stack_file("eks-b200-training").read_text())["encryptionsalt"]
-    state["deployment"]["secrets_providers"] = {"type": "passphrase", "state": {"salt": salt}}
-    (bench.folder / "state.json").write_text(json.dumps(state))
-    imported = bench.run("pulumi", "stack", "import", "--file", str(bench.folder / "state.json"))
-    assert imported.returncode == 0, imported.stderr
+@pytest.mark.parametrize("suffix", STACKS)
+def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start_bench, suffix):
+    bench = released_stack(start_bench, suffix)
     bench.account.store.region.image_release += 100
+    nodes = dict(bench.kubelet.machines)
 
-    preview = bench.pulumi("preview")
-    assert preview.ok, preview.output
-    steps = [(op, urn) for op, urn in preview.steps if "pulumi:providers:" not in urn.rpartition("$")[2]]
-    assert [(op, urn) for op, urn in steps if op not in ("create", "update")] == []
-    assert [urn for _, urn in steps if ":LaunchTemplate::" in urn or ":NodeGroup::" in urn] == []
+    up = bench.pulumi("up")
+    assert up.ok, up.output
+    assert [(op, urn) for op, urn in up.steps if op not in ("create", "update")] == []
+    held = ["LaunchTemplate", "NodePool", *([] if suffix == "-waiting" else ["NodeGroup"])]
+    assert [urn for _, urn in up.steps if any(f":{kind}::" in urn for kind in held)] == []
+    assert bench.kubelet.machines == nodes
+    assert bench.outputs()["validation"]["status"] == ("pending" if suffix == "-waiting" else "passed")
+
+
+def test_every_released_component_token_is_in_a_fixture():
+    sources = "".join(
+        path.read_text() for folder in ("components", "stacks") for path in ROOT.glob(f"{folder}/**/*.py")
+    )
+    stored = {item["type"] for path in STATES for item in json.loads(path.read_text())["deployment"]["resources"]}
+    released = {token for token in stored if token.startswith("gpuyard:")}
+    assert len(released) == 12
+    assert released <= set(re.findall(r'"(gpuyard:\w+:\w+)"', sources))
 
 
 def test_the_fixtures_hold_no_secret_and_no_local_path():
-    assert FIXTURES
-    for fixture in FIXTURES:
+    assert {path.stem for path in STATES} >= {f"state-0.1.0{suffix}" for suffix in STACKS}
+    for fixture in STATES:
         assert not any(
             text in fixture.read_text() for text in ("/tmp", "project:///", "127.0.0.1", "ciphertext", '"salt"')
         )
         urns = sorted(item["urn"] for item in json.loads(fixture.read_text())["deployment"]["resources"])
         assert fixture.with_suffix(".urns").read_text().splitlines() == urns
+
+
+@pytest.mark.parametrize(("status", "reasons"), [("passed", []), ("failed", ["low-bandwidth", "bad-node"])])
+def test_a_stored_verdict_opens_whole(status, reasons):
+    stored = json.loads((FIXTURES / f"verdict-0.1.0-{status}.json").read_text())
+    record = read_records(SimpleNamespace(items=lambda *_, **__: [stored]))["gpu"]
+    assert (record.verdict.status, codes(record.verdict), bool(record.logs)) == (status, reasons, True)
+    for part in ("spec", "verdict", "measured"):
+        assert _holds(getattr(record, part).model_dump(mode="json"), json.loads(stored["data"][f"{part}.json"]))
+    assert record.measured.inputs.items() <= record.spec.measured_inputs().items(), "an upgrade must not make it stale"
+
+
+def _holds(now, stored):
+    """Later releases may add fields, at any depth."""
+    if isinstance(stored, dict):
+        return all(key in now and _holds(now[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(now) == len(stored) and all(map(_holds, now, stored))
+    return now == stored
