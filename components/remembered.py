@@ -12,10 +12,12 @@ class Choice(NamedTuple):
     """The config that makes this choice. While it stays the same, so does the value."""
     candidates: Sequence[str]
     """What would do today, the best first."""
+    formerly: str | None = None
+    """For a setting that a later release added: what the stacks that were made before it have."""
 
     @classmethod
-    def fixed(cls, value: str) -> "Choice":
-        return cls(value, [value])
+    def fixed(cls, value: str, formerly: str | None = None) -> "Choice":
+        return cls(value, [value], formerly)
 
     def settle(self, old_key: str | None, old_value: str | None) -> str:
         if old_value is not None and (old_key == self.key or old_value in self.candidates):

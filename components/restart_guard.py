@@ -1,7 +1,7 @@
 """Refuse an update that restarts GPU nodes, unless the user has agreed to that very change."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import pulumi
@@ -11,6 +11,7 @@ from gpuyard.components.remembered import Choice
 from gpuyard.digest import digest
 
 RESTART_REFUSED = "This update would restart GPU nodes"
+DELETION_REFUSED = "This update would delete what the stack did not make"
 
 
 class GuardedPool(TypedDict):
@@ -24,6 +25,8 @@ class RestartGuardArgs(TypedDict):
     consent: str
     consent_key: NotRequired[str]
     """The config key that a refusal tells the user to set."""
+    deletions: NotRequired[Sequence[str]]
+    """What else the update would destroy, in words. These need consent too."""
 
 
 class RestartGuardProvider(dynamic.ResourceProvider):
@@ -33,8 +36,11 @@ class RestartGuardProvider(dynamic.ResourceProvider):
 
     def check(self, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.CheckResult:
         old = json.loads(_olds.get("digests", "{}"))
-        new = {name: _settle(pool, old.get(name, {})) for name, pool in json.loads(news["pools"]).items()}
-        refusal = _refusal(old, new, news.get("consent", ""), news["consentKey"])
+        pools = json.loads(news["pools"])
+        for name in old.keys() & pools.keys():
+            old[name]["settings"] = pools[name]["formerly"] | old[name]["settings"]
+        new = {name: _settle(pool, old.get(name, {})) for name, pool in pools.items()}
+        refusal = _refusal(old, new, json.loads(news["deletions"]), news.get("consent", ""), news["consentKey"])
         failures = [dynamic.CheckFailure("", refusal)] if refusal else []
         return dynamic.CheckResult({"digests": json.dumps(new, sort_keys=True)}, failures)
 
@@ -57,11 +63,21 @@ class RestartGuard(dynamic.Resource, module="gpuyard", name="RestartGuard"):
                     path: [digest(choice.key), [digest(candidate) for candidate in choice.candidates]]
                     for path, choice in pool["settings"].items()
                 },
+                "formerly": {
+                    path: [digest(choice.formerly)] * 2
+                    for path, choice in pool["settings"].items()
+                    if choice.formerly is not None
+                },
             }
             for pool_name, pool in args["pools"].items()
         }
         consent = {"consent": args["consent"], "consentKey": args.get("consent_key", "allowRestart")}
-        super().__init__(RestartGuardProvider(), name, {"pools": json.dumps(pools), **consent}, opts)
+        super().__init__(
+            RestartGuardProvider(),
+            name,
+            {"pools": json.dumps(pools), "deletions": json.dumps(args.get("deletions", [])), **consent},
+            opts,
+        )
 
 
 def _settle(pool: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +89,7 @@ def _settle(pool: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
     return {"nodes": pool["nodes"], "settings": settings}
 
 
-def _refusal(old: dict[str, Any], new: dict[str, Any], consent: str, key: str) -> str | None:
+def _refusal(old: dict[str, Any], new: dict[str, Any], deletions: list[str], consent: str, key: str) -> str | None:
     lines, changes = [], []
     for name, before in sorted(old.items()):
         after = new.get(name)
@@ -90,13 +106,13 @@ def _refusal(old: dict[str, Any], new: dict[str, Any], consent: str, key: str) -
         if changed and affected:
             changes.append([name, changed])
             lines.append(f"  {affected} of {before['nodes']} nodes in pool {name}, because of {', '.join(changed)}")
-    token = digest(changes)[:12]
-    if not changes or consent == f"restart-{token}":
+    token = digest([*changes, *deletions])[:12]
+    if not (changes or deletions) or consent == f"restart-{token}":
         return None
     return "\n".join(
         [
-            f"{RESTART_REFUSED}, ending their jobs:",
-            *lines,
+            *([f"{RESTART_REFUSED}, ending their jobs:", *lines] if lines else []),
+            *([f"{DELETION_REFUSED}:", *(f"  {line}" for line in deletions)] if deletions else []),
             "No node was touched. Undo the edit, or allow this one change and run again:",
             f"  pulumi config set {key} restart-{token}",
         ]

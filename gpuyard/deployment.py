@@ -30,12 +30,19 @@ def pulumi_command(*arguments: str) -> str:
 class Deployment:
     state: dict[str, Any]
     """The `deployment` of `pulumi stack export --show-secrets`."""
+    is_known: bool = True
+    """False if the state could not be read, so that nothing follows from what it lacks."""
 
     @classmethod
-    def of(cls, stack: str | None) -> "Deployment":
-        """By default, of the selected stack."""
-        exported = pulumi_command("stack", "export", "--show-secrets", *([f"--stack={stack}"] if stack else []))
-        return cls(json.loads(exported).get("deployment") or {})
+    def of(cls, stack: str | None, *, secrets: bool = True) -> "Deployment":
+        """By default, of the selected stack. Without `secrets`, no passphrase or key is needed."""
+        flags = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
+        return cls(json.loads(pulumi_command("stack", "export", *flags)).get("deployment") or {})
+
+    def all(self, type: str) -> dict[str, dict[str, Any]]:
+        """The resources of a type, by name. Those that have been replaced and await deletion are left out."""
+        found = (item for item in self.resources if item["type"] == type and not item.get("delete"))
+        return {item["urn"].split("::", 3)[3]: item for item in found}
 
     @property
     def resources(self) -> list[dict[str, Any]]:

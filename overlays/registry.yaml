@@ -2,6 +2,8 @@
 # `images` feeds the bill of materials: {version} is the chart's version, any other {path} a Helm value.
 # `mirrorPaths` lists each Helm value that names a registry, with its default. A chart without it cannot be mirrored.
 # `installsLast` makes a chart wait for all the others.
+# `startsWorkloads` marks a chart whose operator starts pods after Helm has finished. The GPU pools wait for those too.
+# `uninstallDeletes` says what of the users' goes with a chart's CRDs. Dropping such a chart needs consent.
 kind: ComponentRegistry
 apiVersion: aicr.nvidia.com/v1alpha1
 components:
@@ -105,6 +107,7 @@ components:
       defaultChart: kube-prometheus-stack
       defaultVersion: 88.5.3
       defaultNamespace: monitoring
+    startsWorkloads: true
     mirrorPaths:
       global.imageRegistry: quay.io
 
@@ -114,6 +117,7 @@ components:
       defaultChart: kai-scheduler
       defaultVersion: v0.13.0
       defaultNamespace: kai-scheduler
+    startsWorkloads: true
     mirrorPaths:
       global.registry: ghcr.io/nvidia/kai-scheduler
 
@@ -123,6 +127,7 @@ components:
       defaultChart: kubeflow-trainer
       defaultVersion: 2.3.0
       defaultNamespace: kubeflow
+    uninstallDeletes: every TrainJob and training runtime
     mirrorPaths:
       image.registry: ghcr.io
       jobset.image.repository: registry.k8s.io/jobset/jobset
@@ -156,6 +161,7 @@ components:
       defaultNamespace: kueue-system
     # Its webhooks refuse every pod, Job and Deployment while it starts.
     installsLast: true
+    uninstallDeletes: every queue and Workload
     mirrorPaths:
       controllerManager.manager.image.repository: registry.k8s.io/kueue/kueue
     images:
@@ -167,6 +173,7 @@ components:
       defaultChart: slurm-operator-crds
       defaultVersion: 1.2.1
       defaultNamespace: slinky
+    uninstallDeletes: every Slurm controller and NodeSet, with their jobs
     mirrorPaths: {}
 
   - name: slurm-operator
@@ -188,6 +195,7 @@ components:
       defaultChart: slurm
       defaultVersion: 1.2.1
       defaultNamespace: slurm
+    startsWorkloads: true
     mirrorPaths:
       controller.slurmctld.image.repository: ghcr.io/slinkyproject/slurmctld
       controller.reconfigure.image.repository: ghcr.io/slinkyproject/slurmctld

@@ -44,6 +44,8 @@ class ClusterHandle:
     """The resource whose deletion takes every Kubernetes object with it, if the stack has one."""
     access_command: pulumi.Input[str]
     outputs: Mapping[str, Any]
+    node_access: str = ""
+    """How to inspect a node that has not joined. It is added to a failure of the gate."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gpuyard.stacks import fields
 from gpuyard.stacks.fields import Duration, Name, Number, Text, Whole, matching
 from gpuyard.validation.fabric import PROFILES
 
-Effect = Literal["harmless", "restarts", "replaces"]
+Effect = Literal["harmless", "restarts", "replaces", "deletes", "refused"]
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
 
 
@@ -32,8 +32,8 @@ class RecipeConfig(Section):
     os: Name | None = setting(
         "replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
     )
-    platform: Name | None = setting("harmless", "kubeflow, dynamo or slurm.", None)
-    mixins: list[Text] = setting("harmless", "Further mixins, such as monitoring or kueue.", [])
+    platform: Name | None = setting("deletes", "kubeflow, dynamo or slurm.", None)
+    mixins: list[Text] = setting("deletes", "Further mixins, such as monitoring or kueue.", [])
     data: Text | None = setting("restarts", "A folder of overlays over the catalog, relative to the project.", None)
     overrides: dict[str, dict[str, Any]] = setting("restarts", "Helm values by component. May hold secrets.", {})
 
@@ -86,6 +86,12 @@ class PoolConfig(Section):
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
         "restarts", "Your own EFA security group, in a supplied network.", None
     )
+    extra_security_group_ids: list[Annotated[Name, fields.aws_id("sg")]] = setting(
+        "restarts",
+        "More security groups for the nodes, such as the one that admits DNS on your own cluster.",
+        [],
+        max_length=3,
+    )
     selector: dict[fields.SelectorKey, fields.LabelValue] = setting(
         "harmless", "With `attach`: the labels of the pool's nodes.", {}
     )
@@ -130,6 +136,9 @@ class ClusterConfig(Section):
     admin_roles: list[RoleArn] = setting("harmless", "More cluster admins. Leave out the creator, who is one.", [])
     public_cidrs: list[fields.Cidr] = setting(
         "harmless", "Who may reach the public endpoint. An empty list turns it off.", ["0.0.0.0/0"], max_length=40
+    )
+    api_cidrs: list[fields.Cidr] = setting(
+        "harmless", "Who may reach the private endpoint from outside the VPC, such as a VPN's range.", [], max_length=40
     )
     system_nodes: Whole = setting("harmless", "The size of the CPU pool.", 2, ge=1, le=100)
     system_instance_type: Name = setting(
@@ -185,9 +194,9 @@ class AttachConfig(Section):
 
 class NetworkConfig(Section):
     subnet_ids: list[Annotated[Name, fields.aws_id("subnet")]] = setting(
-        "replaces", "Your own private subnets, in place of a new VPC.", []
+        "refused", "Your own private subnets, in place of a new VPC. More of the same VPC may be added later.", []
     )
-    cidr: fields.VpcCidr = setting("replaces", "The VPC's address range.", "10.0.0.0/16")
+    cidr: fields.VpcCidr = setting("refused", "The VPC's address range.", "10.0.0.0/16")
 
 
 class ValidationConfig(Section):
@@ -240,7 +249,7 @@ class StackConfig(Section):
         Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
     ) = setting(
         "restarts",
-        "For secrets, disks and the bucket. Auto Scaling needs use of it. An edit can replace the cluster.",
+        "For secrets, disks and the bucket. It cannot be changed later, and removing it replaces the cluster.",
         None,
     )
     expiry: ExpiryConfig = ExpiryConfig()

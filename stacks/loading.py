@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
 from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION
 from gpuyard.recipes import installation
@@ -61,6 +62,8 @@ class Stack:
     threshold: Threshold | None
     now: datetime
     project: Path
+    deployed: Deployment = field(default_factory=lambda: Deployment({}))
+    """What the stack's earlier updates made."""
 
     def path(self, text: str) -> Path:
         """A file that the config names."""

@@ -9,6 +9,7 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.preconditions import Fact, check_constraints
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.attach import Attach
+from gpuyard.stacks.charts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.cloud import Cloud, PoolPlan
 from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.reference import given_paths, given_under
@@ -46,7 +47,7 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
         facts |= _operator_facts(stack, existing)
     facts |= cloud.facts()
     findings = check_constraints(stack.recipe, facts)
-    Problems(findings.problems).raise_any()
+    Problems([*findings.problems, *(foreign_namespaces(stack, existing) if existing else ())]).raise_any()
     for warning in [*stack.recipe.all_warnings, *findings.warnings]:
         pulumi.log.warn(warning)
     return Prepared(cloud, plans, facts, existing.operator_namespace if existing else None)
@@ -56,7 +57,7 @@ def _operator_facts(stack: Stack, existing: Survey | None) -> dict[str, Fact]:
     """A cluster needs exactly one gpu-operator."""
     ours = next((step for step in stack.steps if step.name == OPERATOR), None)
     theirs = existing.operator_namespace if existing else None
-    if ours and theirs not in (None, ours.namespace):
+    if ours and theirs and not has_installed_operator(stack, theirs):
         raise InputError(
             f"{_SUPPLIED_OPERATOR}: the cluster already runs gpu-operator, in {theirs}. Set this to false."
         )

@@ -3,6 +3,7 @@
 import gc
 import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 
 from gpuyard.components.kubernetes.gate import Gate
+from gpuyard.components.kubernetes.operands import Operands
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_guard import RestartGuard
+from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.charts import charts_with_operands, uninstall_losses
 from gpuyard.stacks.cloud import PoolPlan
 from gpuyard.stacks.conventions import REFUSED, is_simulated
 from gpuyard.stacks.fields import seconds
@@ -48,7 +52,7 @@ def run() -> None:
     try:
         _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        outputs = build(stack, simulated=is_simulated())
+        outputs = build(replace(stack, deployed=_own_state()), simulated=is_simulated())
     except InputError as error:
         raise pulumi.RunError("\n  ".join([REFUSED, *error.problems])) from None
     except GpuyardError as error:
@@ -69,6 +73,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
             "pools": {
                 name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **shared}} for name, plan in plans.items()
             },
+            "deletions": list(uninstall_losses(stack)),
             "consent": stack.config.allow_restart,
             "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",
         },
@@ -87,12 +92,21 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
     cost = sum(plan.cost_per_hour or 0 for plan in plans.values())
     price = f", at up to ${cost:,.2f} an hour" if cost else ""
     running = f"The GPU nodes are still running{price}; `pulumi destroy` stops them. " if cost or cluster.owned else ""
-    advice = pulumi.Output.concat(
-        f"{running}`pulumi up` measures again.\nReach the cluster with: ", cluster.access_command
-    )
+    reach = pulumi.Output.concat("Reach the cluster with: ", cluster.access_command)
+    advice = pulumi.Output.concat(f"{running}`pulumi up` measures again.\n", reach, "\n", cluster.node_access)
+    before_pools = [guard, *cluster.ready, platform]
+    if charts := charts_with_operands(stack):
+        wait = seconds(stack.config.validation.node_wait)
+        before_pools.append(
+            Operands(
+                _NAME,
+                {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": reach},
+                pulumi.ResourceOptions(depends_on=[platform]),
+            )
+        )
     pools, verdicts = {}, {}
     for name, plan in plans.items():
-        pool = cloud.pool(name, [guard, *cluster.ready, platform])
+        pool = cloud.pool(name, before_pools)
         gate = Gate(
             name,
             {
@@ -133,6 +147,18 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         },
         "validation": pulumi.Output.all(**verdicts).apply(lambda known: across_pools(known, without=_BULKY)),
     }
+
+
+def _own_state() -> Deployment:
+    """What earlier updates made. The engine's own call for this crashes it on a stack that has no state yet."""
+    organization, stack = pulumi.get_organization(), pulumi.get_stack()
+    # That is what every self-managed backend calls it, and the older ones take only a bare name.
+    name = stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
+    try:
+        return Deployment.of(name, secrets=False)
+    except InputError as error:
+        pulumi.log.warn(f"The stack's state cannot be read, so edits are not held against what is running. {error}")
+        return Deployment({}, is_known=False)
 
 
 def _refuse_misplaced(raw: RawConfig) -> None:

@@ -41,11 +41,14 @@ def computed(type, name, inputs):
     }
 
 
+def mock_account():
+    plane = SimpleNamespace(endpoint="https://127.0.0.1:1", certificate_data="Q0E=")
+    return Account(plane, SimpleNamespace(join=id, remove=id), [])
+
+
 def eks_stack(edits=None, *, region=None, spoil=id, **options):
     """The account holds whatever the config supplies, which `spoil` may then damage."""
-    config = config_with(edits)
-    plane = SimpleNamespace(endpoint="https://127.0.0.1:1", certificate_data="Q0E=")
-    account = Account(plane, SimpleNamespace(join=id), [])
+    config, account = config_with(edits), mock_account()
     supply_aws(account, config)
     account.store.region = region or account.store.region
     spoil(account.store.resources)

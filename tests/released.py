@@ -4,9 +4,13 @@ import json
 
 import yaml
 
-from gpuyard.rehearsal.aws.kinds import KINDS
+from gpuyard.deployment import Deployment
+from gpuyard.rehearsal.aws.kinds import KINDS, kind_of
 from gpuyard.rehearsal.aws.store import Resource
-from tests.support import ROOT
+from gpuyard.rehearsal.aws.supplied import supply_aws
+from gpuyard.testing import declare_stack
+from tests.aws_mocks import computed, mock_account
+from tests.support import ROOT, edited, shipped
 
 FIXTURES = ROOT / "tests/fixtures"
 # By the fixture's suffix: the stack, and the settings that it was made with.
@@ -27,17 +31,18 @@ STACKS = {
 def released_stack(start_bench, suffix, release="0.1.0"):
     stack, settings = STACKS[suffix]
     bench = start_bench(*(f"gpuyard:{setting}" for setting in settings), stack=stack)
-    text, plane = (FIXTURES / f"state-{release}{suffix}.json").read_text(), bench.plane
+    text, plane = _stored(bench.account, suffix, release), bench.plane
     local = {"@ENDPOINT@": plane.endpoint, "@ADDRESS@": plane.endpoint.removeprefix("https://")}
     local |= {"@CERTIFICATE@": plane.certificate_data, "@TOKEN@": plane.token}
-    for group in bench.account.store.find("ClusterSecurityGroup"):
-        local[text.partition('"securityGroups":["')[2].partition('"')[0]] = group.id
     for placeholder, value in local.items():
         text = text.replace(placeholder, value)
 
     state = json.loads(text)
     for item in state["deployment"]["resources"]:
-        _make(bench, item["type"], item.get("id"), _plain(item.get("inputs", {})), _plain(item.get("outputs", {})))
+        if item["type"].startswith("aws:"):
+            _restore(bench.account, item)
+        elif backend := {"kubernetes": bench.kubernetes, "gcp": bench.google}.get(item["type"].partition(":")[0]):
+            backend.create(item["type"], _plain(item["inputs"]))
     salt = yaml.safe_load(bench.project.stack_file(stack).read_text())["encryptionsalt"]
     state["deployment"]["secrets_providers"] = {"type": "passphrase", "state": {"salt": salt}}
     (bench.folder / "state.json").write_text(json.dumps(state))
@@ -46,21 +51,38 @@ def released_stack(start_bench, suffix, release="0.1.0"):
     return bench
 
 
-def _make(bench, token, id, inputs, outputs):
-    package, kind, account = token.partition(":")[0], token.rpartition(":")[2], bench.account
-    if package == "kubernetes":
-        bench.kubernetes.create(token, inputs)
-    elif package == "gcp":
-        bench.google.create(token, inputs)
-    elif package == "aws":
-        computed = {key: value for key, value in outputs.items() if inputs.get(key) != value}
-        account.store.resources[id] = resource = Resource(kind, id, inputs, computed, KINDS[kind].is_part)
-        if kind == "Cluster":
-            account.update(token, id, inputs)
-            for observer in account.observers:
-                observer("create", resource)
-        elif kind == "NodeGroup":
-            account.fleet.scale(resource)
+def released_on_mocks(suffix, edits=None, spoil=id, **options):
+    """What today's code declares over a released EKS stack. `spoil` may first change the simulated account."""
+    stack, settings = STACKS[suffix]
+    config = edited(shipped(stack), dict(setting.split("=") for setting in settings))
+    account = mock_account()
+    supply_aws(account, edited(config, edits))
+    state = json.loads(_stored(account, suffix))["deployment"]
+    for item in state["resources"]:
+        if item["type"].startswith("aws:"):
+            _restore(account, item)
+    spoil(account)
+    return declare_stack(edited(config, edits), computed, account.invoke, deployed=Deployment(state), **options)
+
+
+def _stored(account, suffix, release="0.1.0"):
+    text = (FIXTURES / f"state-{release}{suffix}.json").read_text()
+    # A supplied cluster is made afresh, and gets another security group.
+    for group in account.store.find("ClusterSecurityGroup"):
+        text = text.replace(text.partition('"securityGroups":["')[2].partition('"')[0], group.id)
+    return text
+
+
+def _restore(account, item):
+    kind, inputs, outputs = kind_of(item["type"]), _plain(item["inputs"]), _plain(item["outputs"])
+    set_by_aws = {key: value for key, value in outputs.items() if inputs.get(key) != value}
+    account.store.resources[item["id"]] = made = Resource(kind, item["id"], inputs, set_by_aws, KINDS[kind].is_part)
+    if kind == "Cluster":
+        account.update(item["type"], made.id, inputs)
+        for observer in account.observers:
+            observer("create", made)
+    elif kind == "NodeGroup":
+        account.fleet.scale(made)
 
 
 def _plain(value):

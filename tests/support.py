@@ -96,6 +96,25 @@ def edited(config, edits=None):
     return config
 
 
+def up(bench, *settings, flags=(), ok=True):
+    bench.configure([f"gpuyard:{setting}" for setting in settings])
+    operation = bench.pulumi("up", *flags)
+    assert operation.ok == ok, operation.output
+    assert "Traceback" not in operation.output, operation.output
+    return operation
+
+
+def consent(bench, refusal):
+    (command,) = {
+        line.strip() for error in refusal.errors for line in error.splitlines() if "config set allowRestart" in line
+    }
+    assert bench.run(*command.split()).returncode == 0
+
+
+def instances(bench):
+    return [machine.provider_id.rpartition("/")[2] for machine in bench.account.fleet.gpu_machines]
+
+
 def guard_refusal(before, after, consent=""):
     provider = RestartGuardProvider()
     stored = provider.check({}, before.one("RestartGuard").inputs).inputs

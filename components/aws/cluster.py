@@ -10,6 +10,7 @@ import pulumi_kubernetes as k8s
 
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
+from gpuyard.components.aws.remake import Attempt
 from gpuyard.components.aws.roles import KMS_ACTIONS, RoleRules, role_arn
 from gpuyard.components.remembered import Choice, Remembered
 
@@ -33,6 +34,9 @@ class ClusterArgs(TypedDict):
     admin_roles: NotRequired[Sequence[str]]
     public_cidrs: NotRequired[Sequence[str]]
     """Who may reach the public endpoint. An empty list turns it off."""
+    api_cidrs: NotRequired[Sequence[str]]
+    """Who may reach the private endpoint, besides the nodes."""
+    system_attempt: NotRequired[Attempt]
     roles: NotRequired[RoleRules]
     kms_key_arn: NotRequired[str | None]
     aws_flags: NotRequired[Sequence[str]]
@@ -43,6 +47,7 @@ class Cluster(pulumi.ComponentResource):
     """Depend on this component to wait for all of it."""
 
     eks: aws.eks.Cluster
+    system_pool: aws.eks.NodeGroup
     node_role_arn: pulumi.Output[str]
     kubeconfig: pulumi.Output[str]
     provider: k8s.Provider
@@ -75,8 +80,9 @@ class Cluster(pulumi.ComponentResource):
             opts=self._child(),
         )
         access = [self._admin(arn) for arn in args.get("admin_roles", [])]
+        access += [self._admit(cidr) for cidr in args.get("api_cidrs", [])]
         networking = [self._addon(addon, []) for addon in ADDONS_BEFORE_NODES]
-        system = self._system_pool(networking)
+        self.system_pool = system = self._system_pool(networking)
         self._addon("coredns", [system])
         identity = {"service_account": "ebs-csi-controller-sa", "role_arn": storage_role}
         # A volume outlives its cluster, and only its tags can then say whose it was.
@@ -94,8 +100,9 @@ class Cluster(pulumi.ComponentResource):
             )
         )
         # With an identifier, an edited kubeconfig no longer replaces everything that the provider manages.
+        # It tries the endpoint once, and a cluster that has only just turned ACTIVE may not answer yet.
         self.provider = k8s.Provider(
-            name, kubeconfig=self.kubeconfig, cluster_identifier=self.eks.endpoint, opts=self._child(*access)
+            name, kubeconfig=self.kubeconfig, cluster_identifier=self.eks.endpoint, opts=self._child(system, *access)
         )
         k8s.storage.v1.StorageClass(
             f"{name}-gp3",
@@ -104,7 +111,10 @@ class Cluster(pulumi.ComponentResource):
             parameters={"type": "gp3", "encrypted": "true", **({"kmsKeyId": key} if key else {})},
             volume_binding_mode="WaitForFirstConsumer",
             allow_volume_expansion=True,
-            opts=pulumi.ResourceOptions(parent=self, provider=self.provider, deleted_with=self.eks),
+            # Its parameters cannot be edited. Volumes outlive their class.
+            opts=pulumi.ResourceOptions(
+                parent=self, provider=self.provider, deleted_with=self.eks, delete_before_replace=True
+            ),
         )
         self.register_outputs({"name": self.eks.name})
 
@@ -126,6 +136,20 @@ class Cluster(pulumi.ComponentResource):
             opts=self._child(),
         )
 
+    def _admit(self, cidr: str) -> pulumi.Resource:
+        """EKS's own security group admits only itself."""
+        return aws.vpc.SecurityGroupIngressRule(
+            f"{self._prefix}-api-{cidr}",
+            security_group_id=self.eks.vpc_config.apply(lambda vpc: vpc.cluster_security_group_id or ""),
+            description="The private Kubernetes endpoint",
+            ip_protocol="tcp",
+            from_port=443,
+            to_port=443,
+            cidr_ipv4=cidr,
+            tags=self._args["tags"],
+            opts=self._child().merge(pulumi.ResourceOptions(deleted_with=self.eks)),
+        )
+
     def _addon(self, addon: str, after: Sequence[pulumi.Resource], **settings: Any) -> pulumi.Resource:
         name = f"{self._prefix}-{addon}"
         choice = Choice(self._args["version"], [self._args["addon_versions"][addon]])
@@ -141,7 +165,7 @@ class Cluster(pulumi.ComponentResource):
             **settings,
         )
 
-    def _system_pool(self, after: Sequence[pulumi.Resource]) -> pulumi.Resource:
+    def _system_pool(self, after: Sequence[pulumi.Resource]) -> aws.eks.NodeGroup:
         """Untainted nodes for CoreDNS, the operators and their Helm hooks."""
         args, name = self._args, f"{self._prefix}-system"
         template = launch_template(
@@ -153,7 +177,7 @@ class Cluster(pulumi.ComponentResource):
             kms_key_arn=args.get("kms_key_arn"),
             opts=self._child(),
         )
-        nodes = args["system_nodes"]
+        nodes, attempt = args["system_nodes"], args.get("system_attempt", Attempt())
         group = aws.eks.NodeGroup(
             name,
             cluster_name=self.eks.name,
@@ -164,8 +188,8 @@ class Cluster(pulumi.ComponentResource):
             instance_types=[args["system_instance_type"]],
             launch_template=pinned_version(template),
             scaling_config={"min_size": 1, "desired_size": nodes, "max_size": nodes},
-            tags=args["tags"],
-            opts=self._child(*after),
+            tags={**args["tags"], **attempt.tags},
+            opts=self._child(*after).merge(attempt.options),
         )
         tag_auto_scaling_group(name, group, args["tags"], self)
         return group

@@ -1,7 +1,7 @@
 """A managed node group of GPU instances on EFA, in one zone."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -9,7 +9,13 @@ import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.aws import user_data
-from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
+from gpuyard.components.aws.launch_template import (
+    auto_scaling_group_of,
+    launch_template,
+    pinned_version,
+    tag_auto_scaling_group,
+)
+from gpuyard.components.aws.remake import Attempt
 from gpuyard.hardware import InstanceType
 from gpuyard.labels import GPU_RESOURCE, pool_labels
 
@@ -24,6 +30,8 @@ class Capacity:
     reservation_id: str | None = None
     placement_group: str | None = None
     """The name of the group that an on-demand reservation was made in."""
+    starts_at: str | None = None
+    """For a Capacity Block that is still far off, in RFC 3339. The pool stays empty until then."""
 
 
 class GpuPoolArgs(TypedDict):
@@ -48,6 +56,8 @@ class GpuPoolArgs(TypedDict):
     kms_key_arn: NotRequired[str | None]
     security_group_id: NotRequired[str | None]
     """An existing group that has the rules for EFA."""
+    extra_security_group_ids: NotRequired[Sequence[str]]
+    attempt: NotRequired[Attempt]
 
 
 def boot_script(pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str) -> str:
@@ -68,7 +78,7 @@ class GpuPool(pulumi.ComponentResource):
     def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("gpuyard:aws:GpuPool", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
-        capacity = args.get("capacity", Capacity())
+        capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         group_id, rules = _efa_security_group(f"{name}-efa", args, child)
         ubuntu = args["os"] == "ubuntu"
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
@@ -91,7 +101,11 @@ class GpuPool(pulumi.ComponentResource):
                     "device_index": interface.device,
                     "interface_type": interface.type,
                     # Once a template names any group, EKS stops adding the cluster's.
-                    "security_groups": [args["cluster_security_group_id"], group_id],
+                    "security_groups": [
+                        args["cluster_security_group_id"],
+                        group_id,
+                        *args.get("extra_security_group_ids", []),
+                    ],
                     "delete_on_termination": "true",
                 }
                 for interface in args["instance_type"].interfaces
@@ -111,13 +125,17 @@ class GpuPool(pulumi.ComponentResource):
             subnet_ids=[args["subnet_id"]],
             capacity_type={"spot": "SPOT", "capacity-block": "CAPACITY_BLOCK"}.get(capacity.kind, "ON_DEMAND"),
             launch_template=pinned_version(template),
-            scaling_config={"min_size": 0, "desired_size": args["nodes"], "max_size": max(1, args["nodes"])},
+            scaling_config={
+                "min_size": 0,
+                "desired_size": 0 if capacity.starts_at else nodes,
+                "max_size": max(1, nodes),
+            },
             # Terminate first, since a full reservation has no spare slot. A job needs every node, so all go at once.
             update_config={"update_strategy": "MINIMAL", "max_unavailable_percentage": 100},
             labels={**args.get("labels", {}), **pool_labels(name)},
             taints=[{"key": GPU_RESOURCE, "value": "true", "effect": "NO_SCHEDULE"}],
-            tags=args["tags"],
-            opts=child.merge(
+            tags={**args["tags"], **attempt.tags},
+            opts=child.merge(attempt.options).merge(
                 pulumi.ResourceOptions(
                     depends_on=rules,
                     delete_before_replace=True,
@@ -129,6 +147,18 @@ class GpuPool(pulumi.ComponentResource):
             **({} if ubuntu else eks_image),
         )
         tag_auto_scaling_group(f"{name}-nodes", self.node_group, args["tags"], self)
+        if capacity.starts_at and nodes:
+            # Left to fail its launches for a day, the Auto Scaling group may be suspended, and then never fills.
+            aws.autoscaling.Schedule(
+                f"{name}-start",
+                autoscaling_group_name=auto_scaling_group_of(self.node_group),
+                scheduled_action_name="gpuyard-capacity-block-start",
+                start_time=capacity.starts_at,
+                min_size=0,
+                desired_capacity=nodes,
+                max_size=nodes,
+                opts=pulumi.ResourceOptions(parent=self, deleted_with=self.node_group),
+            )
         self.identity = pulumi.Output.concat(
             self.node_group.arn, " ", pinned_version(template)["version"], " ", args["image"]
         )

@@ -54,6 +54,10 @@ def pinned_version(template: aws.ec2.LaunchTemplate) -> aws.eks.NodeGroupLaunchT
     return {"id": template.id, "version": template.latest_version.apply(lambda number: str(int(number)))}
 
 
+def auto_scaling_group_of(group: aws.eks.NodeGroup) -> pulumi.Output[str]:
+    return group.resources.apply(lambda made: (made[0].autoscaling_groups or [])[0].name or "")
+
+
 def tag_auto_scaling_group(
     name: str, group: aws.eks.NodeGroup, tags: Mapping[str, str], parent: pulumi.Resource
 ) -> None:
@@ -62,9 +66,7 @@ def tag_auto_scaling_group(
         if not key.startswith("gpuyard:"):
             aws.autoscaling.Tag(
                 f"{name}-{quote(key)}",
-                autoscaling_group_name=group.resources.apply(
-                    lambda made: (made[0].autoscaling_groups or [])[0].name or ""
-                ),
+                autoscaling_group_name=auto_scaling_group_of(group),
                 tag={"key": key, "value": value, "propagate_at_launch": False},
                 opts=pulumi.ResourceOptions(parent=parent, deleted_with=group),
             )

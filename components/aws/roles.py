@@ -11,9 +11,16 @@ import pulumi_aws as aws
 SERVICES = {"cluster": "eks", "node": "ec2", "ebs": "pods.eks", "storage": "pods.eks", "expiry": "scheduler"}
 """Who assumes each role, by its purpose."""
 
+# The only way onto a node that never joined.
+_SESSION_MANAGER = "AmazonSSMManagedInstanceCore"
 _MANAGED_POLICIES = {
     "cluster": ["AmazonEKSClusterPolicy"],
-    "node": ["AmazonEKSWorkerNodePolicy", "AmazonEC2ContainerRegistryPullOnly", "AmazonEKS_CNI_Policy"],
+    "node": [
+        "AmazonEKSWorkerNodePolicy",
+        "AmazonEC2ContainerRegistryPullOnly",
+        "AmazonEKS_CNI_Policy",
+        _SESSION_MANAGER,
+    ],
     "ebs": ["service-role/AmazonEBSCSIDriverPolicy"],
 }
 KMS_ACTIONS = ("kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey")

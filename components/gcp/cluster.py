@@ -72,7 +72,13 @@ class Cluster(pulumi.ComponentResource):
         self.kubeconfig = pulumi.Output.secret(
             parts.apply(lambda known: token_command_kubeconfig(known[0], f"https://{known[1]}", known[2], command))
         )
-        self.provider = k8s.Provider(name, kubeconfig=self.kubeconfig, cluster_identifier=self.gke.endpoint, opts=child)
+        # It tries the endpoint once, and GKE may be resizing the control plane until the pool is there.
+        self.provider = k8s.Provider(
+            name,
+            kubeconfig=self.kubeconfig,
+            cluster_identifier=self.gke.endpoint,
+            opts=child.merge(pulumi.ResourceOptions(depends_on=[system])),
+        )
         in_cluster = pulumi.ResourceOptions(
             parent=self, provider=self.provider, deleted_with=self.gke, depends_on=[system]
         )

@@ -9,7 +9,7 @@ import pulumi_kubernetes as k8s
 
 from gpuyard.recipes.installation import Step
 
-_BUILT_IN_NAMESPACES = ("default", "kube-system")
+BUILT_IN_NAMESPACES = ("default", "kube-system")
 _CLUSTER_SCOPED = (
     *("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass", "StorageClass", "PersistentVolume"),
     *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "NodeFeatureRule", "NicClusterPolicy"),
@@ -46,7 +46,7 @@ class Platform(pulumi.ComponentResource):
                 opts=self._options,
             )
             for namespace in sorted({step.namespace for step in args["steps"]})
-            if namespace not in _BUILT_IN_NAMESPACES
+            if namespace not in BUILT_IN_NAMESPACES
         }
         installed: dict[str, list[pulumi.Resource]] = {}
         for step in args["steps"]:
@@ -77,6 +77,8 @@ class Platform(pulumi.ComponentResource):
             value_yaml_files=pulumi.Output.secret([values]) if secret else [values],
             # The provider copies the file's content into `values`, and keeps it secret only if this input is.
             values=pulumi.Output.secret({}) if secret else None,
+            # Otherwise an upgrade that brings no values keeps the last ones.
+            reset_values=True,
             timeout=_HELM_TIMEOUT_SECONDS,
             # A chart that upgrades its CRDs in a hook would be checked against the old ones.
             disable_openapi_validation=True,

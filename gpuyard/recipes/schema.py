@@ -77,6 +77,8 @@ REGISTRY = {
             **_lists("valueOverrideKeys", "mixinSafeOverridePaths", "manifestFiles", "images"),
             "mirrorPaths": dict,
             "installsLast": bool,
+            "startsWorkloads": bool,
+            "uninstallDeletes": str,
             "helm": _texts("defaultRepository", "defaultChart", "defaultVersion", "defaultNamespace", "defaultDigest"),
             "kustomize": _texts("defaultSource", "defaultPath", "defaultTag"),
             "nodeScheduling": {"system": _PLACEMENT, "accelerated": _PLACEMENT, "nodeCountPaths": [str]},

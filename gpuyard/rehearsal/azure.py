@@ -28,4 +28,4 @@ class Subscription:
     def check(self, kind: str, *_: Any, **__: Any) -> NoReturn:
         raise Rejected("NotSimulated", f"the rehearsal cannot make {kind}")
 
-    preview = create = read = update = delete = check
+    compared = preview = create = read = update = delete = check

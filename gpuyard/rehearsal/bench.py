@@ -30,6 +30,7 @@ from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
 from gpuyard.rehearsal.supplied import supply
 from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.stacks.conventions import Diagnostics
 
 # Simulated nodes are ready at once, so waiting the usual half hour for a missing one would show nothing more.
 NODE_WAIT = "15s"
@@ -91,9 +92,10 @@ class Bench:
                 lines.append(line)
                 on_line(line.strip())
             operation = Operation(process.wait() == 0, "".join(lines))
+        diagnostics = Diagnostics(operation.errors)
         for event in map(json.loads, events.read_text().splitlines() if events.exists() else []):
-            if (diagnostic := event.get("diagnosticEvent")) and diagnostic["severity"] == "error":
-                operation.errors.append(diagnostic["message"].strip())
+            if diagnostic := event.get("diagnosticEvent"):
+                diagnostics.add(diagnostic.get("urn"), diagnostic["severity"], diagnostic["message"])
             elif (step := event.get("resourcePreEvent")) and step["metadata"]["op"] != "same":
                 operation.steps.append((step["metadata"]["op"], step["metadata"]["urn"]))
             elif summary := event.get("summaryEvent"):

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from gpuyard.rehearsal.cluster.machine import Machine
 
 _RESERVATION_NODES = 4
+_OF_THE_ACCOUNT = ("no-capacity", "no-capacity-once")
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
-    *("fabric-manager", "wrong-values", "hang", "no-capacity", "slow-switch"),
+    *("fabric-manager", "wrong-values", "hang", "slow-switch", *_OF_THE_ACCOUNT),
 )
 
 
@@ -25,19 +26,20 @@ class Fault:
     pool: str = "gpu"
     node: str | None = None
     """The node that it landed on."""
+    is_spent: bool = False
 
     @classmethod
     def parse(cls, text: str) -> "Fault":
         name, equals, index = text.partition("=")
         if name not in NAMES:
             raise InputError(f"--fault: {name!r} is not a fault. {suggest(name, NAMES)}")
-        if equals and (name == "no-capacity" or not (index.isascii() and index.isdigit() and len(index) < 6)):
+        if equals and (name in _OF_THE_ACCOUNT or not (index.isascii() and index.isdigit() and len(index) < 6)):
             raise InputError(f"--fault {text}: give a node's index from 0, as in slow-node=1. no-capacity takes none.")
         return cls(name, int(index) if equals else None)
 
     def hits(self, pool: str, index: int, size: int) -> bool:
         place = size - 1 if self.index is None else self.index
-        return self.name != "no-capacity" and (pool, index) == (self.pool, place)
+        return self.name not in _OF_THE_ACCOUNT and (pool, index) == (self.pool, place)
 
 
 def aim(faults: Sequence[Fault], pools: object) -> None:
@@ -51,6 +53,15 @@ def aim(faults: Sequence[Fault], pools: object) -> None:
         if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
             why = f"pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}"
             raise InputError(f"--fault {fault.name}: {why}. Indexes start at 0.")
+
+
+def is_out_of_stock(faults: Sequence[Fault]) -> bool:
+    """Whether this request for GPU machines is refused."""
+    for fault in faults:
+        if fault.name in _OF_THE_ACCOUNT and not fault.is_spent:
+            fault.is_spent = fault.name == "no-capacity-once"
+            return True
+    return False
 
 
 def boot(kubelet: "Kubelet", faults: Sequence[Fault], machine: "Machine", pool: str, index: int, size: int) -> None:

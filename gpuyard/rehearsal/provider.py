@@ -42,6 +42,10 @@ class Backend(Protocol):
     def configure(self, settings: Props) -> None: ...
     def invoke(self, token: str, args: Props) -> Props: ...
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]: ...
+    def compared(self, kind: str, inputs: Props, outputs: Props) -> Props:
+        """What the provider holds new inputs against: a resource's last known state, in the shape of its inputs."""
+        ...
+
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]: ...
     def preview(self, kind: str, id: str | None, inputs: Props) -> Props: ...
     def create(self, kind: str, inputs: Props) -> tuple[str, Props]: ...
@@ -155,7 +159,7 @@ class _Servicer(proto.ResourceProviderServicer):
 
     @_answering
     def Diff(self, request: Any) -> Any:
-        olds, news = _read(request.old_inputs), _read(request.news)
+        olds, news = self._before_and_after(request)
         replaces = self.backend.replaces(_kind(request), olds, news)
         changed = sorted({*replaces, *(key for key in olds | news if olds.get(key) != news.get(key))})
         return proto.DiffResponse(
@@ -179,14 +183,40 @@ class _Servicer(proto.ResourceProviderServicer):
         outputs = self.backend.read(_kind(request), request.id, _read(request.properties))
         if outputs is None:
             return proto.ReadResponse()
-        return proto.ReadResponse(id=request.id, properties=_struct(outputs), inputs=request.inputs)
+        inputs = self.backend.compared(_kind(request), _read(request.inputs), outputs)
+        return proto.ReadResponse(id=request.id, properties=_struct(outputs), inputs=_struct(inputs))
 
     @_answering
     def Update(self, request: Any) -> Any:
-        apply = self.backend.preview if request.preview else self.backend.update
-        return proto.UpdateResponse(properties=_struct(apply(_kind(request), request.id, _read(request.news))))
+        kind, (olds, news) = _kind(request), self._before_and_after(request)
+        if olds == news:
+            return proto.UpdateResponse(properties=request.olds)
+        if request.preview:
+            return proto.UpdateResponse(properties=_struct(self.backend.preview(kind, request.id, news)))
+        # A provider sends only what it sees to have changed, so the rest stays as it is in the cloud.
+        live = self.backend.compared(kind, news, self.backend.read(kind, request.id, olds) or news)
+        sent = {key: live.get(key, value) if olds.get(key) == value else value for key, value in news.items()}
+        return proto.UpdateResponse(properties=_struct(self.backend.update(kind, request.id, sent)))
 
     @_answering
     def Delete(self, request: Any) -> Any:
         self.backend.delete(_kind(request), request.id, _read(request.properties))
         return empty_pb2.Empty()
+
+    def _before_and_after(self, request: Any) -> tuple[Props, Props]:
+        olds, news = _read(request.old_inputs), _read(request.news)
+        if not _kind(request).startswith("pulumi:providers:"):
+            olds = self.backend.compared(_kind(request), olds, _read(request.olds))
+        for path in request.ignoreChanges:
+            _keep(olds, news, path)
+        return olds, news
+
+
+def _keep(olds: Props, news: Props, path: str) -> None:
+    key, _, rest = path.partition(".")
+    if rest:
+        _keep(olds.get(key, {}), news.get(key, {}), rest)
+    elif key in olds:
+        news[key] = olds[key]
+    else:
+        news.pop(key, None)

@@ -17,7 +17,7 @@ from gpuyard.deployment import Deployment, pulumi_command
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.processes import adopt_orphans, kill_children
 from gpuyard.project import Project
-from gpuyard.stacks.conventions import lacked_capacity, was_refused
+from gpuyard.stacks.conventions import Diagnostics, lacked_capacity, was_refused
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.testbed.sweep import Sweep
 from gpuyard.validation.kube import Kube
@@ -164,10 +164,11 @@ class Testbed:
 
     def _update(self, stack: auto.Stack) -> Update:
         errors: list[str] = []
+        diagnostics = Diagnostics(errors)
 
         def on_event(event: auto.EngineEvent) -> None:
-            if event.diagnostic_event and event.diagnostic_event.severity == "error":
-                errors.append(event.diagnostic_event.message.strip())
+            if said := event.diagnostic_event:
+                diagnostics.add(said.urn, said.severity, said.message)
 
         output = None
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from pulumi.runtime.rpc_manager import RPCManager
 from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
+from gpuyard.deployment import Deployment
 from gpuyard.stacks.loading import RawConfig, load
 from gpuyard.stacks.program import build
 from gpuyard.validation.spec import GateSpec
@@ -111,9 +112,14 @@ def declare_stack(
     secret_keys: Collection[str] = (),
     project: Path = Path(),
     existing: Survey | None = None,
+    deployed: Deployment | None = None,
 ) -> Program:
-    """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused."""
+    """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused.
+
+    `deployed` is the state that earlier updates left. By default there is none.
+    """
     stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC))
+    stack = replace(stack, deployed=deployed or stack.deployed)
     return declare(
         lambda: build(stack, simulated=True, surveyor=lambda _: existing or Survey("v1.35.0")), computed, lookup
     )
@@ -122,6 +128,8 @@ def declare_stack(
 def _own_outputs(type: str, inputs: Props) -> Props:
     if type == "pulumi-python:dynamic/gpuyard:Remembered":
         return {"value": inputs["candidates"][0]}
+    if type == "pulumi-python:dynamic/gpuyard:OperandWait":
+        return {"trouble": ""}
     if type == "pulumi-python:dynamic/gpuyard:Measurement":
         reason = Reason(code="mocked", message="The gate does not run on mocks.")
         pool = GateSpec.model_validate_json(inputs["spec"]).pool

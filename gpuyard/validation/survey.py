@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuyard.validation.kube import Kube, labels_of
+from gpuyard.validation.kube import Kube, labels_of, name_of
 
 
 @dataclass(frozen=True)
@@ -10,11 +10,15 @@ class Survey:
     version: str
     operator_namespace: str | None = None
     operator_version: str | None = None
+    namespaces: tuple[str, ...] = ()
 
 
 def survey(kubeconfig: str) -> Survey:
     kube = Kube(kubeconfig)
     version = kube.send("GET", "/version")["gitVersion"]
+    # One that a destroy is still deleting will be gone.
+    namespaces = tuple(map(name_of, kube.items("/api/v1/namespaces", fieldSelector="status.phase=Active")))
     for operator in kube.items("/apis/apps/v1/deployments", fieldSelector="metadata.name=gpu-operator"):
-        return Survey(version, operator["metadata"]["namespace"], labels_of(operator).get("app.kubernetes.io/version"))
-    return Survey(version)
+        its_version = labels_of(operator).get("app.kubernetes.io/version")
+        return Survey(version, operator["metadata"]["namespace"], its_version, namespaces)
+    return Survey(version, namespaces=namespaces)

@@ -17,9 +17,12 @@ from gpuyard.components.remembered import Choice, Remembered
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
+from gpuyard.stacks.eks.launch_notes import node_access, note_launch
 from gpuyard.stacks.eks.lookups import look_up
+from gpuyard.stacks.eks.refused_updates import confirm_size
+from gpuyard.stacks.eks.running import NAME
 from gpuyard.stacks.eks.settings import eks_settings
-from gpuyard.stacks.eks.site import NAME, Rules, new_site, supplied_site
+from gpuyard.stacks.eks.site import Rules, new_site, supplied_site
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
@@ -38,6 +41,7 @@ _POOL_SETTINGS = (
     "labels",
     "instanceTags",
     "securityGroupId",
+    "extraSecurityGroupIds",
 )
 
 
@@ -96,14 +100,16 @@ class Eks:
             "checkpoints": self._checkpoints() if config.storage.checkpoints else None,
         }
         access = pulumi.Output.concat(shlex.join(update), " --name ", site.name)
-        return ClusterHandle(site.kubeconfig, site.provider, site.ready, site.owned, access, outputs)
+        return ClusterHandle(
+            site.kubeconfig, site.provider, site.ready, site.owned, access, outputs, node_access(settings)
+        )
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle:
         config, found, site = self._config.pools[name], self._lookups.pools[name], self._site
         guarded = pulumi.ResourceOptions(depends_on=self._guards)
         zone = Remembered(f"{name}-zone", found.zone, guarded).value
         image = Remembered(f"{name}-image", found.image, guarded).value.apply(str.split)
-        capacity = self._capacity(name)
+        capacity, group = self._capacity(name), self._lookups.running.pool(name)
         pool = GpuPool(
             name,
             {
@@ -115,6 +121,8 @@ class Eks:
                 "vpc_id": site.vpc_id,
                 "subnet_id": site.subnet_of(zone),
                 "security_group_id": config.security_group_id,
+                "extra_security_group_ids": self._extra_groups(name),
+                "attempt": group.attempt,
                 "kms_key_arn": self._config.kms_key_arn,
                 "instance_type": self._settings.instance_types[name],
                 "nodes": found.nodes,
@@ -129,6 +137,12 @@ class Eks:
             },
             pulumi.ResourceOptions(depends_on=[*after, *self._timers]),
         )
+        # A Capacity Block's group turns ACTIVE whatever becomes of its nodes.
+        launching = 0 if capacity.kind == "capacity-block" else found.nodes
+        note_launch(
+            f"{name}-nodes", pool, group, self._settings.instance_types[name].cost_per_hour(launching), self._settings
+        )
+        identity = confirm_size(f"pools.{name}.nodes", pool.node_group, group).apply(lambda _: pool.identity)
         outputs: dict[str, Any] = {
             "instance_type": self._settings.instance_types[name].name,
             "zone": zone.apply(lambda chosen: chosen.split()[0]),
@@ -140,7 +154,7 @@ class Eks:
             times = {"starts_at": reservation.start, "usable_until": reservation.usable_until}
             outputs |= {"reservation": reservation.id, **{key: rfc3339(at) for key, at in times.items() if at}}
         # Not the whole component, or the gate would wait for its Auto Scaling group's tags while the GPUs bill.
-        return PoolHandle([pool.node_group], pool.identity, outputs)
+        return PoolHandle([pool.node_group], identity, outputs)
 
     def _expiry(self, deadline: datetime) -> Expiry:
         return Expiry(
@@ -181,8 +195,12 @@ class Eks:
         if reservation is None:
             return Capacity("spot" if self._config.pools[name].spot else "on-demand")
         if reservation.is_block:
-            return Capacity("capacity-block", reservation.id)
+            return Capacity("capacity-block", reservation.id, starts_at=reservation.scale_up_at(self._stack.now))
         return Capacity("reservation", reservation.id, reservation.placement_group)
+
+    def _extra_groups(self, name: str) -> list[str]:
+        """In a fixed order, so that reordering the list restarts nothing."""
+        return sorted(set(self._config.pools[name].extra_security_group_ids))
 
     def _plan_pool(self, name: str) -> PoolPlan:
         found, settings = self._lookups.pools[name], self._settings
@@ -234,4 +252,5 @@ class Eks:
             f"the {settings.os} boot script": boot_script(name, settings.os, hardware, "", "10.0.0.0/24"),
         }
         choices = {key: Choice.fixed(json.dumps(value, sort_keys=True)) for key, value in fixed.items()}
+        choices[f"{path}.extraSecurityGroupIds"] = Choice.fixed(json.dumps(self._extra_groups(name)), formerly="[]")
         return {**choices, f"{path}.zone": found.zone, f"{path}.image": found.image}

@@ -1,9 +1,11 @@
 """Ask the account what an EKS stack needs, through the stack's own provider, before anything is declared."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.aws.cluster import ADDONS
@@ -11,10 +13,22 @@ from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
+from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.asking import asking
+from gpuyard.stacks.eks.lifelong import impossible_edits
 from gpuyard.stacks.eks.reservations import Reservation
+from gpuyard.stacks.eks.running import Group, Running, look_up_running
 from gpuyard.stacks.eks.settings import EksSettings
-from gpuyard.stacks.eks.supplied import Subnet, SuppliedCluster, require_efa_rules, require_trust, supplied_subnets
+from gpuyard.stacks.eks.supplied import (
+    Subnet,
+    SuppliedCluster,
+    require_efa_rules,
+    require_group,
+    require_trust,
+    rules_of,
+    supplied_subnets,
+    vpc_ranges,
+)
 from gpuyard.stacks.loading import Problems, Stack
 
 _ADDRESSES_PER_NODE = 100
@@ -37,6 +51,9 @@ class Lookups:
     pools: dict[str, PoolLookup]
     subnets: list[Subnet]
     """Empty unless the network is supplied."""
+    api_cidrs: list[str]
+    """The ranges to admit to the private endpoint."""
+    running: Running
 
 
 def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None) -> Lookups:
@@ -44,6 +61,8 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
     zones, subnets = _zones(), []
     if cluster or config.network.subnet_ids:
         subnets = supplied_subnets(config.network.subnet_ids, cluster, bool(config.mirror))
+    running, claimed = look_up_running(stack.deployed), Counter[str]()
+    problems.found += impossible_edits(stack, running, subnets)
     with problems.gathering():
         require_trust(config.iam.roles.model_dump(exclude_none=True))
     reservations: dict[str, Reservation] = {}
@@ -65,10 +84,17 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
             continue
         with problems.gathering():
             zone = Choice.fixed(reservation.zone_id) if reservation else _zone(name, pool.zone, instance_type, zones)
-            zone = _in_subnets(name, zone, sizes[name], subnets) if subnets else zone
+            zone = _in_subnets(name, zone, sizes[name], subnets, running.pool(name), claimed) if subnets else zone
             pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation)
             if pool.security_group_id:
                 require_efa_rules(name, pool.security_group_id, subnets[0].vpc_id)
+            for group in pool.extra_security_group_ids:
+                require_group(f"pools.{name}.extraSecurityGroupIds", group, subnets[0].vpc_id)
+        if cluster and "terraform-aws-modules" in cluster.tags and not pool.extra_security_group_ids:
+            pulumi.log.warn(
+                f"pools.{name}.extraSecurityGroupIds: terraform-aws-eks admits DNS only from its own node security "
+                "group. Unless you have opened port 53 yourself, give its node_security_group_id here."
+            )
     if cluster and not holds(f"<= {cluster.version}", settings.version):
         problems.found.append(f"cluster.version: nodes cannot be newer than the cluster's {cluster.version}. Lower it.")
     if not cluster:
@@ -81,7 +107,21 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
                 "network.subnetIds: a new cluster needs subnets in two zones that EKS supports. Add one."
             )
     problems.raise_any()
-    return Lookups(sorted(zones.values()), addons, pools, subnets)
+    return Lookups(
+        sorted(zones.values()), addons, pools, subnets, [] if cluster else _api_cidrs(stack, subnets, running), running
+    )
+
+
+def _api_cidrs(stack: Stack, subnets: list[Subnet], running: Running) -> list[str]:
+    inside = vpc_ranges(subnets[0].vpc_id) if subnets else [stack.config.network.cidr]
+    wanted = list(dict.fromkeys([*inside, *stack.config.cluster.api_cidrs]))
+    ours = stack.deployed.all("aws:vpc/securityGroupIngressRule:SecurityGroupIngressRule").values()
+    if running.cluster and (new := set(wanted) - {rule["inputs"].get("cidrIpv4") for rule in ours}):
+        # EC2 refuses a rule that someone has already added by hand.
+        for rule in rules_of(running.cluster.vpc_config.cluster_security_group_id).values():
+            if (rule.is_egress, rule.ip_protocol, rule.from_port, rule.to_port) == (False, "tcp", 443, 443):
+                wanted = [cidr for cidr in wanted if cidr != rule.cidr_ipv4 or cidr not in new]
+    return wanted
 
 
 def _zones() -> dict[str, str]:
@@ -115,7 +155,10 @@ def _zone(pool: str, wanted: str | None, instance_type: str, zones: dict[str, st
     return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {instance_type}", offered)
 
 
-def _in_subnets(pool: str, zones: Choice, nodes: int, subnets: list[Subnet]) -> Choice:
+def _in_subnets(
+    pool: str, zones: Choice, nodes: int, subnets: list[Subnet], group: Group, claimed: Counter[str]
+) -> Choice:
+    """`claimed` counts the addresses that other pools are about to take, by subnet."""
     near = [item for item in subnets if item.zone_id in zones.candidates]
     if not near:
         raise InputError(f"network.subnetIds: pool {pool} needs a subnet in {' or '.join(zones.candidates)}. Add one.")
@@ -125,9 +168,21 @@ def _in_subnets(pool: str, zones: Choice, nodes: int, subnets: list[Subnet]) -> 
             f"pools.{pool}.nodes: {nodes} nodes take about {nodes * _ADDRESSES_PER_NODE} addresses, "
             f"and {near[0].id} has {near[0].addresses}. Give a larger subnet in network.subnetIds."
         )
-    return Choice(
-        " ".join([zones.key, *sorted(item.id for item in roomy)]), [f"{item.zone_id} {item.id}" for item in roomy]
+    # The key leaves out what is free, which changes by the hour and must never move a pool.
+    key = " ".join([zones.key, *sorted(item.id for item in roomy)])
+    home = [item for item in roomy if item.id in lookup(group.stored, "inputs.subnetIds", [])]
+    needed = max(0, nodes - (group.instances or 0 if home else 0)) * _ADDRESSES_PER_NODE
+    chosen = next(
+        (item for item in home or roomy if not needed or item.free_addresses - claimed[item.id] >= needed), None
     )
+    if chosen is None:
+        short = (home or roomy)[0]
+        raise InputError(
+            f"pools.{pool}.nodes: the new nodes take about {needed} addresses, and {short.id} has only "
+            f"{short.free_addresses - claimed[short.id]} free. Free some, or give another subnet in network.subnetIds."
+        )
+    claimed[chosen.id] += needed
+    return Choice(key, [f"{item.zone_id} {item.id}" for item in sorted(roomy, key=lambda item: item != chosen)])
 
 
 def _image(pool: str, wanted: str | None, settings: EksSettings) -> Choice:

@@ -10,6 +10,8 @@ from gpuyard.stacks.fields import rfc3339
 
 # EKS scales a Capacity Block's group to zero this long before the block ends.
 _SCALE_DOWN = timedelta(minutes=40)
+# A scheduled action needs a time that is still ahead once the cluster is built. Launches may fail for this long.
+_TOO_NEAR_TO_SCHEDULE = timedelta(hours=2)
 # Until a block starts, EC2 gives its size only in this tag.
 _BOUGHT = "aws:ec2capacityreservation:incrementalRequestedQuantity"
 _NOT_STARTED = ("scheduled", "payment-pending", "pending")
@@ -57,6 +59,11 @@ class Reservation:
     @property
     def is_waiting(self) -> bool:
         return self.is_block and self.state in _NOT_STARTED
+
+    def scale_up_at(self, now: datetime) -> str | None:
+        """When a pool that is held empty should fill. None if it can ask for its nodes now."""
+        start = self.start if self.is_waiting else None
+        return rfc3339(start) if start and start - now > _TOO_NEAR_TO_SCHEDULE else None
 
     @property
     def placement_group(self) -> str | None:

@@ -28,6 +28,7 @@ class EksSettings:
     profile: str | None
     role_arn: str | None
     base_cost_per_hour: float
+    system_cost_per_hour: float | None
 
     @property
     def image_parameter(self) -> str:
@@ -100,11 +101,20 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
     system_node = _DEFAULT_SYSTEM_NODE.get(config.cluster.system_instance_type, 0)
     cost = 0 if config.network.subnet_ids else _NAT
     cost = 0 if config.cluster.name else cost + _CONTROL_PLANE + config.cluster.system_nodes * system_node
-    return EksSettings(region, os, version, types, stack.raw.get("aws:profile"), roles[0] if roles else None, cost)
+    return EksSettings(
+        region,
+        os,
+        version,
+        types,
+        stack.raw.get("aws:profile"),
+        roles[0] if roles else None,
+        cost,
+        config.cluster.system_nodes * system_node or None,
+    )
 
 
 def _without_effect(config: StackConfig) -> Iterator[str]:
-    for_new_cluster = ("adminRoles", "publicCidrs", "systemNodes", "systemInstanceType", "instanceTags")
+    for_new_cluster = ("adminRoles", "publicCidrs", "apiCidrs", "systemNodes", "systemInstanceType", "instanceTags")
     has_network = bool(config.cluster.name or config.network.subnet_ids)
     for applies, paths, why in (
         (
@@ -113,7 +123,11 @@ def _without_effect(config: StackConfig) -> Iterator[str]:
             "the cluster is supplied, and is never changed",
         ),
         (has_network, ["network.cidr"], "the network is supplied, and is never changed"),
-        (not has_network, ["pools.<name>.securityGroupId"], "a new VPC cannot hold an existing group"),
+        (
+            not has_network,
+            ["pools.<name>.securityGroupId", "pools.<name>.extraSecurityGroupIds"],
+            "a new VPC cannot hold an existing group",
+        ),
     ):
         if applies:
             yield from (f"{path}: {why}. Remove this setting." for path in given_under(config, paths))

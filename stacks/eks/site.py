@@ -11,11 +11,13 @@ from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE, Network
 from gpuyard.components.aws.roles import RoleRules, role_arn
 from gpuyard.components.remembered import Choice, Remembered
 from gpuyard.stacks.config import StackConfig
+from gpuyard.stacks.eks.launch_notes import note_launch
 from gpuyard.stacks.eks.lookups import Lookups
+from gpuyard.stacks.eks.refused_updates import confirm_cluster, confirm_size
+from gpuyard.stacks.eks.running import NAME, SYSTEM_GROUP
 from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.supplied import SuppliedCluster
 
-NAME = "gpuyard"
 Text = pulumi.Input[str]
 
 
@@ -105,6 +107,8 @@ def new_site(
             "system_instance_type": config.cluster.system_instance_type,
             "admin_roles": list(dict.fromkeys(config.cluster.admin_roles)),
             "public_cidrs": config.cluster.public_cidrs,
+            "api_cidrs": lookups.api_cidrs,
+            "system_attempt": lookups.running.system.attempt,
             "aws_flags": settings.token_flags,
             "roles": rules.roles,
             "kms_key_arn": config.kms_key_arn,
@@ -113,7 +117,10 @@ def new_site(
         },
         pulumi.ResourceOptions(depends_on=list(after)),
     )
-    eks = cluster.eks
+    eks, running = cluster.eks, lookups.running
+    note_launch(SYSTEM_GROUP, cluster, running.system, settings.system_cost_per_hour, settings)
+    confirm_cluster(eks, running)
+    confirm_size("cluster.systemNodes", cluster.system_pool, running.system)
     return Site(
         name=eks.name,
         arn=eks.arn,

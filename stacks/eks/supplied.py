@@ -22,6 +22,7 @@ class Subnet:
     vpc_id: str
     zone_id: str
     addresses: int
+    free_addresses: int
     has_route_out: bool
     is_public: bool
 
@@ -37,6 +38,7 @@ class SuppliedCluster:
     subnet_ids: Sequence[str]
     security_group_id: str
     service_cidr: str
+    tags: Mapping[str, str]
 
 
 def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
@@ -48,6 +50,11 @@ def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
     if network.ip_family != "ipv4":
         problems.found.append(f"cluster.name: {name} is an IPv6 cluster. Use an IPv4 one.")
     cni = _addon_version(name, "vpc-cni")
+    if not cni and any(compute.enabled for compute in found.compute_configs or []):
+        problems.found.append(
+            f"cluster.name: {name} uses Auto Mode, whose networking does not serve managed node groups. "
+            "Install the vpc-cni, kube-proxy and coredns add-ons."
+        )
     if cni and not holds(">= 1.20", cni):
         problems.found.append(f"cluster.name: its vpc-cni is {cni}, and EFA-only interfaces need 1.20. Upgrade it.")
     if needs_pod_identity and not _addon_version(name, "eks-pod-identity-agent"):
@@ -64,6 +71,7 @@ def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
         subnet_ids=sorted(vpc.subnet_ids),
         security_group_id=vpc.cluster_security_group_id,
         service_cidr=network.service_ipv4_cidr,
+        tags=found.tags or {},
     )
 
 
@@ -86,12 +94,30 @@ def supplied_subnets(ids: Sequence[str], cluster: SuppliedCluster | None, has_mi
     return usable
 
 
+def vpc_ranges(vpc_id: str) -> list[str]:
+    with asking(vpc_id):
+        associations = aws.ec2.get_vpc(id=vpc_id).cidr_block_associations
+    return sorted(item.cidr_block for item in associations if item.state == "associated")
+
+
+def rules_of(group: str) -> dict[str, aws.vpc.GetSecurityGroupRuleResult]:
+    """By id."""
+    with asking(f"the rules of {group}"):
+        ids = aws.vpc.get_security_group_rules(filters=[{"name": "group-id", "values": [group]}]).ids or []
+        return {id: aws.vpc.get_security_group_rule(security_group_rule_id=id) for id in ids}
+
+
+def require_group(path: str, group: str, vpc_id: str) -> None:
+    with asking(group, f"{path}: {group} does not exist. Check the id."):
+        found = aws.ec2.get_security_group(id=group)
+    if found.vpc_id != vpc_id:
+        raise InputError(f"{path}: {group} is not in {vpc_id}. Give a group of that VPC.")
+
+
 def require_efa_rules(pool: str, group: str, vpc_id: str) -> None:
     path = f"pools.{pool}.securityGroupId"
-    with asking(group, f"{path}: {group} does not exist. Check the id."):
-        in_vpc = aws.ec2.get_security_group(id=group).vpc_id == vpc_id
-        ids = aws.vpc.get_security_group_rules(filters=[{"name": "group-id", "values": [group]}]).ids or []
-        rules = [aws.vpc.get_security_group_rule(security_group_rule_id=id) for id in ids]
+    require_group(path, group, vpc_id)
+    rules = rules_of(group).values()
     present = {
         rule.is_egress for rule in rules if rule.ip_protocol == "-1" and rule.referenced_security_group_id == group
     }
@@ -101,7 +127,7 @@ def require_efa_rules(pool: str, group: str, vpc_id: str) -> None:
         for is_egress, direction in ((False, "inbound"), (True, "outbound"))
         if is_egress not in present
     ]
-    Problems(problems if in_vpc else [f"{path}: {group} is not in {vpc_id}. Give a group of that VPC."]).raise_any()
+    Problems(problems).raise_any()
 
 
 def require_trust(roles: Mapping[str, str]) -> None:
@@ -135,4 +161,7 @@ def _subnet(id: str) -> Subnet:
     gateway = (default and default.gateway_id) or ""
     has_route_out = any(getattr(default, way, None) for way in _WAYS_OUT) or gateway.startswith(("vgw-", "vpce-"))
     addresses = ipaddress.ip_network(found.cidr_block).num_addresses
-    return Subnet(id, found.vpc_id, found.availability_zone_id, addresses, has_route_out, gateway.startswith("igw-"))
+    free = int(found.available_ip_address_count)
+    return Subnet(
+        id, found.vpc_id, found.availability_zone_id, addresses, free, has_route_out, gateway.startswith("igw-")
+    )

@@ -59,3 +59,11 @@ def test_the_default_storage_class_is_encrypted(program):
 def test_no_public_range_means_a_private_endpoint():
     vpc = cluster(public_cidrs=[]).one("Cluster").inputs["vpcConfig"]
     assert (vpc["endpointPrivateAccess"], vpc["endpointPublicAccess"]) == (True, False)
+
+
+def test_the_kubernetes_provider_waits_for_the_cpu_pool(program):
+    assert program.waits_for(program.one("kubernetes"), program.one("NodeGroup"))
+
+
+def test_nodes_can_be_reached_through_session_manager(program):
+    assert program.one("RolePolicyAttachment", "c-node-AmazonSSMManagedInstanceCore").inputs["role"] == "c-node"

@@ -53,7 +53,7 @@ def test_the_longest_prefix_fits_the_providers_limit():
 
 def test_tags_reach_everything(program):
     taggable = [item for item in program.resources if item.type.startswith("aws:") and item.kind not in UNTAGGABLE]
-    assert {item.kind for item in taggable} | UNTAGGABLE == set(KINDS)
+    assert {item.kind for item in taggable} | UNTAGGABLE | {"ScheduledAction"} == set(KINDS)
     assert all(item.inputs["tags"]["cost-centre"] == "42" for item in taggable)
     assert [item.inputs["tag"]["key"] for item in program.all("Tag")] == ["cost-centre"] * 2
     specifications = program.one("LaunchTemplate", "gpu-nodes").inputs["tagSpecifications"]

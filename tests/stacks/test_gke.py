@@ -173,6 +173,10 @@ def test_the_guard_asks_exactly_when_the_nodes_would_change(program, path, value
     assert (old != new, bool(guard_refusal(program, after))) == (restarts, restarts)
 
 
+def test_the_kubernetes_provider_waits_for_the_cpu_pool(program):
+    assert program.waits_for(program.one("kubernetes"), program.one("NodePool", "gpuyard-system"))
+
+
 def test_plain_verbs_are_not_taken_for_gib(program):
     spec = GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
     machines = [Machine(name, fabric_devices=8, network=name) for name in ("gIB", "IB")]

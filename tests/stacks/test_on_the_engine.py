@@ -1,34 +1,17 @@
 """What mocks cannot show: diffs, resource options and state, over several updates."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
+
+from tests.support import consent, instances, up
 
 pytestmark = pytest.mark.bench
 
 REMADE = ["delete-replaced", "replace", "create-replacement"]
 
 BLOCK, NEXT_BLOCK, ON_DEMAND = (f"cr-000000000000000{end}" for end in ("a1", "f1", "d1"))
-
-
-def instances(bench):
-    return [machine.provider_id.rpartition("/")[2] for machine in bench.account.fleet.gpu_machines]
-
-
-def up(bench, *settings, ok=True):
-    bench.configure([f"gpuyard:{setting}" for setting in settings])
-    operation = bench.pulumi("up")
-    assert operation.ok == ok, operation.output
-    assert "Traceback" not in operation.output
-    return operation
-
-
-def consent(bench, refusal):
-    (command,) = {
-        line.strip() for error in refusal.errors for line in error.splitlines() if "config set allowRestart" in line
-    }
-    assert bench.run(*command.split()).returncode == 0
 
 
 def touched(operation, kind):
@@ -121,11 +104,15 @@ def test_life_on_capacity_blocks(start_bench):
     assert outputs["cluster"]["name"] == cluster
 
     store = bench.account.store
-    store.region.reservations[NEXT_BLOCK].start = datetime.now(UTC)
-    bench.account.fleet.scale(store.get(f"{cluster}:gpu"))
-    assert len(instances(bench)) == 4, "the nodes must arrive with no update"
-    assert touched(up(bench), "NodeGroup") == []
-    assert bench.outputs()["validation"]["status"] == "passed"
+    assert touched(up(bench), "NodeGroup") == [], "an update during the wait changes nothing"
+    # However long the wait, no launch has failed, so nothing is suspended.
+    bench.account.fleet.catch_up(store.region.reservations[NEXT_BLOCK].start - timedelta(seconds=1))
+    start, store.region.reservations[NEXT_BLOCK].start = store.region.reservations[NEXT_BLOCK].start, datetime.now(UTC)
+    bench.account.fire_timers(start + timedelta(days=1))
+    arrived = instances(bench)
+    assert len(arrived) == 4, "the nodes must arrive with no update"
+    assert touched(up(bench), "NodeGroup") == ["update"]
+    assert (bench.outputs()["validation"]["status"], instances(bench)) == ("passed", arrived)
 
     store.region.reservations[NEXT_BLOCK].end = datetime.now(UTC)
     assert bench.pulumi("destroy").ok, "an expired block must not stop a destroy"

@@ -51,6 +51,8 @@ EDITS = {
     "cluster.instanceTags": {"team": "ml"},
     "network.subnetIds": SUBNETS,
     "pools.<name>.securityGroupId": (NETWORK, GROUP),
+    "pools.<name>.extraSecurityGroupIds": (NETWORK, [GROUP]),
+    "cluster.apiCidrs": ["192.0.2.0/24"],
     "iam.permissionsBoundary": "arn:aws:iam::123456789012:policy/boundary",
     "iam.path": "/ml/",
     "iam.prefix": "acme-",
@@ -115,8 +117,10 @@ def test_a_field_keeps_to_its_class(path, tmp_path):
         declared(json.dumps(start)),
         eks_stack({**start, path.replace("<name>", "gpu"): value}, project=tmp_path),
     )
-    assert effect_on_nodes(before, after) == CLASSES[path]
-    assert (guard_refusal(before, after) is None) == (CLASSES[path] == "harmless")
+    # What sets these two classes apart shows only against a running stack, in test_running_stack.py.
+    effect = {"deletes": "harmless", "refused": "replaces"}.get(CLASSES[path], CLASSES[path])
+    assert effect_on_nodes(before, after) == effect
+    assert (guard_refusal(before, after) is None) == (effect == "harmless")
 
 
 def test_consent_is_good_for_one_change():

@@ -20,6 +20,11 @@ THEIR_OPERATOR = {"recipe.overrides.gpu-operator.enabled": False}
 ATTACH = {"attach.kubeconfig": json.dumps(KUBECONFIG), "recipe.service": "any", "pools.gpu.selector": {"pool": "lab"}}
 
 
+def auto_mode(found):
+    found["theirs"].inputs["computeConfig"] = {"enabled": True}
+    del found[next(id for id, item in found.items() if item.inputs.get("addonName") == "vpc-cni")]
+
+
 def kinds(program):
     return {item.kind for item in program.resources if item.request.custom}
 
@@ -36,6 +41,35 @@ def kinds(program):
 def test_each_part_can_be_supplied_on_its_own(edits, absent, present):
     declared = kinds(eks_stack(edits))
     assert (declared & absent, declared >= present) == (set(), True)
+
+
+def test_a_new_pool_goes_where_there_are_free_addresses():
+    program = eks_stack(NETWORK, spoil=lambda found: found[SUBNETS[0]].inputs.update(availableIpAddressCount=9))
+    assert program.one("NodeGroup", "gpu-nodes").inputs["subnetIds"] == [SUBNETS[1]]
+
+
+def test_extra_security_groups_are_on_every_interface():
+    program = eks_stack({"cluster.name": "theirs", "pools.gpu.extraSecurityGroupIds": [GROUP]})
+    assert {item["securityGroups"][-1] for item in program.one("LaunchTemplate").inputs["networkInterfaces"]} == {GROUP}
+
+
+@pytest.mark.parametrize(
+    ("edits", "ranges"),
+    [
+        (
+            {"network.cidr": "10.7.0.0/16", "cluster.apiCidrs": ["192.0.2.0/24", "10.7.0.0/16"]},
+            {"10.7.0.0/16", "192.0.2.0/24"},
+        ),
+        ({**NETWORK, "cluster.publicCidrs": []}, {"10.0.0.0/16"}),
+        ({"cluster.name": "theirs"}, set()),
+    ],
+)
+def test_the_private_endpoint_admits_the_vpc_before_kubernetes_is_first_asked(edits, ranges):
+    program = eks_stack(edits)
+    rules = [item for item in program.all("SecurityGroupIngressRule") if item.inputs.get("toPort") == 443]
+    assert sorted(item.inputs["cidrIpv4"] for item in rules) == sorted(ranges)
+    assert all(item.inputs["securityGroupId"] == "sg-cluster" for item in rules)
+    assert all(program.waits_for(program.one("kubernetes"), item) for item in rules)
 
 
 def test_charts_on_a_supplied_cluster_are_really_uninstalled():
@@ -57,6 +91,24 @@ def test_charts_on_a_supplied_cluster_are_really_uninstalled():
             lambda found: [found[id].inputs.update(cidrBlock="10.0.0.0/26") for id in SUBNETS],
             "about 200 addresses",
         ),
+        (
+            NETWORK,
+            lambda found: [found[id].inputs.update(availableIpAddressCount=150) for id in SUBNETS],
+            "about 200 addresses, and subnet-0000000a has only 150 free",
+        ),
+        (
+            {**NETWORK, "pools.gpu.zone": "use2-az1", "pools.more": {"nodes": 2, "zone": "use2-az1"}},
+            lambda found: found[SUBNETS[0]].inputs.update(availableIpAddressCount=350),
+            "pools.more.nodes: .* only 150 free",
+        ),
+        (
+            {**NETWORK, "pools.gpu.extraSecurityGroupIds": [GROUP]},
+            lambda found: found[GROUP].inputs.update(vpcId="vpc-other"),
+            "extraSecurityGroupIds: sg-0000000a is not in vpc-supplied",
+        ),
+        ({"pools.gpu.extraSecurityGroupIds": [GROUP]}, id, "a new VPC cannot hold an existing group"),
+        ({"cluster.publicCidrs": []}, id, "cluster.publicCidrs: .* nothing has a route into"),
+        ({"cluster.name": "theirs"}, auto_mode, "uses Auto Mode"),
         ({"network.subnetIds": SUBNETS[:1]}, id, "needs subnets in two zones"),
         ({**NETWORK, "pools.gpu.reservation": "cr-000000000000000f1"}, id, "pool gpu needs a subnet in use2-az3"),
         ({**NETWORK, "network.cidr": "10.1.0.0/16"}, id, "network.cidr: the network is supplied"),
@@ -91,6 +143,8 @@ def test_what_is_supplied_is_checked(edits, spoil, message):
     [
         (THEIR_OPERATOR, Survey("v1.35.0", "nvidia", "v25.3.0"), "in nvidia: v25.3.0 does not meet"),
         ({}, Survey("v1.35.0", "nvidia", "v26.3.3"), "already runs gpu-operator"),
+        ({}, Survey("v1.35.0", "gpu-operator", "v26.3.3", ("gpu-operator",)), "already runs gpu-operator, in gpu-op"),
+        ({}, Survey("v1.35.0", namespaces=("kube-system", "gpu-operator")), "namespace gpu-operator exists, and this"),
         ({}, Survey("v1.31.0"), "the cluster's version: v1.31.0 does not meet"),
         ({"expiry.at": "2099-01-01T00:00:00Z"}, None, "expiry.at: it would have no effect with attach"),
         ({"pools.gpu.spot": True}, None, "pools.gpu.spot: it would have no effect"),

@@ -11,7 +11,7 @@ from pulumi.runtime.rpc import UNKNOWN
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.descriptions import describe
 from gpuyard.rehearsal.aws.fleet import Fleet
-from gpuyard.rehearsal.aws.kinds import KINDS, replacing_inputs
+from gpuyard.rehearsal.aws.kinds import KINDS, kind_of, replacing_inputs
 from gpuyard.rehearsal.aws.lookups import look_up
 from gpuyard.rehearsal.aws.region import ACCOUNT, Region
 from gpuyard.rehearsal.aws.rules import rule_problems
@@ -20,6 +20,8 @@ from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.faults import Fault
 from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy, has_unknown
+
+_SET_BY_EKS = ("clusterSecurityGroupId", "vpcId")
 
 
 class Account:
@@ -31,6 +33,8 @@ class Account:
         self.fleet = Fleet(self.store, kubelet, faults)
         self.observers: list[Callable[[str, Resource], None]] = []
         """Told of each create, update and delete, once it has happened."""
+        self.refused_updates: set[str] = set()
+        """The kinds that the deployer may not update."""
 
     def use_region(self, name: str) -> None:
         if name != self.store.region.name and name.count("-") == 2:
@@ -40,11 +44,11 @@ class Account:
         self.use_region(settings.get("region", ""))
 
     def invoke(self, token: str, args: Props) -> Props:
-        found = describe(self.store, _short(token), args)
-        return look_up(self.store.region, _short(token), args, self.fleet.in_reservation) if found is None else found
+        found = describe(self.store, self.fleet, kind_of(token), args)
+        return look_up(self.store.region, kind_of(token), args, self.fleet.in_reservation) if found is None else found
 
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
-        known = KINDS.get(_short(kind))
+        known = KINDS.get(kind_of(kind))
         if known and known.auto_name:
             prefix = news.get(f"{known.auto_name}Prefix")
             fresh = f"{prefix}{secrets.token_hex(13)}" if prefix else f"{name}-{secrets.token_hex(4)[:7]}"
@@ -52,8 +56,14 @@ class Account:
             news = {known.auto_name: kept or fresh, **news}
         return news, model_problems(known, news) if known else []
 
+    def compared(self, kind: str, inputs: Props, outputs: Props) -> Props:
+        seen = {key: outputs[key] for key in {*inputs, "encryptionConfig"} if key in outputs}
+        if "vpcConfig" in seen:
+            seen["vpcConfig"] = {key: item for key, item in seen["vpcConfig"].items() if key not in _SET_BY_EKS}
+        return seen
+
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
-        return replacing_inputs(_short(kind), olds, news)
+        return replacing_inputs(kind_of(kind), olds, news)
 
     def preview(self, kind: str, id: str | None, inputs: Props) -> Props:
         if id in self.store.resources:
@@ -65,7 +75,7 @@ class Account:
 
     def create(self, kind: str, inputs: Props) -> tuple[str, Props]:
         assert not has_unknown(inputs)
-        kind, known = _short(kind), KINDS.get(_short(kind))
+        kind, known = kind_of(kind), KINDS.get(kind_of(kind))
         id = f"{known.id_prefix if known else kind.lower()}-0{secrets.token_hex(8)}"
         if known and not known.id_prefix:
             id = (
@@ -77,7 +87,14 @@ class Account:
                 raise Rejected("ResourceInUseException", f"{kind} {id} exists already")
             self._save(resource, None)
         self._tell("create", resource)
-        return id, self._settled(resource, lambda: self.fleet.scale(resource))
+        if kind == "NodeGroup":
+            try:
+                self._launch(resource, lambda: self.fleet.scale(resource))
+            except Rejected as error:
+                resource.computed["status"] = "CREATE_FAILED"
+                # The provider keeps the id but reads nothing back, so a plain update sees every input as new.
+                raise Unhealthy(id, {}, f"EKS node group {id}: unexpected state 'CREATE_FAILED': {error}") from None
+        return id, resource.outputs
 
     def read(self, kind: str, id: str, outputs: Props) -> Props | None:
         return self.store.get(id).outputs if id in self.store.resources else None
@@ -85,27 +102,42 @@ class Account:
     def update(self, kind: str, id: str, inputs: Props) -> Props:
         with self.store.lock:
             old = self.store.get(id)
-            if old.computed.get("status") == "CREATE_FAILED":
-                raise Rejected("ResourceInUseException", "only an ACTIVE node group accepts updates")
-            resource = Resource(old.kind, id, inputs, old.computed, old.is_part)
-            self._save(resource, old)
+            # The provider has no call that changes a cluster's key.
+            kept = {key: old.inputs[key] for key in ("encryptionConfig",) if key in old.inputs}
+            resource = Resource(old.kind, id, inputs | kept, old.computed, old.is_part)
+            try:
+                if old.kind in self.refused_updates:
+                    raise Rejected("AccessDeniedException", f"not authorized to update {id}")
+                if old.computed.get("status", "ACTIVE") != "ACTIVE":
+                    raise Rejected("ResourceInUseException", "only an ACTIVE node group accepts updates")
+                self._save(resource, old)
+            except Rejected as error:
+                # State takes the new values even so.
+                asked = {"vpcConfig": old.computed["vpcConfig"] | inputs["vpcConfig"]} if "vpcConfig" in inputs else {}
+                raise Unhealthy(id, {**inputs, **old.computed, **asked}, str(error)) from None
         self._tell("update", resource)
-        return self._settled(resource, lambda: self.fleet.update(resource, old.inputs), "ACTIVE")
+        if resource.kind == "NodeGroup":
+            try:
+                self._launch(resource, lambda: self.fleet.update(resource, old.inputs))
+            except Rejected as error:
+                raise Unhealthy(id, resource.outputs, f"EKS node group {id}: {error}") from None
+        return resource.outputs
 
     def delete(self, kind: str, id: str, outputs: Props) -> None:
         with self.store.lock:
             resource = self.store.resources.get(id)
-            if _short(kind) == "Route" and outputs["routeTableId"] not in self.store.resources:
+            if kind_of(kind) == "Route" and outputs["routeTableId"] not in self.store.resources:
                 raise Rejected("InvalidRouteTableID.NotFound", "the provider forgives a missing route, but not this")
             if resource is None:
                 return
             if resource.kind == "NodeGroup":
-                self.fleet.scale(resource, 0)
+                self.fleet.disband(resource)
             self.store.remove(id)
         self._tell("delete", resource)
 
     def fire_timers(self, now: datetime) -> None:
-        """Do what EventBridge Scheduler would have done by then, with the rights that it was given."""
+        """Do what Auto Scaling would have done by then, and EventBridge Scheduler with the rights that it was given."""
+        self.fleet.catch_up(now)
         for schedule in self.store.find("Schedule"):
             target = schedule.inputs["target"]
             request = json.loads(target["input"])
@@ -149,31 +181,21 @@ class Account:
             case "Cluster":
                 group = old.computed["vpcConfig"]["clusterSecurityGroupId"] if old else f"sg-0{secrets.token_hex(8)}"
                 self.store.resources[group] = Resource("ClusterSecurityGroup", group, {"clusterName": id}, is_part=True)
+                vpc = self.store.get(inputs["vpcConfig"]["subnetIds"][0]).inputs["vpcId"]
                 return {
                     "arn": f"arn:aws:eks:{scope}:cluster/{id}",
                     "endpoint": self._plane.endpoint,
                     "certificateAuthority": {"data": self._plane.certificate_data},
-                    "vpcConfig": {**inputs["vpcConfig"], "clusterSecurityGroupId": group},
+                    "vpcConfig": {**inputs["vpcConfig"], "clusterSecurityGroupId": group, "vpcId": vpc},
                     "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16", "ipFamily": "ipv4"},
                 }
         return {}
 
-    def _settled(self, resource: Resource, launch: Callable[[], None], if_failed: str = "CREATE_FAILED") -> Props:
-        """A node group that fails to launch keeps its id, as it does with the real provider."""
-        if resource.kind == "NodeGroup":
-            try:
-                with self.store.lock:
-                    launch()
-                resource.computed["status"] = "ACTIVE"
-            except Rejected as error:
-                resource.computed["status"] = if_failed
-                raise Unhealthy(resource.id, resource.outputs, f"EKS node group {resource.id}: {error}") from None
-        return resource.outputs
+    def _launch(self, group: Resource, launch: Callable[[], None]) -> None:
+        with self.store.lock:
+            group.computed["status"] = "ACTIVE"
+            launch()
 
     def _tell(self, action: str, resource: Resource) -> None:
         for observer in self.observers:
             observer(action, resource)
-
-
-def _short(token: str) -> str:
-    return token.rpartition(":")[2]

@@ -1,14 +1,43 @@
 """Answers to the pulumi-aws data sources that read existing resources."""
 
+import ipaddress
+
+from gpuyard.rehearsal.aws.fleet import Fleet
 from gpuyard.rehearsal.aws.store import Store
 from gpuyard.rehearsal.provider import Props, Rejected
 
+_RESERVED_BY_AWS, _HELD_BY_A_NODE = 5, 100
 
-def describe(store: Store, function: str, args: Props) -> Props | None:
+
+def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | None:
     filters = {item["name"]: item["values"][0] for item in args.get("filters", [])}
     match function:
-        case "getSubnet" | "getSecurityGroup":
+        case "getSubnet":
+            subnet = store.get(args["id"])
+            groups = [group for group in store.find("NodeGroup") if group.inputs["subnetIds"][0] == subnet.id]
+            held = _HELD_BY_A_NODE * sum(len(fleet.machines.get(group.id, [])) for group in groups)
+            size = ipaddress.ip_network(subnet.inputs["cidrBlock"]).num_addresses
+            return {"availableIpAddressCount": max(0, size - _RESERVED_BY_AWS - held), **subnet.inputs}
+        case "getSecurityGroup":
             return store.get(args["id"]).inputs
+        case "getVpc":
+            return {
+                "cidrBlockAssociations": [
+                    {"cidrBlock": store.get(args["id"]).inputs["cidrBlock"], "state": "associated"}
+                ]
+            }
+        case "getNodeGroups":
+            groups = store.find("NodeGroup", clusterName=store.get(args["clusterName"]).id)
+            return {"names": [group.inputs["nodeGroupName"] for group in groups]}
+        case "getNodeGroup":
+            group = store.get(f"{args['clusterName']}:{args['nodeGroupName']}").outputs
+            templates = [group["launchTemplate"]] if "launchTemplate" in group else []
+            return {**group, "scalingConfigs": [group["scalingConfig"]], "launchTemplates": templates}
+        case "getGroup":
+            return {"suspendedProcesses": ["Launch"] if store.get(args["name"]).id in fleet.suspended else []}
+        case "getInstances":
+            machines = fleet.machines.get(filters["tag:aws:autoscaling:groupName"], [])
+            return {"ids": [machine.provider_id.rpartition("/")[2] for machine in machines]}
         case "getRole":
             return store.get(args["name"]).inputs
         case "getRouteTables":
@@ -37,11 +66,12 @@ def describe(store: Store, function: str, args: Props) -> Props | None:
             raise Rejected("ResourceNotFoundException", args["addonName"])
         case "getCluster":
             cluster = store.get(args["name"]).outputs
-            vpc = {**cluster["vpcConfig"], "vpcId": store.get(cluster["vpcConfig"]["subnetIds"][0]).inputs["vpcId"]}
             return {
                 **{key: cluster[key] for key in ("arn", "version", "endpoint")},
                 "status": "ACTIVE",
-                "vpcConfig": vpc,
+                "tags": cluster.get("tags", {}),
+                "computeConfigs": [cluster["computeConfig"]] if "computeConfig" in cluster else [],
+                "vpcConfig": cluster["vpcConfig"],
                 "certificateAuthorities": [cluster["certificateAuthority"]],
                 "kubernetesNetworkConfigs": [cluster["kubernetesNetworkConfig"]],
             }

@@ -3,13 +3,14 @@
 import base64
 import itertools
 import re
+from datetime import UTC, datetime, timedelta
 
 from gpuyard.rehearsal.aws.region import GPU_TYPES
 from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.rehearsal.faults import Fault, boot
+from gpuyard.rehearsal.faults import Fault, boot, is_out_of_stock
 from gpuyard.rehearsal.provider import Props, Rejected
 
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
@@ -21,6 +22,9 @@ class Fleet:
         self._store, self._kubelet, self.faults = store, kubelet, faults
         self.machines: dict[str, list[Machine]] = {}
         """By node group id."""
+        self.suspended: set[str] = set()
+        """The groups for which Auto Scaling has given up launching."""
+        self._failing_since: dict[str, datetime] = {}
         self._serial, self._slot = itertools.count(1), itertools.count()
 
     @property
@@ -53,16 +57,34 @@ class Fleet:
         while len(machines) > size:
             self._kubelet.remove(machines.pop().name)
         reservation = self._store.region.reservations.get(self._reservation_id(group.inputs))
+        failing_since = self._failing_since.pop(group.id, datetime.now(UTC))
+        if len(machines) == size or group.id in self.suspended:
+            return
         # A Capacity Block group turns ACTIVE whether or not it has nodes.
-        if len(machines) == size or (
-            reservation and reservation.kind == "capacity-block" and reservation.state != "active"
-        ):
+        if reservation and reservation.kind == "capacity-block" and reservation.state != "active":
+            self._failing_since[group.id] = failing_since
             return
         self._require_capacity(group, size - len(machines))
         self._require_join(group)
         while len(machines) < size:
             machines.append(self._machine(group))
             boot(self._kubelet, self.faults, machines[-1], group.inputs["nodeGroupName"], len(machines) - 1, size)
+
+    def disband(self, group: Resource) -> None:
+        self.scale(group, 0)
+        self.suspended.discard(group.id)
+
+    def catch_up(self, now: datetime) -> None:
+        """Suspend the groups that have failed every launch for a day, and run the scheduled actions that are due."""
+        self.suspended |= {id for id, since in self._failing_since.items() if now - since > timedelta(days=1)}
+        for action in self._store.find("ScheduledAction"):
+            if datetime.fromisoformat(action.inputs["startTime"]) <= now:
+                group = self._store.get(action.inputs["autoscalingGroupName"])
+                # The provider sends 0 for a size that is left out.
+                sizes = {"minSize": "minSize", "maxSize": "maxSize", "desiredSize": "desiredCapacity"}
+                group.inputs["scalingConfig"] = {key: action.inputs.get(name, 0) for key, name in sizes.items()}
+                self._store.remove(action.id)
+                self.scale(group)
 
     def terminate(self, instance_id: str) -> None:
         """Its group then launches a healthy one in its place."""
@@ -88,7 +110,7 @@ class Fleet:
             return
         if self._zone(group) not in self._store.region.zones_offering(instance_type):
             raise Rejected("Unsupported", f"{instance_type} is not offered in {self._zone(group)}")
-        if any(fault.name == "no-capacity" for fault in self.faults):
+        if is_out_of_stock(self.faults):
             raise Rejected(
                 "AsgInstanceLaunchFailures", f"InsufficientInstanceCapacity: no {instance_type} is available"
             )

@@ -33,14 +33,14 @@ _RULE = Kind(
 _TEMPLATE_DATA = "blockDeviceMappings capacityReservationSpecification imageId instanceMarketOptions instanceType"
 _TEMPLATE_DATA += " metadataOptions networkInterfaces placement tagSpecifications userData"
 
-# By the last part of the type's token.
+# By `kind_of` the type's token.
 KINDS = {
     "Vpc": Kind("ec2", "CreateVpcRequest", "vpc", {"enableDnsHostnames": "", "enableDnsSupport": ""}),
     "Subnet": Kind("ec2", "CreateSubnetRequest", "subnet", {"mapPublicIpOnLaunch": ""}),
     "RouteTable": Kind("ec2", "CreateRouteTableRequest", "rtb"),
     "RouteTableAssociation": Kind("ec2", "AssociateRouteTableRequest", "rtbassoc", is_part=True),
     "Route": Kind("ec2", "CreateRouteRequest", "r", mutable="natGatewayId gatewayId", is_part=True),
-    "InternetGateway": Kind("ec2", "CreateInternetGatewayRequest", "igw", {"vpcId": ""}),
+    "InternetGateway": Kind("ec2", "CreateInternetGatewayRequest", "igw", {"vpcId": ""}, "vpcId"),
     "Eip": Kind("ec2", "AllocateAddressRequest", "eipalloc"),
     "NatGateway": Kind("ec2", "CreateNatGatewayRequest", "nat"),
     "VpcEndpoint": Kind("ec2", "CreateVpcEndpointRequest", "vpce", mutable="routeTableIds"),
@@ -97,6 +97,13 @@ KINDS = {
     "Tag": Kind(
         "autoscaling", "CreateOrUpdateTagsType", "tag", {"autoscalingGroupName": "", "tag": "Tags"}, "tag", is_part=True
     ),
+    "ScheduledAction": Kind(
+        "autoscaling",
+        "PutScheduledUpdateGroupActionType",
+        "action",
+        mutable="startTime minSize maxSize desiredCapacity",
+        is_part=True,
+    ),
     "Bucket": Kind(
         "s3", "CreateBucketRequest", "", {"bucketPrefix": "", "forceDestroy": "", "tags": ""}, "forceDestroy", "bucket"
     ),
@@ -114,12 +121,17 @@ KINDS = {
 }
 
 
+def kind_of(token: str) -> str:
+    return "ScheduledAction" if token == "aws:autoscaling/schedule:Schedule" else token.rpartition(":")[2]
+
+
 def replacing_inputs(kind: str, olds: dict[str, Any], news: dict[str, Any]) -> list[str]:
     changed = [key for key in olds | news if olds.get(key) != news.get(key)]
     fixed = [key for key in changed if kind in KINDS and key not in ("tags", *KINDS[kind].mutable.split())]
-    # A node group keeps its template for life, and a cluster its VPC.
-    for key, inner in (("launchTemplate", "id"), ("vpcConfig", "subnetIds")):
-        old, new = olds.get(key, {}), news.get(key, {})
-        if key in changed and (new == UNKNOWN or old.get(inner) != new.get(inner)):
-            fixed.append(key)
+    # A node group keeps its template for life, and a cluster cannot give up its key.
+    old, new = olds.get("launchTemplate", {}), news.get("launchTemplate", {})
+    if new == UNKNOWN or old.get("id") != new.get("id"):
+        fixed.append("launchTemplate")
+    if "encryptionConfig" in olds.keys() - news.keys():
+        fixed.append("encryptionConfig")
     return fixed

@@ -79,11 +79,14 @@ def _cluster(store: Store, cluster: Resource) -> Iterator[str]:
     zones = {subnet["availabilityZoneId"] for subnet in subnets}
     if len(zones) < 2 or zones & set(NO_CONTROL_PLANE):
         yield "the control plane needs subnets in two zones that support EKS"
+    old = store.resources.get(cluster.id)
+    if old and old.computed["vpcConfig"].get("vpcId") not in (None, subnets[0]["vpcId"]):
+        yield "a cluster's subnets must stay in its VPC"
     if not store.get(subnets[0]["vpcId"]).inputs.get("enableDnsHostnames"):
         yield "the VPC needs DNS host names"
     if inputs.get("version") not in KUBERNETES_VERSIONS:
         yield f"unsupported Kubernetes version {inputs.get('version')}"
-    elif (old := store.resources.get(cluster.id)) and int(inputs["version"][2:]) - int(old.inputs["version"][2:]) > 1:
+    elif old and int(inputs["version"][2:]) - int(old.inputs["version"][2:]) not in (0, 1):
         yield "the version can rise by one minor at a time"
     if not (vpc.get("endpointPrivateAccess") or "0.0.0.0/0" in vpc.get("publicAccessCidrs", ["0.0.0.0/0"])):
         yield "nodes cannot reach a narrowed public endpoint without private access"
@@ -207,6 +210,14 @@ def _schedule(store: Store, schedule: Resource) -> Iterator[str]:
             yield "the target needs an API action, and its required parameters in PascalCase"
 
 
+def _scheduled_action(_: Store, action: Resource) -> Iterator[str]:
+    low, wanted, high = (action.inputs.get(key, 0) for key in ("minSize", "desiredCapacity", "maxSize"))
+    if not low <= wanted <= high:
+        yield "sizes must satisfy min <= desired <= max"
+    if datetime.fromisoformat(action.inputs["startTime"]) < datetime.now(UTC):
+        yield "the start time is in the past"
+
+
 _RULES: dict[str, Callable[[Store, Resource], Iterator[str]]] = {
     "Subnet": _subnet,
     "NatGateway": _nat,
@@ -220,4 +231,5 @@ _RULES: dict[str, Callable[[Store, Resource], Iterator[str]]] = {
     "LaunchTemplate": _template,
     "NodeGroup": _node_group,
     "Schedule": _schedule,
+    "ScheduledAction": _scheduled_action,
 }

@@ -24,10 +24,12 @@ def supply_aws(account: Account, config: dict[str, Any]) -> None:
     subnets = list(map(str, given(config, "network.subnetIds", list))) or (["subnet-a", "subnet-b"] if cluster else [])
     if subnets:
         _network(account, subnets)
-        for group in {
-            str(pool["securityGroupId"]) for pool in given_pools(config).values() if "securityGroupId" in pool
-        }:
-            _security_group(account, group)
+        for pool in given_pools(config).values():
+            if "securityGroupId" in pool:
+                _security_group(account, str(pool["securityGroupId"]))
+            if isinstance(extra := pool.get("extraSecurityGroupIds"), list):
+                for group in extra:
+                    _put(account, "SecurityGroup", str(group), vpcId="vpc-supplied")
     if cluster:
         _cluster(account, cluster, subnets, str(lookup(config, "gpuyard:cluster.version") or "1.35"))
     account.store.remember_supplied()
@@ -57,7 +59,7 @@ def _network(account: Account, subnets: list[str]) -> None:
     region = account.store.region
     offered = region.zones_offering(next(iter(GPU_TYPES)))
     zones = [zone for zone in dict.fromkeys([*offered, *sorted(region.zones.values())]) if zone not in NO_CONTROL_PLANE]
-    vpc = _put(account, "Vpc", "vpc-supplied", enableDnsHostnames=True)
+    vpc = _put(account, "Vpc", "vpc-supplied", enableDnsHostnames=True, cidrBlock="10.0.0.0/16")
     _put(account, "NatGateway", "nat-supplied", subnetId="subnet-public")
     for index, subnet in enumerate([*subnets, "subnet-public"]):
         table = "rtb-public" if subnet == "subnet-public" else "rtb-private"

@@ -47,11 +47,15 @@ class KubernetesBackend:
         generated = lookup(olds, "metadata.name") or f"{name}-{secrets.token_hex(4)}"
         return {**news, "metadata": {"name": generated, **news.get("metadata", {})}}, []
 
+    def compared(self, kind: str, inputs: Props, outputs: Props) -> Props:
+        return inputs
+
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
         if kind.startswith("pulumi:providers:"):
             paths = ["clusterIdentifier" if "clusterIdentifier" in news else "kubeconfig"]
         else:
             paths = ["name", "namespace"] if kind == _RELEASE else ["metadata.name", "metadata.namespace"]
+            paths += ["parameters", "provisioner"] if kind.endswith(":StorageClass") else []
         return [path.partition(".")[0] for path in paths if lookup(olds, path) != lookup(news, path)]
 
     def preview(self, kind: str, id: str | None, inputs: Props) -> Props:
@@ -102,6 +106,9 @@ class KubernetesBackend:
                     lambda path=path: lookup(self._kube.get(path), "status.readyReplicas"), f"{path} to be ready"
                 )
         self.releases[f"{release.namespace}/{release.name}"] = release
+        # Helm does not wait for these.
+        for item in charts.started_by_operator(release, lambda: self._kube.get(paths[0]) or {}):
+            paths.append(self._apply(item, replace=True))
         return paths
 
     def _put(self, kind: str, id: str, inputs: Props, *, replace: bool) -> Props:
@@ -117,6 +124,9 @@ class KubernetesBackend:
             inputs.get("values", {}),
         ]:
             values = plain(merged(values, layer))
+        # An upgrade that brings no values keeps the last release's.
+        if not (values or inputs.get("resetValues")) and id in self.releases:
+            values = self.releases[id].values
         chart, namespace = inputs["chart"].rpartition("/")[2], inputs.get("namespace", "default")
         release = charts.Release(id.rpartition("/")[2], namespace, chart, inputs.get("version", ""), values)
         self._paths[f"{kind} {id}"] = self.install(release)

@@ -1,7 +1,7 @@
 """The little of each chart that the nodes and the gate can notice. No chart is downloaded or rendered."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,11 @@ _CUSTOM_KINDS = {
     "slurm-operator-crds": [("slinky.slurm.net/v1beta1", "NodeSet", "Namespaced")],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
     "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
+}
+_STARTED = {
+    "slurm": ("StatefulSet", "slurm-controller"),
+    "kube-prometheus-stack": ("StatefulSet", "prometheus"),
+    "kai-scheduler": ("Deployment", "kai-scheduler-default"),
 }
 _OPERATOR_TOLERATIONS = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
 
@@ -98,6 +103,16 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         yield {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", **policy}
     elif not release.chart.endswith("-crds"):
         yield _workload("Deployment", release.name, release)
+
+
+def started_by_operator(release: Release, operator: Callable[[], Object]) -> Iterator[Object]:
+    """The workloads that the chart's operator starts once it runs."""
+    if release.chart in _STARTED:
+        kind, name = _STARTED[release.chart]
+        item, owner = _workload(kind, name, release), operator()["metadata"]
+        reference = {"apiVersion": "apps/v1", "kind": "Deployment", "name": owner["name"], "uid": owner["uid"]}
+        item["metadata"]["ownerReferences"] = [reference]
+        yield item
 
 
 def made_from(item: Object) -> Iterator[Object]:

@@ -20,7 +20,8 @@ from gpuyard.processes import free_ports, server
 from gpuyard.validation.kube import Kube, KubeError
 
 _CONTROLLERS = (
-    "job,daemonset,deployment,replicaset,serviceaccount,namespace,garbagecollector,resourcequota,ttl-after-finished"
+    "job,daemonset,deployment,replicaset,statefulset,serviceaccount,namespace,garbagecollector,resourcequota,"
+    "ttl-after-finished"
 )
 _START_SECONDS = 120
 

@@ -9,7 +9,7 @@ from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.cluster.presence import Presence
-from gpuyard.rehearsal.faults import Fault, boot
+from gpuyard.rehearsal.faults import Fault, boot, is_out_of_stock
 from gpuyard.rehearsal.gcp import rules
 from gpuyard.rehearsal.gcp.machines import machine_of
 from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy
@@ -48,6 +48,9 @@ class GoogleProject:
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
         key = "accountId" if _short(kind) == "Account" else "name" if _short(kind) in _AUTO_NAMED else None
         return {key: olds.get(key) or f"{name}-{secrets.token_hex(4)[:7]}", **news} if key else news, []
+
+    def compared(self, kind: str, inputs: Props, outputs: Props) -> Props:
+        return {key: outputs[key] for key in inputs if key in outputs}
 
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]:
         return [] if kind.startswith("pulumi:") else rules.replacing_inputs(_short(kind), olds, news)
@@ -115,8 +118,7 @@ class GoogleProject:
             labels = dict.fromkeys(old["nodeConfig"].get("labels", {})) | config.get("labels", {})
             self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
         is_full = lookup(config, "reservationAffinity.values") and size > _RESERVED_NODES
-        is_dry = any(fault.name == "no-capacity" for fault in self._faults)
-        if config["machineType"] == rules.A4 and len(nodes) < size and (is_full or is_dry):
+        if config["machineType"] == rules.A4 and len(nodes) < size and (is_full or is_out_of_stock(self._faults)):
             raise Unhealthy(id, pool, f"GCE_STOCKOUT: {zones[0]} has no {rules.A4} for {pool['name']}")
         while len(nodes) < size:
             machine = machine_of(self.resources, self._kubelet.kube, pool, zones[len(nodes) % len(zones)])

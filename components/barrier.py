@@ -1,0 +1,14 @@
+"""Hold resources back until a condition in the program has been met."""
+
+import pulumi
+
+from gpuyard.components.remembered import Choice, Remembered
+
+
+def barrier(name: str, condition: pulumi.Output, parent: pulumi.ComponentResource) -> None:
+    """Make whatever depends on `parent` wait for `condition`, and be left alone if it raises.
+
+    Depending on a component means waiting for its children, and this child is never registered unless it holds.
+    """
+    opts = pulumi.ResourceOptions(parent=parent, depends_on=condition.apply(lambda _: []))
+    Remembered(name, Choice.fixed("met"), opts)

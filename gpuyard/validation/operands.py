@@ -1,0 +1,35 @@
+"""Find out whether the workloads that operators start are running. None of them needs a GPU."""
+
+import time
+from collections.abc import Collection
+
+from gpuyard.validation.kube import Kube, name_of
+from gpuyard.validation.watching import Watcher
+
+# An operator that is told to start nothing must not fail the update, so one that stays idle this long is believed.
+_START_SECONDS = 60
+
+
+def await_operands(kube: Kube, namespaces: Collection[str], seconds: float) -> list[str]:
+    """Those that are not ready after `seconds`. Their names vary, so an operand is whatever has an owner."""
+    started, unready = time.monotonic(), []
+
+    def settled() -> bool:
+        operands = [
+            (kind, item)
+            for namespace in namespaces
+            for kind in ("Deployment", "StatefulSet")
+            for item in watcher.items(f"/apis/apps/v1/namespaces/{namespace}/{kind.lower()}s")
+            if item["metadata"].get("ownerReferences")
+        ]
+        unready[:] = [
+            f"{kind} {item['metadata']['namespace']}/{name_of(item)} has {ready} of {wanted} pods ready"
+            for kind, item in operands
+            if (ready := item.get("status", {}).get("readyReplicas", 0)) < (wanted := item["spec"].get("replicas", 1))
+        ]
+        idle = set(namespaces) - {item["metadata"]["namespace"] for _, item in operands}
+        return not unready and (not idle or time.monotonic() - started > _START_SECONDS)
+
+    with Watcher(kube) as watcher:
+        watcher.wait(settled, started + seconds)
+    return unready

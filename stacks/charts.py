@@ -1,0 +1,58 @@
+"""What a recipe's charts mean for the order and the safety of an update."""
+
+from collections.abc import Iterator
+
+from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
+from gpuyard.digest import digest
+from gpuyard.recipes.recipe import OPERATOR
+from gpuyard.stacks.loading import Stack
+from gpuyard.validation.survey import Survey
+
+_RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Namespace"
+
+
+def charts_with_operands(stack: Stack) -> dict[str, str]:
+    """The namespaces in which an operator starts workloads, each with a digest of its charts."""
+    registry = stack.recipe.catalog.registry
+    namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
+    return {
+        namespace: digest(
+            [[step.chart and step.chart.version, step.values] for step in stack.steps if step.namespace == namespace]
+        )
+        for namespace in sorted(namespaces)
+    }
+
+
+def uninstall_losses(stack: Stack) -> Iterator[str]:
+    """What of the users' would go with the charts that this update uninstalls. Moving one uninstalls it too."""
+    kept = {(step.name, step.namespace) for step in stack.steps}
+    for name, _ in sorted(_installed(stack) - kept):
+        if lost := stack.recipe.catalog.registry.get(name, {}).get("uninstallDeletes"):
+            yield f"{lost} in the cluster, because uninstalling {name} deletes its CRDs"
+
+
+def has_installed_operator(stack: Stack, namespace: str) -> bool:
+    """A first install that failed leaves the operator's pods with no release in state, but in a namespace of ours."""
+    ours = (OPERATOR, namespace) in _installed(stack) or namespace in _namespaces(stack)
+    return ours or not stack.deployed.is_known
+
+
+def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
+    """Pulumi cannot create one that exists, and taking it over would delete its content with the stack."""
+    taken = set(existing.namespaces) - {*BUILT_IN_NAMESPACES, *_namespaces(stack)}
+    for step in stack.steps:
+        if stack.deployed.is_known and step.namespace in taken:
+            yield (
+                f"recipe.overrides.{step.name}.enabled: the namespace {step.namespace} exists, and this stack did not "
+                f"make it. If {step.name} runs there, set this to false. Otherwise delete the namespace, or give "
+                f"{step.name} another in an overlay of recipe.data."
+            )
+
+
+def _installed(stack: Stack) -> set[tuple[str, str]]:
+    releases = [item["inputs"] for item in stack.deployed.all(_RELEASE).values()]
+    return {(release.get("name", ""), release.get("namespace", "")) for release in releases}
+
+
+def _namespaces(stack: Stack) -> set[str]:
+    return {item["id"] for item in stack.deployed.all(_NAMESPACE).values()}

@@ -1,0 +1,89 @@
+"""What EKS says today of the cluster and the node groups that this stack made. State may say otherwise."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi_aws as aws
+
+from gpuyard.components.aws.remake import ATTEMPT_TAG, Attempt
+from gpuyard.deployment import Deployment
+from gpuyard.errors import InputError
+from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.asking import asking
+
+NAME = "gpuyard"
+"""Of the stack's network, cluster and other single components."""
+SYSTEM_GROUP = f"{NAME}-system"
+CLUSTER, NODE_GROUP = "aws:eks/cluster:Cluster", "aws:eks/nodeGroup:NodeGroup"
+
+
+@dataclass(frozen=True)
+class Group:
+    stored: dict[str, Any]
+    """Its entry in state."""
+    live: aws.eks.GetNodeGroupResult | None = None
+    instances: int | None = None
+    """None if its cluster is out of sight, as after an edit of the region."""
+    hopeless: str | None = None
+    """Why it will never get its nodes."""
+
+    @property
+    def attempt(self) -> Attempt:
+        number = int(lookup(self.stored, "inputs.tags", {}).get(ATTEMPT_TAG, 1))
+        return Attempt(number + 1, is_new=True) if self.hopeless else Attempt(number)
+
+
+@dataclass(frozen=True)
+class Running:
+    stored_cluster: dict[str, Any] | None = None
+    cluster: aws.eks.GetClusterResult | None = None
+    groups: dict[str, Group] = field(default_factory=dict)
+    """By their names in Pulumi."""
+
+    def pool(self, name: str) -> Group:
+        return self.groups.get(f"{name}-nodes", Group({}))
+
+    @property
+    def system(self) -> Group:
+        return self.groups.get(SYSTEM_GROUP, Group({}))
+
+
+def look_up_running(deployed: Deployment) -> Running:
+    stored, cluster = deployed.all(CLUSTER).get(NAME), None
+    if stored:
+        with suppress(InputError), asking(f"the cluster {stored['id']}", "absent"):
+            cluster = aws.eks.get_cluster(name=stored["id"])
+    return Running(stored, cluster, {name: _group(item) for name, item in deployed.all(NODE_GROUP).items()})
+
+
+def _group(stored: dict[str, Any]) -> Group:
+    cluster, _, name = stored["id"].partition(":")
+    try:
+        with asking(f"the node groups of {cluster}", "absent"):
+            names = aws.eks.get_node_groups(cluster_name=cluster).names or []
+    except InputError:
+        return Group(stored)
+    if name not in names:
+        return Group(stored, instances=0, hopeless="it has been deleted")
+    with asking(f"the node group {name}"):
+        live = aws.eks.get_node_group(cluster_name=cluster, node_group_name=name)
+        scaling_groups = [group.name for made in live.resources or [] for group in made.autoscaling_groups or []]
+        instances = sum(map(_instances, scaling_groups))
+        if live.status == "CREATE_FAILED":
+            return Group(stored, live, instances, "it is CREATE_FAILED, which EKS never repairs")
+        if not instances and live.scaling_configs[0].desired_size and any(map(_is_suspended, scaling_groups)):
+            return Group(stored, live, 0, "Auto Scaling has suspended its launches")
+    return Group(stored, live, instances)
+
+
+def _instances(scaling_group: str) -> int:
+    found = aws.ec2.get_instances(
+        filters=[{"name": "tag:aws:autoscaling:groupName", "values": [scaling_group]}],
+        instance_state_names=["pending", "running"],
+    )
+    return len(found.ids or [])
+
+
+def _is_suspended(scaling_group: str) -> bool:
+    return "Launch" in (aws.autoscaling.get_group(name=scaling_group).suspended_processes or [])
