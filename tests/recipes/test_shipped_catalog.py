@@ -43,6 +43,18 @@ def test_every_overlay_serves_its_own_criteria_with_mofed_off(name):
     assert {"name": "MOFED_ENABLED", "value": "false"} in lookup(recipe.values("gpu-operator"), "devicePlugin.env")
 
 
+@pytest.mark.parametrize(
+    "name", [name for name, item in CATALOG.overlays.items() if (item.criteria or {}).get("service")]
+)
+def test_the_operators_pods_ask_for_no_runtime_that_the_nodes_lack(name):
+    recipe = resolve(CATALOG, CATALOG.overlays[name].criteria)
+    values, service = recipe.values("gpu-operator"), recipe.criteria["service"]
+    # gpu-operator's setRuntimeClassName leaves the class out only on CRI-O, as on OKE, with CDI off.
+    asks_for_nvidia = service != "oke" or lookup(values, "cdi.enabled", True)
+    image_has_it = service == "eks" and recipe.criteria.get("os") != "ubuntu"
+    assert not asks_for_nvidia or image_has_it or lookup(values, "toolkit.enabled", True)
+
+
 def test_monitoring_installs_before_the_operator():
     assert resolve(CATALOG, TRAINING, mixins=["monitoring"]).dependencies["gpu-operator"] == ["kube-prometheus-stack"]
 
