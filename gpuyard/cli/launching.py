@@ -18,7 +18,7 @@ from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.recipes.trees import lookup
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch, Target
 from gpuyard.training.plan import Plan
-from gpuyard.training.sagemaker import MAX_SECONDS, SageMakerJob
+from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
 from gpuyard.validation.fabric import profile_for
 from gpuyard.validation.spec import GateSpec
 
@@ -67,9 +67,16 @@ class Launcher:
         job = SageMakerJob(plan, **self._given)
         request = job.request()
         if job.seconds_needed is None:
-            warn(["Without --tokens, the runtime limit is SageMaker's longest, 28 days."])
+            warn(["Without --tokens, the job stops after 5 days, the longest that SageMaker's default quota allows."])
         elif job.seconds_needed > MAX_SECONDS:
             warn(["The run may outlast SageMaker's limit of 28 days. Add nodes, or resume from its checkpoints."])
+        if job.runtime_limit > QUOTA_SECONDS:
+            warn(
+                [
+                    f'SageMaker refuses this job unless the quota "{RUNTIME_QUOTA}", by default 5 days, is at least '
+                    f"{job.runtime_limit} seconds. Raise it in Service Quotas, or add nodes."
+                ]
+            )
         return request
 
     def _target(self, plan: Plan, deployment: Deployment) -> Target:

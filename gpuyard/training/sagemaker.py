@@ -13,6 +13,8 @@ from gpuyard.hardware import default_instance_type
 from gpuyard.training.plan import Plan
 
 MAX_SECONDS = 28 * 86400
+# The account quota on a job's run time, and its default. SageMaker refuses a job that asks for more.
+RUNTIME_QUOTA, QUOTA_SECONDS = "Longest run time for a training job", 5 * 86400
 _START_SECONDS = 3600
 # Its CUDA is the one that AWS shows on this instance type, and it is patched until July 2027.
 _IMAGE = "pytorch:2.12.1-cu130-amzn2023-sagemaker"
@@ -47,6 +49,11 @@ class SageMakerJob:
         forecast = self.plan.forecast
         return math.ceil(forecast.hours[1] * 3600) + _START_SECONDS if forecast else None
 
+    @property
+    def runtime_limit(self) -> int:
+        """In seconds. Left out, SageMaker would stop the job after a day."""
+        return min(self.seconds_needed or QUOTA_SECONDS, MAX_SECONDS)
+
     def request(self) -> dict[str, Any]:
         """For `aws sagemaker create-training-job --cli-input-json`."""
         if problems := list(self._problems()):
@@ -54,8 +61,7 @@ class SageMakerJob:
         hardware = default_instance_type("eks", self.plan.request.gpu.name)
         assert hardware
         region, folder = self._region(), f"{str(self.output).rstrip('/')}/{self.name}"
-        # Left out, SageMaker would stop the job after a day.
-        seconds = min(self.seconds_needed or MAX_SECONDS, MAX_SECONDS)
+        seconds = self.runtime_limit
         data = {
             "S3DataSource": {"S3DataType": "S3Prefix", "S3Uri": self.data, "S3DataDistributionType": "FullyReplicated"}
         }

@@ -88,6 +88,22 @@ def test_a_run_longer_than_sagemaker_allows_is_capped_with_a_warning():
     done = gpuyard(*SAGEMAKER, RESERVED, "--tokens=15t")
     assert json.loads(done.stdout)["StoppingCondition"] == {"MaxRuntimeInSeconds": 28 * 86400}
     assert "28 days" in done.stderr
+    assert "at least 2419200 seconds" in done.stderr
+
+
+def test_without_a_forecast_the_run_time_is_the_default_quota():
+    done = gpuyard(*SAGEMAKER, RESERVED)
+    assert json.loads(done.stdout)["StoppingCondition"] == {"MaxRuntimeInSeconds": 432_000}
+    assert "5 days" in done.stderr
+
+
+@pytest.mark.parametrize(("tokens", "is_above"), [("1b", False), ("20b", True)])
+def test_a_forecast_above_the_default_quota_names_it(tokens, is_above):
+    done = gpuyard(*SAGEMAKER, RESERVED, f"--tokens={tokens}")
+    seconds = json.loads(done.stdout)["StoppingCondition"]["MaxRuntimeInSeconds"]
+    assert (432_000 < seconds < 28 * 86400) == is_above
+    assert ("Longest run time for a training job" in done.stderr) == is_above
+    assert (f"at least {seconds} seconds" in done.stderr) == is_above
 
 
 @pytest.mark.parametrize(
