@@ -1,14 +1,20 @@
 """boto3 clients that act as the stack's own provider does."""
 
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
+from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
+from gpuyard.errors import InputError
+
 AWS_ERRORS = (BotoCoreError, ClientError)
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 def error_code(error: Exception) -> str:
@@ -19,9 +25,16 @@ class Clients:
     """Nothing is contacted until a client is asked for."""
 
     def __init__(
-        self, region: str, profile: str | None = None, role_arn: str | None = None, attempts: int = 10
+        self,
+        region: str,
+        profile: str | None = None,
+        role_arn: str | None = None,
+        attempts: int = 10,
+        *,
+        assume_role: Mapping[str, Any] | None = None,
     ) -> None:
-        self.region, self._profile, self._role_arn = region, profile, role_arn
+        """`assume_role` is an entry of aws:assumeRoles. `role_arn` is short for one that has only a roleArn."""
+        self.region, self._profile, self._role = region, profile, assume_role or {"roleArn": role_arn}
         # The standard mode backs off on throttling.
         self._config = Config(retries={"mode": "standard", "total_max_attempts": attempts}, connect_timeout=5)
         self._session: boto3.Session | None = None
@@ -53,8 +66,55 @@ class Clients:
 
     def _sign_in(self) -> boto3.Session:
         session = boto3.Session(profile_name=self._profile, region_name=self.region)
-        if not self._role_arn:
+        if not self._role.get("roleArn"):
             return session
-        sts: Any = session.client("sts", config=self._config)
-        keys = sts.assume_role(RoleArn=self._role_arn, RoleSessionName="gpuyard")["Credentials"]
-        return boto3.Session(keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], self.region)
+        role = _AssumedRole(session.client("sts", config=self._config), _assume_role_request(self._role))
+        assumed = botocore.session.Session(profile=self._profile)
+        assumed.register_component("credential_provider", CredentialResolver([role]))
+        return boto3.Session(botocore_session=assumed, region_name=self.region)
+
+
+class _AssumedRole(CredentialProvider):
+    """Credentials that botocore renews, since a sweep can outlast a role's session."""
+
+    def __init__(self, sts: Any, request: Mapping[str, Any]) -> None:
+        self._sts, self._request = sts, request
+
+    def load(self) -> Any:
+        return DeferredRefreshableCredentials(self._assume, "assume-role")
+
+    def _assume(self) -> dict[str, str]:
+        keys = self._sts.assume_role(**self._request)["Credentials"]
+        return {
+            "access_key": keys["AccessKeyId"],
+            "secret_key": keys["SecretAccessKey"],
+            "token": keys["SessionToken"],
+            "expiry_time": keys["Expiration"].isoformat(),
+        }
+
+
+def _assume_role_request(role: Mapping[str, Any]) -> dict[str, Any]:
+    tags = role.get("tags") or {}
+    if not isinstance(tags, Mapping):
+        raise InputError("aws:assumeRoles[0].tags: give a mapping.")
+    request = {
+        "RoleArn": role["roleArn"],
+        # YAML reads an id made of digits as a number.
+        "RoleSessionName": str(role.get("sessionName") or "gpuyard"),
+        "ExternalId": str(role.get("externalId") or ""),
+        "SourceIdentity": str(role.get("sourceIdentity") or ""),
+        "DurationSeconds": role.get("duration") and _seconds(role["duration"]),
+        "Tags": [{"Key": key, "Value": str(value)} for key, value in tags.items()],
+        "TransitiveTagKeys": role.get("transitiveTagKeys"),
+        "Policy": role.get("policy"),
+        "PolicyArns": [{"arn": arn} for arn in role.get("policyArns") or []],
+    }
+    return {key: value for key, value in request.items() if value}
+
+
+def _seconds(duration: object) -> int:
+    """The provider takes a duration as Go writes it."""
+    part = rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNIT_SECONDS)})"
+    if not re.fullmatch(f"(?:{part})+", str(duration)):
+        raise InputError(f"aws:assumeRoles[0].duration: {duration!r} is refused. Give one such as 1h30m.")
+    return round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(part, str(duration))))

@@ -93,7 +93,8 @@ class Deployment:
     @property
     def aws_settings(self) -> dict[str, Any]:
         """The default provider's, which say whose account this is."""
-        return next((item.get("inputs", {}) for item in self.resources if item["type"] == "pulumi:providers:aws"), {})
+        providers = (item.get("inputs", {}) for item in self.resources if item["type"] == "pulumi:providers:aws")
+        return _revealed(next(providers, {}))
 
     def _gates(self, output: str) -> list[str]:
         return [item["outputs"][output] for item in self.resources if item["type"] == _MEASUREMENT]
@@ -102,3 +103,14 @@ class Deployment:
         unfinished = [operation["resource"] for operation in self.state.get("pending_operations") or []]
         tags = [item.get("inputs", {}).get("tags") for item in [*self.resources, *unfinished]]
         return [item[key] for item in tags if isinstance(item, dict) and key in item]
+
+
+def _revealed(value: Any) -> Any:
+    """With each of Pulumi's secret wrappers replaced by what it holds."""
+    if isinstance(value, list):
+        return list(map(_revealed, value))
+    if not isinstance(value, dict):
+        return value
+    if "plaintext" in value:
+        return _revealed(json.loads(value["plaintext"]))
+    return {key: _revealed(item) for key, item in value.items()}

@@ -32,6 +32,8 @@ def load_file(project: Project, name: str) -> Stack:
 
 
 def _masked(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_masked, value))
     if not isinstance(value, dict):
         return value
     return "[secret]" if list(value) == ["secure"] else {key: _masked(item) for key, item in value.items()}

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from gpuyard.aws_clients import Clients
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.cli.parameters import stack_option
 from gpuyard.deployment import pulumi_command
@@ -44,10 +43,12 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
         raise InputError(
             f"recipe.service: doctor checks AWS accounts, and this stack is for {loaded.config.recipe.service}."
         )
+    if "[secret]" in str(loaded.raw.get("aws:assumeRoles")):
+        raise InputError("aws:assumeRoles: doctor cannot read a secret. Make it plain text, or use aws:profile.")
     settings = eks_settings(loaded)
     Problems(check_constraints(loaded.recipe, settings.facts()).problems).raise_any()
 
-    examiner = Doctor(loaded, settings, Clients(settings.region, settings.profile, settings.role_arn, attempts=2))
+    examiner = Doctor(loaded, settings, settings.clients(attempts=2))
     findings = examiner.examine()
     ok, cost = all(finding.status in ("ok", "warning") for finding in findings), examiner.cost_per_hour()
     if output_format == "json":

@@ -246,7 +246,7 @@ def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:
 def _clients(region: str, provider: Mapping[str, Any]) -> Clients:
     roles = provider.get("assumeRoles") or []
     roles = json.loads(roles) if isinstance(roles, str) else roles
-    return Clients(region, provider.get("profile"), roles[-1].get("roleArn") if roles else None)
+    return Clients(region, provider.get("profile"), assume_role=roles[-1] if roles else None)
 
 
 def _last_error(error: auto.CommandError) -> str:

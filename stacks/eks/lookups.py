@@ -29,6 +29,7 @@ from gpuyard.stacks.eks.supplied import (
     supplied_subnets,
     vpc_ranges,
 )
+from gpuyard.stacks.eks.token_role import token_role_problems
 from gpuyard.stacks.loading import Problems, Stack
 
 _ADDRESSES_PER_NODE = 100
@@ -57,7 +58,7 @@ class Lookups:
 
 
 def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None) -> Lookups:
-    problems, config = Problems(), stack.config
+    problems, config = Problems(token_role_problems(settings)), stack.config
     zones, subnets = _zones(), []
     if cluster or config.network.subnet_ids:
         subnets = supplied_subnets(config.network.subnet_ids, cluster, bool(config.mirror))
@@ -247,10 +248,10 @@ def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reser
 
 def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
     """The provider drops `aws:` tags, and one of those holds the size of a block that has not started."""
-    from gpuyard.aws_clients import AWS_ERRORS, Clients  # Other previews need no boto3.
+    from gpuyard.aws_clients import AWS_ERRORS  # Other previews need no boto3.
 
     with suppress(*AWS_ERRORS):
-        ec2 = Clients(settings.region, settings.profile, settings.role_arn, attempts=3)("ec2")
+        ec2 = settings.clients(attempts=3)("ec2")
         for entry in ec2.describe_capacity_reservations(CapacityReservationIds=[reservation.id])[
             "CapacityReservations"
         ]:

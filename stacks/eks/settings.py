@@ -1,15 +1,18 @@
 """What follows from an EKS stack's config alone. `pulumi up` and `gpuyard doctor` share it."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpuyard.hardware import INSTANCE_TYPES, InstanceType, default_instance_type
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.config import StackConfig
 from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.reference import given_under
+
+if TYPE_CHECKING:
+    from gpuyard.aws_clients import Clients
 
 # List prices in us-east-1. Traffic and disks come on top.
 _CONTROL_PLANE, _NAT = 0.10, 0.045
@@ -29,6 +32,14 @@ class EksSettings:
     role_arn: str | None
     base_cost_per_hour: float
     system_cost_per_hour: float | None
+    assume_role: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The whole entry of aws:assumeRoles that `role_arn` comes from."""
+
+    def clients(self, attempts: int) -> "Clients":
+        """boto3 clients with the provider's identity."""
+        from gpuyard.aws_clients import Clients  # Most previews need no boto3.
+
+        return Clients(self.region, self.profile, self.role_arn, attempts, assume_role=self.assume_role)
 
     @property
     def image_parameter(self) -> str:
@@ -72,7 +83,7 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         problems.found.append(f"recipe.os: {named_os!r} has no EKS node image here. Use amazonlinux or ubuntu.")
     os = "ubuntu" if named_os == "ubuntu" else "amazonlinux"
     version = config.cluster.version or supplied_version or _DEFAULT_VERSION[os]
-    roles = [role.get("roleArn") for role in stack.raw.get("aws:assumeRoles") or [] if isinstance(role, dict)]
+    roles = [role for role in stack.raw.get("aws:assumeRoles") or [] if isinstance(role, dict)]
     if len(roles) > 1:
         problems.found.append("aws:assumeRoles: a kubeconfig can assume one role. Put the chain in an AWS profile.")
 
@@ -101,15 +112,17 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
     system_node = _DEFAULT_SYSTEM_NODE.get(config.cluster.system_instance_type, 0)
     cost = 0 if config.network.subnet_ids else _NAT
     cost = 0 if config.cluster.name else cost + _CONTROL_PLANE + config.cluster.system_nodes * system_node
+    role = roles[0] if roles else {}
     return EksSettings(
         region,
         os,
         version,
         types,
         stack.raw.get("aws:profile"),
-        roles[0] if roles else None,
+        role.get("roleArn"),
         cost,
         config.cluster.system_nodes * system_node or None,
+        role,
     )
 
 
