@@ -7,10 +7,11 @@ from functools import partial
 
 from gpuyard.aws_clients import AWS_ERRORS, Clients
 from gpuyard.doctor.findings import Check, Finding, Result, run_check
-from gpuyard.doctor.quota import check_quota
+from gpuyard.doctor.quota import check_cpu_quota, check_quota
 from gpuyard.doctor.tools import TOOLS, check_tool
 from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.settings import EksSettings, eks_settings
+from gpuyard.stacks.eks.token_role import token_role_problems
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
 from gpuyard.stacks.reference import given_under
@@ -37,7 +38,14 @@ class Doctor:
                 vcpus[market] += self._sizes[name] * self._settings.instance_types[name].vcpus
             remote[f"pools.{name}.image"] = partial(self._image, name)
         for market, needed in sorted(vcpus.items()):
-            remote[f"{market} vCPU quota"] = partial(check_quota, self._aws, market, needed)
+            # The pools share an accelerator, and so a family.
+            instance_type = next(iter(self._settings.instance_types.values())).name
+            remote[f"{market} vCPU quota"] = partial(check_quota, self._aws, market, needed, instance_type)
+        if not (cluster := self._stack.config.cluster).name:
+            cpu_pool = cluster.system_instance_type, cluster.system_nodes
+            remote["Standard vCPU quota"] = partial(check_cpu_quota, self._aws, *cpu_pool)
+        if self._settings.role_arn:
+            remote["aws:assumeRoles"] = self._token_role
 
         findings = run_check("credentials", self._credentials)
         if findings[0].status != "ok":
@@ -65,6 +73,11 @@ class Doctor:
             yield "problem", str(error), "Sign in, for instance with `aws sso login`, or set AWS_PROFILE."
         else:
             yield "ok", f"{identity['Arn']} in {self._settings.region}", ""
+
+    def _token_role(self) -> Iterator[Result]:
+        for problem in token_role_problems(self._settings):
+            message, _, remedy = problem.partition(": ")[2].rpartition(". ")
+            yield "problem", f"{message}.", remedy
 
     def _supplied_cluster(self) -> Iterator[Result]:
         name = self._stack.config.cluster.name

@@ -1,39 +1,87 @@
-"""The vCPU quotas for P instances."""
+"""The vCPU quotas: those of P instances for the GPU pools, and the Standard one for the CPU pool."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from gpuyard.aws_clients import Clients
 from gpuyard.doctor.findings import Result
 
-_CODES = {"on-demand": "L-417A185B", "spot": "L-7212CCBC"}
+
+@dataclass(frozen=True)
+class _Quota:
+    name: str
+    code: str
+    market: str
+    types: str
+    """Matches the start of each instance type that it counts."""
 
 
-def check_quota(aws: Clients, market: str, needed: int) -> Iterator[Result]:
-    quota = {"ServiceCode": "ec2", "QuotaCode": _CODES[market]}
+_STANDARD = _Quota("on-demand Standard", "L-1216C47A", "on-demand", "(?!dl|hpc|inf|mac|trn)[acdhimrtz]")
+_ON_DEMAND_P = _Quota("on-demand P", "L-417A185B", "on-demand", "p")
+_SPOT_P = _Quota("spot P", "L-7212CCBC", "spot", "p")
+_SPOT_P5 = _Quota("spot P5", "L-C4BD4855", "spot", "p[5-9]")
+
+
+def check_quota(aws: Clients, market: str, needed: int, instance_type: str = "p6") -> Iterator[Result]:
+    """For GPU pools."""
+    if market == "on-demand":
+        yield _judge(aws, _ON_DEMAND_P, needed)
+    elif not _is_listed(aws, _SPOT_P5):
+        yield _judge(aws, _SPOT_P, needed)
+    elif instance_type.startswith("p5"):
+        yield _judge(aws, _SPOT_P5, needed)
+    else:
+        # AWS does not say which of the two counts P6, so it is a problem only if both are too low.
+        results = [_judge(aws, quota, needed) for quota in (_SPOT_P5, _SPOT_P)]
+        statuses, messages, remedies = zip(*results, strict=True)
+        yield (
+            statuses[0] if len(set(statuses)) == 1 else "warning",
+            f"Either of two quotas may count {instance_type}. {' '.join(messages)}",
+            "; ".join(filter(None, remedies)),
+        )
+
+
+def check_cpu_quota(aws: Clients, instance_type: str, nodes: int) -> Iterator[Result]:
+    found = aws.find("InvalidInstanceType", "ec2", "describe_instance_types", InstanceTypes=[instance_type])
+    if not (found and found["InstanceTypes"]):
+        yield "problem", f"{aws.region} has no {instance_type}.", "Change cluster.systemInstanceType."
+    elif not re.match(_STANDARD.types, instance_type):
+        yield "warning", f"{instance_type} is not a Standard type.", "Check its family's quota by hand."
+    else:
+        yield _judge(aws, _STANDARD, nodes * found["InstanceTypes"][0]["VCpuInfo"]["DefaultVCpus"])
+
+
+def _is_listed(aws: Clients, quota: _Quota) -> bool:
+    """AWS has published the spot P quota both as one and with P5 apart."""
+    query = {"ServiceCode": "ec2", "QuotaCode": quota.code}
+    return bool(aws.find("NoSuchResource", "service-quotas", "get_aws_default_service_quota", **query))
+
+
+def _judge(aws: Clients, quota: _Quota, needed: int) -> Result:
+    query = {"ServiceCode": "ec2", "QuotaCode": quota.code}
     # An account that never had the quota changed may have no value of its own.
-    found = aws.find("NoSuchResource", "service-quotas", "get_service_quota", **quota)
-    limit = int((found or aws("service-quotas").get_aws_default_service_quota(**quota))["Quota"]["Value"])
+    found = aws.find("NoSuchResource", "service-quotas", "get_service_quota", **query)
+    limit = int((found or aws("service-quotas").get_aws_default_service_quota(**query))["Quota"]["Value"])
     request = (
         f"aws service-quotas request-service-quota-increase --region {aws.region} --service-code ec2 "
-        f"--quota-code {_CODES[market]} --desired-value"
+        f"--quota-code {quota.code} --desired-value"
     )
+    need = f"{needed} {quota.name} vCPUs are needed"
     if limit < needed:
-        yield "problem", f"{needed} {market} P vCPUs are needed, and the quota is {limit}.", f"{request} {needed}"
-    elif (used := _running_vcpus(aws, market)) + needed > limit:
+        return "problem", f"{need}, and the quota is {limit}.", f"{request} {needed}"
+    if (used := _running_vcpus(aws, quota)) + needed > limit:
         remedy = f"Unless those are this stack's own: {request} {used + needed}"
-        yield "warning", f"{needed} vCPUs are needed, and {used} of {limit} are in use.", remedy
-    else:
-        yield "ok", f"{needed} vCPUs are needed, and {limit - used} of {limit} are free.", ""
+        return "warning", f"{need}, and {used} of {limit} are in use.", remedy
+    return "ok", f"{need}, and {limit - used} of {limit} are free.", ""
 
 
-def _running_vcpus(aws: Clients, market: str) -> int:
+def _running_vcpus(aws: Clients, quota: _Quota) -> int:
     """Capacity Blocks are a third market, with a quota of their own."""
-    filters = [
-        {"Name": "instance-type", "Values": ["p*"]},
-        {"Name": "instance-state-name", "Values": ["pending", "running"]},
-    ]
+    filters = [{"Name": "instance-state-name", "Values": ["pending", "running"]}]
     return sum(
         instance["CpuOptions"]["CoreCount"] * instance["CpuOptions"]["ThreadsPerCore"]
         for instance in aws.every("ec2", "describe_instances", "Reservations[].Instances[]", Filters=filters)
-        if instance.get("InstanceLifecycle", "on-demand") == market
+        if instance.get("InstanceLifecycle", "on-demand") == quota.market
+        and re.match(quota.types, instance["InstanceType"])
     )

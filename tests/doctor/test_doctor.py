@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.wire import serving_api
+from gpuyard.rehearsal.provider import Rejected
 from tests.aws_mocks import config_with
 from tests.support import gpuyard, write_files
 
@@ -14,10 +16,17 @@ from tests.support import gpuyard, write_files
 @pytest.fixture
 def api(monkeypatch):
     made, made_calls = Api(Account(None, None, [])), []
-    made.calls = made_calls
+    made.calls, made.quotas, made.instances = made_calls, {}, []
 
     def answer(region, service, operation, given):
         made_calls.append(operation)
+        if given.get("QuotaCode") in made.quotas:
+            # As in a new account, which has only the defaults. None is a quota that does not exist.
+            if operation == "GetServiceQuota" or made.quotas[given["QuotaCode"]] is None:
+                raise Rejected("NoSuchResourceException", "no such quota")
+            return {"Quota": {"Value": made.quotas[given["QuotaCode"]]}}
+        if operation == "DescribeInstances" and made.instances:
+            return {"Reservations": [{"Instances": made.instances}]}
         return made.answer(region, service, operation, given)
 
     with serving_api(answer) as endpoint:
@@ -73,6 +82,58 @@ def test_findings(doctor, edits, expected):
     assert (status, findings) == (int("problem" in expected.values()), expected)
 
 
+STANDARD, SPOT_P, SPOT_P5 = "L-1216C47A", "L-7212CCBC", "L-C4BD4855"
+
+
+def test_a_new_accounts_standard_quota_is_too_low_for_the_cpu_pool(doctor, api):
+    api.quotas[STANDARD] = 5
+    status, report, findings = doctor()
+    assert (status, findings) == (1, {"Standard vCPU quota": "problem"})
+    assert any(item["remedy"].endswith(f"{STANDARD} --desired-value 8") for item in report["findings"])
+    assert doctor({"cluster.systemNodes": 1})[2] == {}
+    assert "Standard vCPU quota" not in [item["check"] for item in doctor({"cluster.name": "theirs"})[1]["findings"]]
+
+
+@pytest.mark.parametrize(("name", "status"), [("m6i.huge", "problem"), ("x2idn.16xlarge", "warning")])
+def test_a_cpu_pool_that_the_standard_quota_does_not_count(doctor, name, status):
+    assert doctor({"cluster.systemInstanceType": name})[2] == {"Standard vCPU quota": status}
+
+
+@pytest.mark.parametrize(
+    ("running", "counts"),
+    [
+        ({"InstanceType": "c7i.xlarge"}, True),
+        ({"InstanceType": "c7i.xlarge", "InstanceLifecycle": "spot"}, False),
+        ({"InstanceType": "inf2.xlarge"}, False),
+        ({"InstanceType": "g6.xlarge"}, False),
+    ],
+)
+def test_only_on_demand_standard_instances_use_up_that_quota(doctor, api, running, counts):
+    api.quotas[STANDARD] = 10
+    api.instances.append({**running, "CpuOptions": {"CoreCount": 2, "ThreadsPerCore": 2}})
+    assert doctor()[2] == ({"Standard vCPU quota": "warning"} if counts else {})
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "p", "p5", "status"),
+    [
+        ("p5.48xlarge", 0, 384, "ok"),
+        ("p5en.48xlarge", 384, 0, "problem"),
+        ("p5.48xlarge", 384, None, "ok"),
+        ("p6-b200.48xlarge", 0, None, "problem"),
+        ("p6-b200.48xlarge", 0, 0, "problem"),
+        ("p6-b200.48xlarge", 0, 384, "warning"),
+        ("p6-b200.48xlarge", 384, 0, "warning"),
+        ("p6-b200.48xlarge", 384, 384, "ok"),
+    ],
+)
+def test_p5_has_its_own_spot_quota_and_p6_may_be_under_either(doctor, api, instance_type, p, p5, status):
+    api.quotas |= {SPOT_P: p, SPOT_P5: p5}
+    edits = {"recipe.accelerator": INSTANCE_TYPES[instance_type].accelerator, "validation.minBusbw": 300}
+    _, report, _ = doctor({**edits, "pools.gpu.spot": True})
+    assert [item["status"] for item in report["findings"] if item["check"] == "spot vCPU quota"] == [status]
+
+
 def test_a_block_that_has_not_started_still_gives_its_size(doctor):
     status, report, _ = doctor({"pools.gpu": {"reservation": "cr-000000000000000f1"}})
     assert (status, report["cost_per_hour"]) == (0, 456.26)
@@ -83,6 +144,7 @@ def test_a_block_that_has_not_started_still_gives_its_size(doctor):
     [
         "GetServiceQuota",
         "DescribeInstances",
+        "DescribeInstanceTypes",
         "DescribeInstanceTypeOfferings",
         "DescribeClusterVersions",
         "GetParameter",
@@ -91,7 +153,7 @@ def test_a_block_that_has_not_started_still_gives_its_size(doctor):
 def test_a_denied_call_is_unknown_never_ok(doctor, api, operation):
     api.denied.add(operation)
     status, _, findings = doctor()
-    assert (status, list(findings.values())) == (1, ["unknown"])
+    assert (status, set(findings.values())) == (1, {"unknown"})
 
 
 def test_without_credentials_or_tools(doctor, api):

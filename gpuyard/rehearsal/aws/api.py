@@ -1,6 +1,7 @@
 """The AWS API calls that `doctor` and `testbed` make, answered from the simulated account."""
 
 from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.api_model import service_model
 from gpuyard.rehearsal.aws.lookups import CALLER
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
 from gpuyard.rehearsal.aws.store import Resource
@@ -62,8 +63,16 @@ class Api:
         match operation:
             case "GetCallerIdentity":
                 return {"Account": ACCOUNT, "Arn": CALLER}
-            case "GetServiceQuota":
+            case "GetServiceQuota" | "GetAWSDefaultServiceQuota":
                 return {"Quota": {"Value": _QUOTA_VCPUS}}
+            case "DescribeInstanceTypes":
+                name = given["InstanceType.1"]
+                if name not in service_model("ec2").shape_for("InstanceType").enum:
+                    raise Rejected("InvalidInstanceType", name)
+                # An xlarge has four vCPUs. Smaller sizes and metal are all given two.
+                multiple, xlarge, _ = name.partition(".")[2].partition("xlarge")
+                vcpus = 4 * int(multiple or 1) if xlarge else 2
+                return {"InstanceTypes": [{"InstanceType": name, "VCpuInfo": {"DefaultVCpus": vcpus}}]}
             case "DescribeInstanceTypeOfferings":
                 return {
                     "InstanceTypeOfferings": [
