@@ -1,41 +1,51 @@
-"""Our custom resources against upstream's definitions, in a real API server, so their CEL rules apply too.
-
-GPUYARD_CRDS names a folder with the CRD files of Kueue, Slinky, Kubeflow Trainer and prometheus-operator.
-"""
+"""Our custom resources against upstream's definitions, in a real API server, so their CEL rules apply too."""
 
 import json
-import os
 from contextlib import chdir
-from pathlib import Path
 
 import pytest
 import yaml
 
+from gpuyard.recipes.trees import merged
+from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.testing import declare_stack
+from gpuyard.validation.kube import KubeError
 from tests.aws_mocks import eks_stack
-from tests.support import gpuyard
+from tests.support import KUBECONFIG, gpuyard, shipped
 
-FOLDER = os.environ.get("GPUYARD_CRDS")
-pytestmark = [pytest.mark.bench, pytest.mark.skipif(not FOLDER, reason="GPUYARD_CRDS names no folder of CRDs")]
+pytestmark = pytest.mark.bench
 
 
-def test_every_custom_resource_is_accepted(tmp_path):
+def our_custom_resources(folder):
     stacks = [{"recipe.platform": "slurm", "recipe.mixins": ["kueue", "monitoring"]}, {"recipe.platform": "kubeflow"}]
-    declared = [item for edits in stacks for item in eks_stack({"recipe.os": "ubuntu", **edits}).resources]
-    ours = [item.inputs for item in declared if "." in item.inputs.get("apiVersion", "").replace("storage.k8s.io", "")]
+    programs = [eks_stack({"recipe.os": "ubuntu", **edits}) for edits in stacks]
+    programs.append(declare_stack(shipped("aks-b200-attach"), lookup=Subscription(json.dumps(KUBECONFIG)).invoke))
+    declared = [item.inputs for program in programs for item in program.resources]
+    ours = [item for item in declared if "." in item.get("apiVersion", "").replace("storage.k8s.io", "")]
+    # Pulumi hands every number back as a float.
     ours = json.loads(json.dumps(ours), parse_float=lambda text: int(float(text)))
     plan = ["--model=8b", "--nodes=2", "--sequence=8k", "--emit=trainjob", "--format=json"]
-    with chdir(tmp_path):
-        ours.append(json.loads(gpuyard("plan", *plan).stdout))
+    with chdir(folder):
+        return [*ours, json.loads(gpuyard("plan", *plan).stdout)]
+
+
+def test_every_custom_resource_is_accepted(reference, tmp_path):
+    ours = our_custom_resources(tmp_path)
     with control_plane(tools_folder(), tmp_path / "plane") as plane:
         cluster = KubernetesBackend(plane)
         for namespace in {item["metadata"].get("namespace", "default") for item in ours}:
             plane.client().create("/api/v1/namespaces", {"metadata": {"name": namespace}})
-        for file in Path(FOLDER).glob("*.yaml"):
+        for file in reference.glob("charts/*/crds/*.yaml"):
             for definition in filter(None, yaml.load_all(file.read_text(), yaml.CSafeLoader)):
                 cluster.create("CustomResourceDefinition", definition)
-        accepted = {cluster.create(item["kind"], item)[1]["kind"] for item in ours}
-    assert accepted >= {"Topology", "ResourceFlavor", "ClusterQueue", "LocalQueue", "NodeSet"}
-    assert accepted >= {"ClusterTrainingRuntime", "TrainJob", "PrometheusRule"}
+        accepted = {item["kind"]: cluster.create(item["kind"], item)[1] for item in ours}
+
+        misspelt = merged(accepted["NicClusterPolicy"], {"metadata": {"name": "other"}, "spec": {"ofedDrivers": {}}})
+        with pytest.raises(KubeError, match=r"unknown field.*ofedDrivers"):
+            cluster.create("NicClusterPolicy", misspelt)
+    assert set(accepted) >= {"Topology", "ResourceFlavor", "ClusterQueue", "LocalQueue", "NodeSet"}
+    assert set(accepted) >= {"ClusterTrainingRuntime", "TrainJob", "PrometheusRule"}
+    assert set(accepted) >= {"NicClusterPolicy", "NodeFeatureRule"}

@@ -1,4 +1,4 @@
-"""Against NVIDIA's and Amazon's own files."""
+"""Against AICR's catalog, and the files of the charts that we pin."""
 
 import json
 
@@ -10,12 +10,12 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import leaves, lookup, merged, plain
+from gpuyard.recipes.trees import leaves, merged, plain
 
 OURS = Catalog()
-RECIPES = [resolve(OURS, item.criteria) for item in OURS.overlays.values() if item.criteria]
-CHARTS = {"gpu-operator": "gpu-operator", "aws-efa": "aws-efa-k8s-device-plugin"}
-MISSING = object()
+RECIPES = [
+    resolve(OURS, item.criteria, mixins=["kueue", "monitoring"]) for item in OURS.overlays.values() if item.criteria
+]
 
 
 def load(path):
@@ -23,7 +23,8 @@ def load(path):
 
 
 def chart_folder(reference, component):
-    return reference / "charts" / f"{CHARTS[component]}-{OURS.registry[component]['helm']['defaultVersion']}"
+    helm = OURS.registry[component]["helm"]
+    return reference / "charts" / f"{helm['defaultChart']}-{helm['defaultVersion']}"
 
 
 def test_we_give_aicrs_answers_on_its_catalog(reference):
@@ -58,21 +59,39 @@ def test_constraints_differ_from_aicr_0_11_only_by_its_later_rules(reference):
     assert differing == [">= 1.34.3-gke.1318000", ">= 1.30 < 1.35", ">= 1.30.1-x < 1.31"]
 
 
-@pytest.mark.parametrize("component", CHARTS)
+def chart_defaults(reference, component):
+    """With those of its subcharts. A chart of CRDs alone has none."""
+    folder, defaults = chart_folder(reference, component), {}
+    assert (folder / "Chart.yaml").exists(), f"the reference data lacks {folder.name}"
+    for file in folder.glob("*.values.yaml"):
+        defaults[file.name.removesuffix(".values.yaml")] = load(file)
+    own = load(folder / "values.yaml") if (folder / "values.yaml").exists() else None
+    return merged(defaults, own or {})
+
+
+def is_known(defaults, path):
+    """A map that the chart leaves empty takes any key."""
+    head, _, rest = path.partition(".")
+    if not isinstance(defaults, dict) or head not in defaults:
+        return False
+    return not rest or defaults[head] == {} or is_known(defaults[head], rest)
+
+
+@pytest.mark.parametrize("component", OURS.registry)
 def test_every_value_is_a_key_of_the_real_chart(reference, component):
-    folder = chart_folder(reference, component)
-    defaults = load(folder / "values.yaml")
-    if component == "gpu-operator":
-        defaults = merged({"node-feature-discovery": load(folder / "node-feature-discovery.values.yaml")}, defaults)
-    paths = {
-        path
-        for recipe in RECIPES
-        if component in recipe.order
-        for path, _, _ in leaves(recipe.traced_values(component))
-    }
-    for placement in OURS.registry[component]["nodeScheduling"].values():
-        paths.update(path for listed in placement.values() for path in listed)
-    assert [path for path in paths if lookup(defaults, path, MISSING) is MISSING] == []
+    defaults, entry = chart_defaults(reference, component), OURS.registry[component]
+    recipes = [recipe for recipe in RECIPES if component in recipe.order]
+    assert recipes, "no recipe installs it"
+    paths = {path for recipe in recipes for path, _, _ in leaves(recipe.traced_values(component))}
+    paths.update(entry.get("mirrorPaths", {}))
+    paths.update(path for _, listed, _ in leaves(merged({}, entry.get("nodeScheduling", {}))) for path in listed)
+    assert sorted(path for path in paths if not is_known(defaults, path)) == []
+
+
+def test_a_misspelt_key_is_not_known(reference):
+    defaults = chart_defaults(reference, "gpu-operator")
+    assert is_known(defaults, "driver.enabled")
+    assert not any(is_known(defaults, path) for path in ("driver.enabeld", "drivers.enabled", "driver.enabled.x"))
 
 
 def closed(schema):
