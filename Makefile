@@ -1,18 +1,37 @@
 PYTHON ?= python3
 STACK ?= eks-b200-training
 BIN := .venv/bin
+# uv is several times faster than pip, and leaves each module to be compiled on its first import.
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
+# Each Pulumi command starts Python afresh, and would compile the same modules every time.
+unexport PYTHONDONTWRITEBYTECODE
+
+# A rehearsal needs the SDK of its stack's cloud, and no other. AWS's is always installed.
+SERVICE := $(shell sed -En 's/^[^\#]*service:[ "'\'']*(gke|aks).*/\1/p' stacks/Pulumi.$(STACK).yaml 2>/dev/null)
+EXTRA_gke := gcp
+EXTRA_aks := azure
+EXTRAS := rehearse $(EXTRA_$(SERVICE))
 
 .PHONY: venv rehearse test benchmark docs
 
 venv: .venv/installed
 
-.venv/installed: requirements.txt pyproject.toml
+# Made by Python and not by uv, since Pulumi needs pip in it.
+.venv/has-uv: requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuyard needs Python 3.11 or later. Set PYTHON.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --requirement requirements.txt --editable .
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(shell grep '^uv==' requirements.txt)
 	touch $@
 
-rehearse: venv
+.venv/installed: .venv/has-uv pyproject.toml
+	$(INSTALL) --requirement requirements.txt --editable .
+	touch $@
+
+.venv/has-extra-%: .venv/has-uv pyproject.toml
+	$(INSTALL) --constraint requirements.txt --editable '.[$*]'
+	touch $@
+
+rehearse: $(EXTRAS:%=.venv/has-extra-%)
 	$(BIN)/gpuyard rehearse $(STACK)
 
 test: venv

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks import gate, logs, program, recipes
+from benchmarks import first_run, gate, logs, program, recipes
 
-_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse")
+_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse", "fresh")
 
 
 @click.command()
@@ -24,6 +24,7 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         "path": program.critical_path(),
         "gate": gate.scaling(),
         "parse": logs.parsing(),
+        "fresh": first_run.fresh_against_warm(),
     }
     click.echo("| What | Readings | Result | Target | |\n|---|---|---|---|---|")
     for name in names or _NAMES:
