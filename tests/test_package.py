@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,21 @@ def test_installed_it_rehearses_from_an_empty_folder(tmp_path, way):
         assert (empty / "requirements.txt").read_text().startswith(f"gpuyard[rehearse] @ {target}@")
     script = "pulumi up --yes --skip-preview >&2 && pulumi stack output --json"
     outputs = json.loads(run(installed, "rehearse", STACK, "--", "sh", "-c", script, cwd=empty))
+    assert outputs["validation"]["status"] == "passed"
+
+
+@pytest.mark.bench
+def test_it_rehearses_in_a_venv_that_uv_made(tmp_path):
+    run(sys.executable, "-m", "uv", "venv", "--no-cache", "--python", sys.executable, tmp_path / "env")
+    site, python = next((tmp_path / "env").glob("lib/*/site-packages")), tmp_path / "env/bin/python"
+    # Everything but pip is borrowed from this environment, to spare a download.
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if path.name.partition("-")[0] != "pip" and not (site / path.name).exists():
+            (site / path.name).symlink_to(path)
+    assert "No module named pip" in subprocess.run([python, "-m", "pip"], capture_output=True, text=True).stderr
+
+    script = "pulumi up --yes --skip-preview >&2 && pulumi stack output --json"
+    outputs = json.loads(run(python, "-m", "gpuyard", "rehearse", STACK, "--", "sh", "-c", script, cwd=ROOT))
     assert outputs["validation"]["status"] == "passed"
 
 

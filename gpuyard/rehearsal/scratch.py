@@ -46,6 +46,20 @@ case "$*" in
 esac
 """
 
+# Pulumi asks pip which plugins the program needs. A rehearsal needs none, and a venv that uv made has no pip.
+_PIP_MODULE = """\
+import sys
+
+if sys.argv[1:2] != ["list"]:
+    sys.exit("In a rehearsal, Pulumi cannot install packages.")
+print("[]")
+"""
+_PULUMI_COMMAND = """\
+#!/bin/sh
+export PYTHONPATH={modules}"${{PYTHONPATH:+:$PYTHONPATH}}"
+exec {pulumi} "$@"
+"""
+
 
 def copy_project(source: Project, target: Path) -> Project:
     def left_out(folder: str, names: list[str]) -> list[str]:
@@ -137,8 +151,13 @@ def sealed_environment(
 
 def _commands(folder: Path, tools: Path) -> Path:
     commands, tokens = folder / "bin", shlex.quote(str(folder / "tokens"))
+    modules = folder / "modules"
     commands.mkdir()
+    (modules / "pip").mkdir(parents=True)
+    (modules / "pip/__init__.py").touch()
+    (modules / "pip/__main__.py").write_text(_PIP_MODULE)
     scripts = {
+        "pulumi": _PULUMI_COMMAND.format(modules=shlex.quote(str(modules)), pulumi=shlex.quote(str(tools / "pulumi"))),
         "aws": _AWS_COMMAND.format(tokens=tokens, python=shlex.quote(sys.executable)),
         "gke-gcloud-auth-plugin": f"#!/bin/sh\nexec cat {tokens}/*\n",
         "gpuyard": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gpuyard "$@"\n',
@@ -146,5 +165,4 @@ def _commands(folder: Path, tools: Path) -> Path:
     for name, text in scripts.items():
         (commands / name).write_text(text)
         (commands / name).chmod(0o755)
-    (commands / "pulumi").symlink_to(tools / "pulumi")
     return commands
