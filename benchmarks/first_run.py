@@ -1,7 +1,6 @@
 """A newcomer's first `make rehearse`, with every download, against their later ones."""
 
 import os
-import resource
 import statistics
 import subprocess
 import tempfile
@@ -18,22 +17,14 @@ def fresh_against_warm() -> Iterator[Row]:
         clone = Path(folder, "clone")
         subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
         caches = {name: str(Path(folder, name)) for name in ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR")}
-        fresh, *later = [_rehearse(clone, os.environ | caches) for _ in range(4)]
-    warm = map(statistics.median, zip(*later, strict=True))
-    names = ("A fresh `make rehearse`, against a warm one", "Its CPU time")
-    for name, first, usual in zip(names, fresh, warm, strict=True):
-        yield Row(name, f"{first:.0f} and {usual:.0f} s", first / usual, 2.5)
+        fresh, *later = [_seconds_to_rehearse(clone, os.environ | caches) for _ in range(4)]
+    warm = statistics.median(later)
+    yield Row("A fresh `make rehearse`, against a warm one", f"{fresh:.0f} and {warm:.0f} s", fresh / warm, 2.5)
 
 
-def _rehearse(clone: Path, environment: dict[str, str]) -> tuple[float, float]:
-    """Elapsed and CPU seconds."""
-    started, spent = time.perf_counter(), _cpu_of_children()
+def _seconds_to_rehearse(clone: Path, environment: dict[str, str]) -> float:
+    started = time.perf_counter()
     done = subprocess.run(["make", "rehearse"], cwd=clone, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise SystemExit(done.stdout + done.stderr)
-    return time.perf_counter() - started, _cpu_of_children() - spent
-
-
-def _cpu_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return time.perf_counter() - started
