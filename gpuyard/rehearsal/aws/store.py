@@ -69,8 +69,10 @@ class Store:
         users = [item for item in self.resources.values() if id in item.references]
         if blocking := [item for item in users if not item.is_part]:
             raise Rejected("DependencyViolation", f"{id} is still used by {blocking[0].kind} {blocking[0].id}")
-        for item in [*users, self.resources[id]]:
-            self.resources.pop(item.id, None)
+        del self.resources[id]
+        for item in users:
+            if item.id in self.resources:
+                self.remove(item.id)
 
     def policies(self, role_arn: str) -> set[str]:
         attached = self.find("RolePolicyAttachment", role=role_arn.rpartition("/")[2])
