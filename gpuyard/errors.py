@@ -15,6 +15,10 @@ class InputError(GpuyardError):
         self.problems = problems
 
 
+class ConsentNeeded(GpuyardError):
+    """The update would restart nodes or delete work. The message gives the token that allows it."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     import difflib  # Only failures pay for the import.

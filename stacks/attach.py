@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pulumi
 import pulumi_kubernetes as k8s
 
+from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
 from gpuyard.hardware import INSTANCE_TYPES, default_instance_type
 from gpuyard.recipes.preconditions import Fact
@@ -31,9 +32,10 @@ class Attach:
         return {}
 
     def plan(self) -> Mapping[str, PoolPlan]:
-        problems, plans = Problems(), {}
+        problems, plans, self._server = Problems(), {}, ""
         with problems.gathering():
             self._kubeconfig = self._find_kubeconfig()
+            self._server = server_of(self._kubeconfig)
         for name, pool in self._stack.config.pools.items():
             with problems.gathering():
                 plans[name] = self._plan_pool(name, pool)
@@ -44,7 +46,7 @@ class Attach:
         return self._kubeconfig
 
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
-        kubeconfig, server = pulumi.Output.secret(self._kubeconfig), server_of(self._kubeconfig)
+        kubeconfig, server = pulumi.Output.secret(self._kubeconfig), self._server
         provider = k8s.Provider("gpuyard", kubeconfig=kubeconfig, cluster_identifier=server)
         outputs = {"service": self._stack.config.recipe.service, "endpoint": server, "attached": True}
         return ClusterHandle(kubeconfig, provider, [], None, "the kubeconfig in this stack's outputs", outputs)
@@ -94,5 +96,9 @@ class Attach:
             devices_per_node=given.devices or (hardware.fabric_devices if hardware else 8),
             fabric=base.model_copy(update=changes),
             published=Published.of(hardware),
+            # Another server means that the charts, and a driver among them, leave the old cluster.
+            restarted_by={
+                "attach": Choice.fixed(self._server, self._stack.deployed.outputs.get("cluster", {}).get("endpoint"))
+            },
             topology_labels=levels_of(hardware) if pool.topology_labels is None else pool.topology_labels,
         )

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from datetime import datetime
+from typing import Any, Protocol, runtime_checkable
 
 import pulumi
 
@@ -32,6 +33,14 @@ class PoolPlan:
     """Why the nodes cannot be there yet."""
     topology_labels: Sequence[str] = ()
     """The node labels that name its switches, the widest first."""
+    running: int | None = None
+    """How many of its nodes run now, if the cloud was asked."""
+    observed: Mapping[str, str] = field(default_factory=dict)
+    """For paths in `restarted_by`, the value that the running nodes have, if the cloud was asked."""
+    cluster_replaced_by: Collection[str] = ()
+    """The paths in `restarted_by` whose edit replaces the whole cluster."""
+    usable_until: datetime | None = None
+    """When its reservation ends."""
 
 
 @dataclass(frozen=True)
@@ -78,3 +87,20 @@ class Cloud(Protocol):
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle: ...
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle: ...
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """What no edit gives a reason to restart or replace."""
+
+    pools: Collection[str] = ()
+    cluster: bool = False
+
+
+@runtime_checkable
+class HoldsNodes(Protocol):
+    """A Cloud that can keep its provider from restarting nodes over drift."""
+
+    def hold(self, unchanged: Unchanged) -> None:
+        """Called before `cluster`. These must be left alone, whatever a refresh has found."""
+        ...

@@ -179,13 +179,16 @@ class StorageConfig(Section):
 
 class AttachConfig(Section):
     kubeconfig: Text | None = setting(
-        "harmless", "Use this cluster and its nodes: a file, or its text as a secret.", None, min_length=1
+        "replaces",
+        "The cluster to use: a file, or its text as a secret. A new credential for the same server is harmless.",
+        None,
+        min_length=1,
     )
-    context: Text | None = setting("harmless", "The kubeconfig's context. By default, its current one.", None)
+    context: Text | None = setting("replaces", "The kubeconfig's context. By default, its current one.", None)
     resource_group: Text | None = setting(
-        "harmless", "On AKS, in place of a kubeconfig: the cluster's group.", None, min_length=1
+        "replaces", "On AKS, in place of a kubeconfig: the cluster's group.", None, min_length=1
     )
-    name: Text | None = setting("harmless", "On AKS, in place of a kubeconfig: the cluster's name.", None, min_length=1)
+    name: Text | None = setting("replaces", "On AKS, in place of a kubeconfig: the cluster's name.", None, min_length=1)
 
     @property
     def is_set(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from gpuyard.components.restart_guard import DELETION_REFUSED, RESTART_REFUSED
+from gpuyard.components.restart_review import DELETION_REFUSED, RESTART_REFUSED
 
 REFUSED = "gpuyard refused this configuration, and declared nothing:"
 _NO_CAPACITY = (

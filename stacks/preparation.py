@@ -12,6 +12,7 @@ from gpuyard.stacks.attach import Attach
 from gpuyard.stacks.charts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.cloud import Cloud, PoolPlan
 from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.own_parts import own_cluster_attached, own_parts_supplied
 from gpuyard.stacks.reference import given_paths, given_under
 from gpuyard.stacks.registry import cloud_for
 from gpuyard.validation.survey import Survey
@@ -36,10 +37,13 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     ignored = [
         f"{path}: it would have no effect {mode}. Remove it." for path in given_paths(config) if path not in acted_on
     ]
-    Problems([*ignored, *check_constraints(stack.recipe, cloud.facts()).problems]).raise_any()
+    Problems(
+        [*ignored, *own_parts_supplied(stack), *check_constraints(stack.recipe, cloud.facts()).problems]
+    ).raise_any()
 
     plans, facts = cloud.plan(), {}
     kubeconfig = cloud.existing_kubeconfig()
+    Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()
     existing = surveyor(kubeconfig) if kubeconfig else None
     if existing:
         facts["K8s.server.version"] = Fact(existing.version, "the cluster's version")

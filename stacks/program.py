@@ -1,7 +1,6 @@
 """One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
 
 import gc
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,34 +10,29 @@ from typing import Any
 import pulumi
 from pulumi.runtime import config as runtime_config
 
-from gpuyard.components.kubernetes.gate import Gate
+from gpuyard.components.kubernetes.gate import Gate, fails_update
 from gpuyard.components.kubernetes.operands import Operands
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
-from gpuyard.components.remembered import Choice
-from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
-from gpuyard.recipes.recipe import OPERATOR
-from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.charts import charts_with_operands, uninstall_losses
-from gpuyard.stacks.cloud import PoolPlan
+from gpuyard.stacks.charts import charts_with_operands
+from gpuyard.stacks.cloud import HoldsNodes, PoolPlan
 from gpuyard.stacks.conventions import REFUSED, is_simulated
 from gpuyard.stacks.fields import seconds
-from gpuyard.stacks.loading import NAMESPACE, Problems, RawConfig, Stack, load
+from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
+from gpuyard.stacks.restarts import Restarts
 from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.survey import Survey, survey
-from gpuyard.validation.verdict import Reason, across_pools
+from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 _NAME = "gpuyard"
-# gpu-operator's values that shape the driver and toolkit pods. The upgrade policy is not one of them.
-_DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "hostPaths")
 # Pulumi prints outputs after the diagnosis, and these would scroll it away. `gpuyard status` has them.
 _BULKY = {"curve", "pairs", "placement"}
 
@@ -64,20 +58,10 @@ def run() -> None:
 def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> dict[str, Any]:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
-    # Another cloud guards other settings, so none of the old ones would be seen to change.
-    maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
-    shared = {"recipe.service or attach.kubeconfig": Choice.fixed(maker), **_driver_settings(stack)}
-    guard = RestartGuard(
-        _NAME,
-        {
-            "pools": {
-                name: {"nodes": plan.nodes, "settings": {**plan.restarted_by, **shared}} for name, plan in plans.items()
-            },
-            "deletions": list(uninstall_losses(stack)),
-            "consent": stack.config.allow_restart,
-            "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",
-        },
-    )
+    restarts = Restarts(_NAME, stack, plans)
+    guard = restarts.guard
+    if isinstance(cloud, HoldsNodes):
+        cloud.hold(restarts.unchanged)
     specs = {name: _gate_spec(stack, demands, name, plan, simulated) for name, plan in plans.items()}
     cluster, secret = cloud.cluster([guard]), _secret_components(stack)
     platform = Platform(
@@ -89,9 +73,9 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         },
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
     )
-    cost = sum(plan.cost_per_hour or 0 for plan in plans.values())
-    price = f", at up to ${cost:,.2f} an hour" if cost else ""
-    running = f"The GPU nodes are still running{price}; `pulumi destroy` stops them. " if cost or cluster.owned else ""
+    stored = stack.deployed.outputs.get("pools", {})
+    departing = {name: {**stored.get(name, {}), "departing": True} for name in restarts.departing}
+    running = _still_running(plans, departing, is_owned=bool(cluster.owned))
     reach = pulumi.Output.concat("Reach the cluster with: ", cluster.access_command)
     advice = pulumi.Output.concat(f"{running}`pulumi up` measures again.\n", reach, "\n", cluster.node_access)
     before_pools = [guard, *cluster.ready, platform]
@@ -107,6 +91,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
     pools, verdicts = {}, {}
     for name, plan in plans.items():
         pool = cloud.pool(name, before_pools)
+        restarts.mark_applied(name, [platform, *pool.ready])
         gate = Gate(
             name,
             {
@@ -134,10 +119,16 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         verdicts[name] = gate.verdict
         pools[name] = {"nodes": plan.nodes, "cost_per_hour": plan.cost_per_hour, **pool.outputs}
         pools[name] |= pool_outputs(stack.steps, name, plan)
+    required = stack.config.validation.required
+
+    def with_departing(known: list[Verdict]) -> dict[str, Any]:
+        """An update that fails deletes nothing."""
+        return pools | departing if any(fails_update(verdict, required) for verdict in known) else pools
+
     return {
         "kubeconfig": cluster.kubeconfig,
         "cluster": cluster.outputs,
-        "pools": pools,
+        "pools": pulumi.Output.all(*verdicts.values()).apply(with_departing) if departing else pools,
         "recipe": {
             "criteria": stack.recipe.criteria,
             "applied_overlays": stack.recipe.applied_overlays,
@@ -147,6 +138,24 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         },
         "validation": pulumi.Output.all(**verdicts).apply(lambda known: across_pools(known, without=_BULKY)),
     }
+
+
+def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], *, is_owned: bool) -> str:
+    """What a failed update leaves billing."""
+    costs = [
+        *(plan.cost_per_hour for plan in plans.values()),
+        *(pool.get("cost_per_hour") for pool in departing.values()),
+    ]
+    cost = sum(filter(None, costs))
+    if not (cost or is_owned):
+        return ""
+    price = f", at up to ${cost:,.2f} an hour" if cost else ""
+    removed = "".join(
+        f"That includes pool {name}, which is deleted only by an update that succeeds. "
+        "To stop it now, put it back with nodes: 0. "
+        for name in departing
+    )
+    return f"The GPU nodes are still running{price}; `pulumi destroy` stops them. {removed}"
 
 
 def _own_state() -> Deployment:
@@ -176,24 +185,6 @@ def _secret_components(stack: Stack) -> list[str]:
     if "gpuyard:recipe" not in stack.raw.secret_keys:
         return []
     return [name for name, component in stack.recipe.components.items() if component.get("overrides")]
-
-
-def _driver_settings(stack: Stack) -> Mapping[str, Choice]:
-    """Where the operator owns the driver, a change to its pod evicts GPU work just as a reboot does."""
-    step = next((step for step in stack.steps if step.name == OPERATOR), None)
-    owned = step is not None and lookup(step.values, "driver.enabled", True)
-    settings: dict[str, Any] = dict.fromkeys(["chart version", "namespace", "pre-manifests", *_DRIVER_VALUES])
-    if step and owned:
-        settings |= {key: step.values.get(key) for key in _DRIVER_VALUES}
-        settings["driver"] = {key: value for key, value in (settings["driver"] or {}).items() if key != "upgradePolicy"}
-        settings["chart version"] = step.chart and step.chart.version
-        settings |= {"namespace": step.namespace, "pre-manifests": step.pre_manifests}
-    return {
-        f"recipe.overrides.{OPERATOR}.{key}" if key in _DRIVER_VALUES else f"{OPERATOR}'s {key}": Choice.fixed(
-            json.dumps(value, sort_keys=True)
-        )
-        for key, value in settings.items()
-    }
 
 
 def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPlan, simulated: bool) -> GateSpec:

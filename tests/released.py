@@ -51,16 +51,21 @@ def released_stack(start_bench, suffix, release="0.1.0"):
     return bench
 
 
-def released_on_mocks(suffix, edits=None, spoil=id, **options):
+def released_on_mocks(suffix, edits=None, spoil=id, supplied=True, **options):
     """What today's code declares over a released EKS stack. `spoil` may first change the simulated account."""
     stack, settings = STACKS[suffix]
     config = edited(shipped(stack), dict(setting.split("=") for setting in settings))
     account = mock_account()
-    supply_aws(account, edited(config, edits))
+    supply_aws(account, edited(config, edits if supplied else None))
     state = json.loads(_stored(account, suffix))["deployment"]
+    # The simulated account allows one cluster at a time.
+    theirs = {
+        item.id: account.store.resources.pop(item.id) for item in account.store.find("Cluster") if suffix != "-supplied"
+    }
     for item in state["resources"]:
         if item["type"].startswith("aws:"):
             _restore(account, item)
+    account.store.resources |= theirs
     spoil(account)
     return declare_stack(edited(config, edits), computed, account.invoke, deployed=Deployment(state), **options)
 

@@ -1,7 +1,9 @@
 import copy
 import os
+import signal
 import subprocess
 import sys
+import threading
 from functools import reduce
 from pathlib import Path
 
@@ -102,6 +104,27 @@ def up(bench, *settings, flags=(), ok=True):
     assert operation.ok == ok, operation.output
     assert "Traceback" not in operation.output, operation.output
     return operation
+
+
+def interrupted_up(bench, is_last):
+    """Press Ctrl-C once the account has made the first change that `is_last` accepts. True if it came to that."""
+    pressed, heard = threading.Event(), threading.Event()
+
+    def press(action, resource):
+        if not pressed.is_set() and is_last(action, resource):
+            pressed.set()
+            process.send_signal(signal.SIGINT)
+            heard.wait(2)
+
+    bench.account.observers.append(press)
+    command = ["pulumi", "up", "--yes", "--skip-preview", "--non-interactive"]
+    with bench.start(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as process:
+        for line in process.stdout:
+            if "cancelling" in line:
+                heard.set()
+        process.wait()
+    bench.account.observers.remove(press)
+    return pressed.is_set()
 
 
 def consent(bench, refusal):

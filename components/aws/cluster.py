@@ -37,6 +37,8 @@ class ClusterArgs(TypedDict):
     api_cidrs: NotRequired[Sequence[str]]
     """Who may reach the private endpoint, besides the nodes."""
     system_attempt: NotRequired[Attempt]
+    keep_cluster: NotRequired[bool]
+    """Do not replace the cluster over a key or a role that was changed by hand."""
     roles: NotRequired[RoleRules]
     kms_key_arn: NotRequired[str | None]
     aws_flags: NotRequired[Sequence[str]]
@@ -62,6 +64,7 @@ class Cluster(pulumi.ComponentResource):
         storage_role = role_arn(self, name, "ebs", rules, tags, uses_key, self._after)
 
         public_cidrs = args.get("public_cidrs", ["0.0.0.0/0"])
+        by_hand = ["roleArn", *([] if key else ["encryptionConfig"])]
         self.eks = aws.eks.Cluster(
             name,
             version=args["version"],
@@ -77,7 +80,9 @@ class Cluster(pulumi.ComponentResource):
             access_config={"authentication_mode": "API", "bootstrap_cluster_creator_admin_permissions": True},
             bootstrap_self_managed_addons=False,
             tags=tags,
-            opts=self._child(),
+            opts=self._child().merge(
+                pulumi.ResourceOptions(ignore_changes=by_hand if args.get("keep_cluster") else None)
+            ),
         )
         access = [self._admin(arn) for arn in args.get("admin_roles", [])]
         access += [self._admit(cidr) for cidr in args.get("api_cidrs", [])]

@@ -56,6 +56,7 @@ class Expiry(pulumi.ComponentResource):
                     # The next firing is the retry. A queued one could delete the pool after an extension.
                     "retry_policy": {"maximum_retry_attempts": 0, "maximum_event_age_in_seconds": 60},
                 },
-                opts=child,
+                # When the cluster is replaced, the old pool keeps its timer until it is gone.
+                opts=child.merge(pulumi.ResourceOptions(replace_on_changes=["target"])),
             )
         self.register_outputs({})

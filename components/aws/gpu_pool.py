@@ -21,6 +21,11 @@ from gpuyard.labels import GPU_RESOURCE, pool_labels
 
 Os = Literal["amazonlinux", "ubuntu"]
 
+# In place, EKS would move to the newest image with each new template, and it cannot go back to an older image, change
+# to a custom one, or update a Capacity Block group that has nodes.
+_REMAKING = ["launchTemplate", "releaseVersion", "version"]
+_FIXED_FOR_LIFE = ["amiType", "capacityType", "nodeRoleArn", "subnetIds"]
+
 
 @dataclass(frozen=True)
 class Capacity:
@@ -58,6 +63,8 @@ class GpuPoolArgs(TypedDict):
     """An existing group that has the rules for EFA."""
     extra_security_group_ids: NotRequired[Sequence[str]]
     attempt: NotRequired[Attempt]
+    keep_nodes: NotRequired[bool]
+    """Leave the running nodes as they are, whatever the provider finds changed. Scaling and labels still apply."""
 
 
 def boot_script(pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str) -> str:
@@ -72,6 +79,7 @@ class GpuPool(pulumi.ComponentResource):
     """The node group takes the component's name, so that an expiry timer can name it before it exists."""
 
     node_group: aws.eks.NodeGroup
+    template_version: pulumi.Output[str]
     identity: pulumi.Output[str]
     """Changes whenever an update replaces the nodes."""
 
@@ -80,7 +88,7 @@ class GpuPool(pulumi.ComponentResource):
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         group_id, rules = _efa_security_group(f"{name}-efa", args, child)
-        ubuntu = args["os"] == "ubuntu"
+        ubuntu, keep = args["os"] == "ubuntu", args.get("keep_nodes", False)
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
             lambda known: boot_script(name, args["os"], args["instance_type"], known[0], known[1])
         )
@@ -139,9 +147,8 @@ class GpuPool(pulumi.ComponentResource):
                 pulumi.ResourceOptions(
                     depends_on=rules,
                     delete_before_replace=True,
-                    # In place, EKS would move to the newest image with each new template, and it cannot go back to an
-                    # older image, change to a custom one, or update a Capacity Block group that has nodes.
-                    replace_on_changes=["launchTemplate", "releaseVersion", "version"],
+                    replace_on_changes=None if keep else _REMAKING,
+                    ignore_changes=[*_REMAKING, *_FIXED_FOR_LIFE] if keep else None,
                 )
             ),
             **({} if ubuntu else eks_image),
@@ -159,9 +166,8 @@ class GpuPool(pulumi.ComponentResource):
                 max_size=nodes,
                 opts=pulumi.ResourceOptions(parent=self, deleted_with=self.node_group),
             )
-        self.identity = pulumi.Output.concat(
-            self.node_group.arn, " ", pinned_version(template)["version"], " ", args["image"]
-        )
+        self.template_version = pulumi.Output.from_input(pinned_version(template)["version"])
+        self.identity = pulumi.Output.concat(self.node_group.arn, " ", self.template_version, " ", args["image"])
         self.register_outputs({"nodeGroup": self.node_group.node_group_name})
 
 

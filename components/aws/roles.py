@@ -74,5 +74,7 @@ def role_arn(
     ]
     if statements:
         document = pulumi.Output.from_input(list(statements)).apply(policy_document)
-        attached.append(aws.iam.RolePolicy(name, role=role.name, policy=document, opts=opts).role)
+        # A timer's old rights must last as long as the pools that they cover, and Pulumi deletes last.
+        kept = opts.merge(pulumi.ResourceOptions(replace_on_changes=["policy"] if purpose == "expiry" else None))
+        attached.append(aws.iam.RolePolicy(name, role=role.name, policy=document, opts=kept).role)
     return pulumi.Output.all(role.arn, *attached).apply(lambda known: known[0])

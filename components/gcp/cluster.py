@@ -33,6 +33,8 @@ class ClusterArgs(TypedDict):
     system_nodes: int
     system_machine_type: str
     public_cidrs: NotRequired[Sequence[str]]
+    keep_cluster: NotRequired[bool]
+    """Do not replace the cluster over a zone that was added by hand."""
 
 
 class Cluster(pulumi.ComponentResource):
@@ -132,7 +134,7 @@ def _control_plane(
         opts=opts.merge(
             pulumi.ResourceOptions(
                 # It describes the removed default pool, and reads back as one of ours.
-                ignore_changes=["nodeConfig"],
+                ignore_changes=["nodeConfig", *(["nodeLocations"] if args.get("keep_cluster") else [])],
                 # Another zone means another RoCE VPC, and the objects that name a VPC cannot be edited.
                 replace_on_changes=["nodeLocations"],
                 delete_before_replace=True,

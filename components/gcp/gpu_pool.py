@@ -15,6 +15,11 @@ DRIVER_VERSION = "LATEST"
 """An edit replaces every running pool."""
 
 _LOCAL_SSDS = 32
+_OF_A_NODE = (
+    *("machineType", "imageType", "diskType", "diskSizeGb", "ephemeralStorageLocalSsdConfig", "gvnic"),
+    *("serviceAccount", "guestAccelerators", "spot", "reservationAffinity"),
+)
+_RESTARTING = ["nodeLocations", "placementPolicy", "networkConfig", *(f"nodeConfig.{key}" for key in _OF_A_NODE)]
 
 
 class GpuPoolArgs(TypedDict):
@@ -28,6 +33,8 @@ class GpuPoolArgs(TypedDict):
     reservation: str | None
     """As projects/PROJECT/reservations/NAME. Without one, the nodes are Spot: A4 is not sold on demand."""
     labels: NotRequired[Mapping[str, str]]
+    keep_nodes: NotRequired[bool]
+    """Leave the running nodes as they are, whatever the provider finds changed. Scaling and labels still apply."""
 
 
 class GpuPool(pulumi.ComponentResource):
@@ -85,7 +92,10 @@ class GpuPool(pulumi.ComponentResource):
                 else {"consume_reservation_type": "NO_RESERVATION"},
             },
             opts=pulumi.ResourceOptions(
-                parent=self, depends_on=opts.depends_on if opts else None, delete_before_replace=True
+                parent=self,
+                depends_on=opts.depends_on if opts else None,
+                delete_before_replace=True,
+                ignore_changes=_RESTARTING if args.get("keep_nodes") else None,
             ),
         )
         self.identity = pulumi.Output.json_dumps([self.node_pool.managed_instance_group_urls, args["disk_gib"]])

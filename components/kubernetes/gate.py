@@ -22,6 +22,10 @@ class GateArgs(TypedDict):
     """Added to a failure: how to reach the cluster, and what it costs meanwhile."""
 
 
+def fails_update(verdict: Verdict, required: bool) -> bool:
+    return verdict.status == "failed" or (required and verdict.status != "passed")
+
+
 class Measurement(dynamic.Resource, module="gpuyard", name="Measurement"):
     verdict: pulumi.Output[str]
 
@@ -51,7 +55,7 @@ class Gate(pulumi.ComponentResource):
         def enforce(verdict: Verdict, advice: str) -> Verdict:
             if pulumi.runtime.is_dry_run():
                 return verdict
-            if verdict.status == "failed" or (args.get("required") and verdict.status != "passed"):
+            if fails_update(verdict, args.get("required", False)):
                 why = "" if verdict.status == "failed" else "validation.required accepts only a pass.\n"
                 raise pulumi.RunError(f"{as_text(verdict)}\n{why}{advice}".strip())
             quiet = verdict.status == "passed" and not verdict.warnings

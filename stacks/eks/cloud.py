@@ -16,8 +16,9 @@ from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.remembered import Choice, Remembered
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
-from gpuyard.stacks.eks.launch_notes import node_access, note_launch
+from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
 from gpuyard.stacks.eks.lookups import look_up
 from gpuyard.stacks.eks.refused_updates import confirm_size
 from gpuyard.stacks.eks.running import NAME
@@ -43,6 +44,7 @@ _POOL_SETTINGS = (
     "securityGroupId",
     "extraSecurityGroupIds",
 )
+_REPLACING_THE_CLUSTER = ("aws:region", "cluster.name", "iam.path", "iam.prefix", "iam.roles.cluster")
 
 
 class Eks:
@@ -54,6 +56,7 @@ class Eks:
     def __init__(self, stack: Stack) -> None:
         self._stack, self._config, self._settings = stack, stack.config, eks_settings(stack)
         self._supplied: SuppliedCluster | None = None
+        self._held = Unchanged()
         testbed, deadline, iam = stack.config.testbed, stack.config.expiry.at, stack.config.iam
         ownership = {OWNER_TAG: testbed.owner, **({TESTBED_TAG: testbed.id} if testbed.id else {})}
         tags = {**stack.config.tags, **ownership, STACK_TAG: stack.name, REGION_TAG: self._settings.region}
@@ -78,13 +81,16 @@ class Eks:
             cluster.name, cluster.endpoint, cluster.certificate, settings.region, settings.token_flags
         )
 
+    def hold(self, unchanged: Unchanged) -> None:
+        self._held = unchanged
+
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
         config, settings, rules = self._config, self._settings, self._rules
         self._guards = list(after)
         if self._supplied:
             self._site = supplied_site(self._supplied, self.existing_kubeconfig() or "", settings.version, rules, after)
         else:
-            self._site = new_site(config, settings, self._lookups, rules, after)
+            self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster)
         site = self._site
         self._timers = [self._expiry(config.expiry.at)] if config.expiry.at else []
         update = ["aws", "eks", "update-kubeconfig", "--region", settings.region, *settings.token_flags]
@@ -110,6 +116,7 @@ class Eks:
         zone = Remembered(f"{name}-zone", found.zone, guarded).value
         image = Remembered(f"{name}-image", found.image, guarded).value.apply(str.split)
         capacity, group = self._capacity(name), self._lookups.running.pool(name)
+        keep = name in self._held.pools and bool(group.nodes)
         pool = GpuPool(
             name,
             {
@@ -123,6 +130,7 @@ class Eks:
                 "security_group_id": config.security_group_id,
                 "extra_security_group_ids": self._extra_groups(name),
                 "attempt": group.attempt,
+                "keep_nodes": keep,
                 "kms_key_arn": self._config.kms_key_arn,
                 "instance_type": self._settings.instance_types[name],
                 "nodes": found.nodes,
@@ -142,6 +150,8 @@ class Eks:
         note_launch(
             f"{name}-nodes", pool, group, self._settings.instance_types[name].cost_per_hour(launching), self._settings
         )
+        if keep:
+            warn_of_drift(name, group, image[0] if self._settings.os == "amazonlinux" else None, pool.template_version)
         identity = confirm_size(f"pools.{name}.nodes", pool.node_group, group).apply(lambda _: pool.identity)
         outputs: dict[str, Any] = {
             "instance_type": self._settings.instance_types[name].name,
@@ -163,11 +173,21 @@ class Eks:
                 "at": rfc3339(deadline),
                 "cluster_name": self._site.name,
                 "cluster_arn": self._site.arn,
-                "node_groups": list(self._config.pools),
+                "node_groups": [*self._config.pools, *self._departing_without_timer(deadline)],
                 "roles": self._rules.roles,
                 "tags": self._rules.tags,
             },
         )
+
+    def _departing_without_timer(self, deadline: datetime) -> list[str]:
+        """The removed pools that have no timer for this deadline. They run until an update succeeds."""
+        timers = self._stack.deployed.all("aws:scheduler/schedule:Schedule")
+        pools = {name.removesuffix("-nodes") for name in self._lookups.running.groups if name.endswith("-nodes")}
+        return [
+            name
+            for name in sorted(pools - self._config.pools.keys())
+            if lookup(timers.get(f"{NAME}-expire-{name}"), "inputs.startDate") != rfc3339(deadline)
+        ]
 
     def _checkpoints(self) -> dict[str, Any]:
         storage = self._config.storage
@@ -225,7 +245,18 @@ class Eks:
             cost_per_hour=hardware.cost_per_hour(found.nodes),
             pending=pending,
             topology_labels=levels_of(hardware),
+            running=self._lookups.running.pool(name).nodes,
+            observed=self._observed(name),
+            cluster_replaced_by=[*_REPLACING_THE_CLUSTER, *([] if self._config.kms_key_arn else ["kmsKeyArn"])],
+            usable_until=reservation.usable_until if reservation else None,
         )
+
+    def _observed(self, name: str) -> dict[str, str]:
+        """EKS can roll a group's image and version by itself, as its console does."""
+        live = self._lookups.running.pool(name).live
+        if not (live and live.ami_type and live.ami_type.startswith("AL2023") and self._settings.os == "amazonlinux"):
+            return {}
+        return {f"pools.{name}.image": f"{live.release_version} /dev/xvda", "cluster.version": json.dumps(live.version)}
 
     def _restarted_by(self, name: str) -> dict[str, Choice]:
         pool, found, settings = self._config.pools[name], self._lookups.pools[name], self._settings

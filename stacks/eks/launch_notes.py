@@ -1,4 +1,4 @@
-"""Say what a node group that fails leaves behind, and how to look at its nodes."""
+"""What an update says about its node groups: the cost of a failure, how to look at a node, and drift."""
 
 import shlex
 
@@ -33,3 +33,22 @@ def note_launch(name: str, parent: pulumi.Resource, group: Group, cost: float | 
     if lines:
         urn = pulumi.create_urn(name, NODE_GROUP, parent)
         urn.apply(lambda known: pulumi.log.info("\n".join(lines), DependencyResource(known)))
+
+
+def warn_of_drift(pool: str, group: Group, image: pulumi.Output[str] | None, template: pulumi.Output[str]) -> None:
+    """The nodes are being left as they are, so say where they differ from what the stack declares."""
+
+    def compare(release: str | None, version: str) -> None:
+        assert group.live
+        if release not in (None, group.live.release_version):
+            pulumi.log.warn(
+                f"Pool {pool} runs the image {group.live.release_version}, not the stack's {release}, and was left "
+                f"so. To keep that image, give it in pools.{pool}.image."
+            )
+        if (used := group.live.launch_templates[0].version) != version:
+            pulumi.log.warn(
+                f"Pool {pool} runs version {used} of its launch template, not {version}, and was left so. "
+                "It gets the stack's version when it is next restarted, or scaled to 0 and back."
+            )
+
+    pulumi.Output.all(image, template).apply(lambda known: compare(*known))

@@ -29,6 +29,11 @@ class Group:
     """Why it will never get its nodes."""
 
     @property
+    def nodes(self) -> int | None:
+        """Those that a restart would hurt. A failed group's instances were never handed to anyone."""
+        return 0 if self.hopeless else self.instances
+
+    @property
     def attempt(self) -> Attempt:
         number = int(lookup(self.stored, "inputs.tags", {}).get(ATTEMPT_TAG, 1))
         return Attempt(number + 1, is_new=True) if self.hopeless else Attempt(number)
@@ -42,7 +47,8 @@ class Running:
     """By their names in Pulumi."""
 
     def pool(self, name: str) -> Group:
-        return self.groups.get(f"{name}-nodes", Group({}))
+        # Without a cluster of ours, another cloud may have made a pool of this name.
+        return self.groups.get(f"{name}-nodes", Group({}, instances=0 if self.stored_cluster else None))
 
     @property
     def system(self) -> Group:

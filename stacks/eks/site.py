@@ -79,7 +79,13 @@ def supplied_site(
 
 
 def new_site(
-    config: StackConfig, settings: EksSettings, lookups: Lookups, rules: Rules, after: Sequence[pulumi.Resource]
+    config: StackConfig,
+    settings: EksSettings,
+    lookups: Lookups,
+    rules: Rules,
+    after: Sequence[pulumi.Resource],
+    *,
+    keep: bool,
 ) -> Site:
     guarded = pulumi.ResourceOptions(depends_on=list(after))
     if lookups.subnets:
@@ -109,6 +115,7 @@ def new_site(
             "public_cidrs": config.cluster.public_cidrs,
             "api_cidrs": lookups.api_cidrs,
             "system_attempt": lookups.running.system.attempt,
+            "keep_cluster": keep,
             "aws_flags": settings.token_flags,
             "roles": rules.roles,
             "kms_key_arn": config.kms_key_arn,

@@ -12,7 +12,7 @@ from gpuyard.components.gcp.network import Network
 from gpuyard.components.remembered import Choice
 from gpuyard.labels import POOL_LABEL
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
+from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
 from gpuyard.stacks.gke.reservations import pool_sizes
 from gpuyard.stacks.gke.settings import A4_ZONES, gke_settings
 from gpuyard.stacks.loading import Stack
@@ -31,6 +31,7 @@ class Gke:
 
     def __init__(self, stack: Stack) -> None:
         self._config, self._settings = stack.config, gke_settings(stack)
+        self._held = Unchanged()
 
     def facts(self) -> Mapping[str, Fact]:
         return {"K8s.server.version": Fact(self._settings.version, "cluster.version")}
@@ -43,6 +44,9 @@ class Gke:
 
     def existing_kubeconfig(self) -> None:
         return None
+
+    def hold(self, unchanged: Unchanged) -> None:
+        self._held = unchanged
 
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
         settings = self._settings
@@ -64,6 +68,7 @@ class Gke:
                 "system_nodes": self._config.cluster.system_nodes,
                 "system_machine_type": settings.system_machine_type,
                 "public_cidrs": self._config.cluster.public_cidrs,
+                "keep_cluster": self._held.cluster,
             },
             # Private nodes need the NAT to pull images.
             pulumi.ResourceOptions(depends_on=[*after, network]),
@@ -95,6 +100,7 @@ class Gke:
                 "disk_gib": config.disk_gib,
                 "reservation": reservation,
                 "labels": config.labels,
+                "keep_nodes": name in self._held.pools,
             },
             pulumi.ResourceOptions(depends_on=list(after)),
         )
@@ -130,5 +136,6 @@ class Gke:
             published=Published.of(settings.hardware),
             replace_command=f"gcloud compute instances delete {{instance_id}} {flags}",
             topology_labels=levels_of(settings.hardware),
+            cluster_replaced_by=("gcp:project", "gcp:region", f"{path}.zone"),
             restarted_by={key: Choice.fixed(json.dumps(value)) for key, value in restarted_by.items()},
         )

@@ -1,18 +1,20 @@
 """What the program decides from a stack's state and from what is running, on mocks."""
 
 import json
+import re
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.deployment import Deployment
-from gpuyard.errors import InputError
+from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.testing import Survey
 from tests.aws_mocks import GROUP, NETWORK, eks_stack
 from tests.released import FIXTURES, released_on_mocks
-from tests.support import REMOVE
+from tests.stacks.test_supplied import ATTACH
+from tests.support import KUBECONFIG, REMOVE
 
 WAITING = "cr-000000000000000f1"
 
@@ -22,11 +24,12 @@ def gpu_group(account):
     return group
 
 
-def refusal_over(suffix, program, consent=""):
-    resources = json.loads((FIXTURES / f"state-0.1.0{suffix}.json").read_text())["deployment"]["resources"]
-    (stored,) = [item["inputs"] for item in resources if item["type"].endswith(":RestartGuard")]
-    failures = RestartGuardProvider().check(stored, program.one("RestartGuard").inputs | {"consent": consent}).failures
-    return failures[0].reason if failures else None
+def refusal_of(suffix, edits=None, spoil=id):
+    try:
+        released_on_mocks(suffix, edits, spoil)
+    except ConsentNeeded as refusal:
+        return str(refusal)
+    return None
 
 
 @pytest.mark.parametrize(
@@ -79,18 +82,19 @@ def test_the_stacks_own_operator_and_namespace_are_not_refused():
 
 
 def test_a_setting_that_the_release_lacked_is_guarded_from_the_first_update():
-    assert refusal_over("-supplied", released_on_mocks("-supplied")) is None
-    program = released_on_mocks("-supplied", {"pools.gpu.extraSecurityGroupIds": [GROUP]})
-    assert "because of pools.gpu.extraSecurityGroupIds" in refusal_over("-supplied", program)
+    assert refusal_of("-supplied") is None
+    assert "because of pools.gpu.extraSecurityGroupIds" in refusal_of(
+        "-supplied", {"pools.gpu.extraSecurityGroupIds": [GROUP]}
+    )
 
 
 @pytest.mark.parametrize("nodes", [0, 2])
 def test_dropping_slurm_needs_consent_with_or_without_nodes(nodes):
-    program = released_on_mocks("-slurm", {"recipe.platform": REMOVE, "pools.gpu.nodes": nodes})
-    refusal = refusal_over("-slurm", program)
+    edits = {"recipe.platform": REMOVE, "pools.gpu.nodes": nodes}
+    refusal = refusal_of("-slurm", edits)
     assert "every Slurm controller and NodeSet" in refusal
     assert "would restart" not in refusal
-    assert refusal_over("-slurm", program, refusal.rpartition(" ")[2]) is None
+    assert refusal_of("-slurm", edits | {"allowRestart": refusal.rpartition(" ")[2]}) is None
 
 
 @pytest.mark.parametrize(
@@ -109,9 +113,8 @@ def test_which_uninstalls_are_guarded(name, namespace, edits, lost):
         "urn": f"urn::p::t::{name}",
         "inputs": {"name": name, "namespace": namespace},
     }
-    program = eks_stack(edits, deployed=Deployment({"resources": [release]}))
-    failures = RestartGuardProvider().check({}, program.one("RestartGuard").inputs).failures
-    assert [lost in failure.reason for failure in failures] == ([True] if lost else [])
+    with pytest.raises(ConsentNeeded, match=lost) if lost else nullcontext():
+        eks_stack(edits, deployed=Deployment({"resources": [release]}))
 
 
 @pytest.mark.parametrize(("hours", "held"), [(72, True), (1, False)])
@@ -152,3 +155,85 @@ def test_the_pools_wait_for_what_operators_start(edits):
     program = eks_stack({"recipe.os": "ubuntu", **edits})
     assert program.waits_for(program.one("NodeGroup", "gpu-nodes"), program.one("OperandWait"))
     assert all(program.waits_for(program.one("OperandWait"), release) for release in program.all("Release"))
+
+
+DISK = {"pools.gpu.diskGib": 500}
+
+
+def scaled_to(count):
+    return lambda account: account.fleet.scale(gpu_group(account), count)
+
+
+def test_a_token_covers_only_the_nodes_that_its_message_counted():
+    token = refusal_of("", DISK).rpartition(" ")[2]
+    assert refusal_of("", DISK | {"allowRestart": token}) is None
+    again = refusal_of("", DISK | {"allowRestart": token, "pools.gpu.nodes": 8}, scaled_to(8))
+    assert "8 of 8 nodes in pool gpu" in again
+
+
+def test_nodes_that_are_not_there_need_no_consent():
+    assert refusal_of("", DISK, scaled_to(0)) is None
+
+
+def test_a_refusal_gives_a_blocks_time_left():
+    assert re.search(r"reservation has \d+\.\d hours left, until .*T10:50:00Z", refusal_of("-block", DISK))
+
+
+def test_a_refusal_gives_a_testbed_the_flag_that_works_there():
+    refusal = refusal_of("-block", {"testbed.id": "pr-1"})
+    assert re.search(r"gpuyard testbed up.* --set allowRestart=restart-\w+$", refusal)
+
+
+def test_an_image_that_the_nodes_already_run_can_be_named_freely():
+    def roll(account):
+        gpu_group(account).inputs["releaseVersion"] = "1.36.2-20261220"
+
+    program = released_on_mocks("", {"pools.gpu.image": "1.36.2-20261220"}, roll)
+    assert "releaseVersion" in program.one("NodeGroup", "gpu-nodes").request.ignoreChanges
+    assert "pools.gpu.image" in refusal_of("", {"pools.gpu.image": "1.36.3-20261221"}, roll)
+
+
+@pytest.mark.parametrize(
+    ("edits", "cause"),
+    [
+        ({**ATTACH, "cluster": REMOVE}, "attach.kubeconfig"),
+        ({"cluster.name": "theirs", "cluster.version": "1.36"}, "cluster.name"),
+        ({"iam.path": "/ml/"}, "iam.path"),
+    ],
+)
+def test_dropping_the_cluster_needs_consent_even_with_no_gpu_node(edits, cause):
+    refusal = refusal_of("-waiting", {**edits, "pools.gpu.nodes": 0, "pools.gpu.reservation": REMOVE})
+    assert re.search(f"the cluster and all that is in it, because of .*{cause}", refusal)
+
+
+def stored(suffix, name, output="id"):
+    resources = json.loads((FIXTURES / f"state-0.1.0{suffix}.json").read_text())["deployment"]["resources"]
+    (item,) = [item for item in resources if item["urn"].endswith(name) and item.get("custom")]
+    return item["id"] if output == "id" else item["outputs"][output]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "path", "value"),
+    [
+        ("-block", "iam.roles.expiry", stored("-block", "Role::gpuyard-expiry", "arn")),
+        ("", "iam.roles.node", stored("", "Role::gpuyard-node", "arn").replace("gpuyard", "GPUYARD")),
+        ("", "cluster.name", stored("", "Cluster::gpuyard")),
+        ("", "network.subnetIds", [stored("", "Subnet::gpuyard-private-use2-az1")]),
+        ("-supplied", "pools.gpu.securityGroupId", stored("-supplied", "SecurityGroup::gpu-efa")),
+    ],
+)
+def test_a_part_that_the_stack_made_cannot_be_supplied(suffix, path, value):
+    with pytest.raises(InputError, match=f"{path}: .* was made by this stack"):
+        released_on_mocks(suffix, {path: value}, supplied=False)
+
+
+def test_the_stacks_own_cluster_cannot_be_attached():
+    kubeconfig = json.dumps(KUBECONFIG).replace("https://127.0.0.1:1", "@ENDPOINT@")
+    with pytest.raises(InputError, match=r"attach\.kubeconfig: .* was made by this stack"):
+        released_on_mocks("", {**ATTACH, "cluster": REMOVE, "attach.kubeconfig": kubeconfig})
+
+
+def test_a_removed_pool_gets_a_deadline_that_is_set_as_it_goes():
+    edits = {"pools": {"next": {"nodes": 0}}, "expiry.at": "2099-01-01T00:00:00Z"}
+    program = released_on_mocks("", edits | {"allowRestart": refusal_of("", edits).rpartition(" ")[2]})
+    assert {item.name for item in program.all("Schedule")} == {"gpuyard-expire-gpu", "gpuyard-expire-next"}

@@ -6,6 +6,8 @@ from functools import cache
 import pytest
 
 from gpuyard.components.aws.roles import SERVICES
+from gpuyard.components.remembered import Choice
+from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
 from gpuyard.stacks.reference import settings
 from tests.aws_mocks import GROUP, NETWORK, SUBNETS, eks_stack
@@ -156,3 +158,20 @@ def test_the_guard_stores_digests_not_values():
     assert "hunter2" not in str(
         eks_stack({**UBUNTU, "recipe.overrides.gpu-operator.driver.token": "hunter2"}).one("RestartGuard").inputs
     )
+
+
+def test_attaching_is_not_classed_harmless():
+    assert {effect for path, effect in CLASSES.items() if path.startswith("attach.")} == {"replaces"}
+
+
+def test_without_word_from_the_cloud_an_unfinished_update_may_have_left_either_state():
+    def attempt(stored, nodes, disk, applied):
+        pool = {"nodes": nodes, "settings": {"diskGib": Choice.fixed(disk)}, "applied": applied}
+        found = RestartGuard.foresee({"digests": json.dumps(stored)}, {"pools": {"gpu": pool}, "consent": ""})
+        return found.records, found.refusal
+
+    first, _ = attempt({}, 2, "300", None)
+    emptied, refusal = attempt(first, 0, "300", 1)
+    assert refusal is None
+    assert "2 of 2 nodes" in attempt(emptied, 2, "500", 1)[1], "the scale-in never finished"
+    assert attempt(emptied, 2, "500", 2)[1] is None

@@ -13,7 +13,7 @@ from gpuyard.testing import CloudContract, Survey
 from gpuyard.validation.manifests import RunManifests
 from gpuyard.validation.spec import GateSpec
 from tests.aws_mocks import DEFAULT, GROUP, NETWORK, SUBNETS, computed, config_with, eks_stack
-from tests.support import KUBECONFIG, write_files
+from tests.support import KUBECONFIG, guard_refusal, write_files
 
 ROLES = {"iam.roles": {purpose: f"arn:aws:iam::123456789012:role/{purpose}" for purpose in ("cluster", "node", "ebs")}}
 THEIR_OPERATOR = {"recipe.overrides.gpu-operator.enabled": False}
@@ -188,6 +188,15 @@ def test_attaching_a_stack_that_made_its_own_cluster_needs_consent():
     )
     (refusal,) = provider.check(provider.check({}, made.inputs).inputs, attached.inputs).failures
     assert "attach.kubeconfig" in refusal.reason
+
+
+def test_attaching_to_another_server_needs_consent_and_a_new_credential_does_not():
+    before = eks_stack(ATTACH)
+    moved, renewed = (
+        eks_stack(ATTACH | {"attach.kubeconfig": ATTACH["attach.kubeconfig"].replace(*edit)})
+        for edit in ((":1", ":2"), ("-token", "-new"))
+    )
+    assert ("because of attach" in guard_refusal(before, moved), guard_refusal(before, renewed)) == (True, None)
 
 
 class TestEks(CloudContract):

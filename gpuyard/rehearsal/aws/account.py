@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 
 from pulumi.runtime.rpc import UNKNOWN
@@ -138,6 +138,11 @@ class Account:
     def fire_timers(self, now: datetime) -> None:
         """Do what Auto Scaling would have done by then, and EventBridge Scheduler with the rights that it was given."""
         self.fleet.catch_up(now)
+        for group in list(self.expiring(now)):
+            self.delete(group.kind, group.id, {})
+
+    def expiring(self, now: datetime) -> Iterator[Resource]:
+        """The node groups that a timer would delete by then."""
         for schedule in self.store.find("Schedule"):
             target = schedule.inputs["target"]
             request = json.loads(target["input"])
@@ -155,7 +160,7 @@ class Account:
             )
             due = datetime.fromisoformat(schedule.inputs["startDate"]) <= now
             if group and allowed and due and target["arn"].endswith(":eks:deleteNodegroup"):
-                self.delete(group.kind, group.id, {})
+                yield group
 
     def _save(self, resource: Resource, old: Resource | None) -> None:
         if problems := rule_problems(self.store, resource):

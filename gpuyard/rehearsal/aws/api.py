@@ -136,6 +136,11 @@ class Api:
                 }
             case "DescribeNodegroup":
                 return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {})}}
+            case "UpdateNodegroupVersion":
+                inputs = self._store.get(group).inputs
+                newest = f"{inputs['version']}.1-{self._store.region.image_release}"
+                self._account.update("", group, inputs | {"releaseVersion": given.get("releaseVersion", newest)})
+                return {"update": {"id": "update", "status": "Successful", "type": "VersionUpdate"}}
             case "ListNodegroups":
                 return {
                     "nodegroups": [

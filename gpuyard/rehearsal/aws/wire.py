@@ -74,7 +74,8 @@ def _request(model: Any, method: str, target: str, json_target: str | None, body
         http = model.operation_model(name).http
         match = re.fullmatch(re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", http["requestUri"]), url.path)
         if match and http["method"] == method:
-            return name, {key: unquote(value) for key, value in match.groupdict().items()} | dict(parse_qsl(url.query))
+            in_path = {key: unquote(value) for key, value in match.groupdict().items()}
+            return name, json.loads(body or "{}") | in_path | dict(parse_qsl(url.query))
     raise Rejected("UnknownOperationException", target)
 
 
