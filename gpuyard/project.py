@@ -1,5 +1,6 @@
 """A Pulumi project on disk, and its stack files."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,12 @@ class Project:
 
     @property
     def stack_folder(self) -> Path:
-        return self.root / self.settings.get("stackConfigDir", ".")
+        return self.root / str(self.settings.get("stackConfigDir") or ".")
 
     def stack_file(self, stack: str) -> Path:
         """`stack` may be qualified, as in org/project/stack."""
-        files = {path.name[len("Pulumi.") : -len(".yaml")]: path for path in self.stack_folder.glob("Pulumi.*.yaml")}
+        found = self.stack_folder.glob("Pulumi.*.yaml") if os.path.isdir(self.stack_folder) else ()
+        files = {path.name[len("Pulumi.") : -len(".yaml")]: path for path in found}
         name = stack.rpartition("/")[2]
         if name not in files:
             raise InputError(f"There is no stack file for {name!r}. {suggest(name, files)}")

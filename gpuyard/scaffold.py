@@ -1,6 +1,7 @@
 """Write a small Pulumi project that depends on the installed package."""
 
 import json
+import os
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def scaffold(folder: Path, stack: str, name: str = "gpuyard") -> Project:
         ".gitignore": ".venv/\n.gpuyard/\n__pycache__/\nPulumi.testbed-*.yaml\n",
         f"stacks/{stacks[stack].name}": stacks[stack].read_text(encoding="utf-8"),
     }
-    if taken := [str(folder / file) for file in files if (folder / file).exists() and file != ".gitignore"]:
+    if taken := [str(folder / file) for file in files if os.path.exists(folder / file) and file != ".gitignore"]:
         raise InputError(f"Nothing was written, since these exist already: {', '.join(taken)}. Choose another folder.")
     try:
         (folder / "stacks").mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Any existing cluster: install the recipe, and run the gate on nodes that this stack did not create."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import pulumi
@@ -15,7 +16,7 @@ from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.registry import with_its_sdk
 from gpuyard.topology.labels import levels_of
 from gpuyard.validation.fabric import profile_for
-from gpuyard.validation.kubeconfig import load_kubeconfig, server_of
+from gpuyard.validation.kubeconfig import NO_SUCH_FILE, load_kubeconfig, server_of
 from gpuyard.validation.spec import Published
 
 
@@ -70,6 +71,8 @@ class Attach:
         else:
             path, text = "attach.kubeconfig", attach.kubeconfig or ""
             source = text if "\n" in text or text[0] == "{" else self._stack.path(text)
+            if source != text and "gpuyard:attach" in self._stack.raw.secret_keys and not os.path.isfile(source):
+                raise InputError(f"{path}: {NO_SUCH_FILE}")
         try:
             return load_kubeconfig(source, attach.context)
         except InputError as error:

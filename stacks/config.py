@@ -221,6 +221,15 @@ class ValidationConfig(Section):
             raise ValueError("With validation.enabled false, no update could succeed. Change one of the two.")
         return required
 
+    @field_validator("node_wait")
+    @classmethod
+    def _fits(cls, wait: str, info: ValidationInfo) -> str:
+        """Only a wait that was given is checked. The default gives way to a short timeout."""
+        timeout = info.data.get("timeout")
+        if timeout and info.data.get("enabled") and fields.seconds(wait) > fields.seconds(timeout):
+            raise ValueError(f"It is part of validation.timeout, which is {timeout}. Raise that too.")
+        return wait
+
 
 class ExpiryConfig(Section):
     at: fields.Instant | None = setting("harmless", "When AWS deletes the GPU pools. A later `up` is refused.", None)

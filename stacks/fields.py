@@ -111,8 +111,10 @@ def _duration(text: str) -> str:
 
 
 def instant(value: Any) -> datetime:
+    # Pulumi hands over an unquoted time as Go prints it: 2027-01-31 18:00:00 +0000 UTC.
+    text = re.sub(r" ([-+][0-9]{4}) \S+$", r"\1", str(value).strip().upper())
     try:
-        parsed = datetime.fromisoformat(re.sub(r"\s*(UTC|Z)$", "+00:00", str(value).strip().upper()))
+        parsed = datetime.fromisoformat(re.sub(r"\s*(UTC|Z)$", "+00:00", text))
         if parsed.tzinfo is not None:
             return parsed.astimezone(UTC).replace(microsecond=0)
     except (ValueError, OverflowError):

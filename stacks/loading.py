@@ -1,6 +1,7 @@
 """Check a stack's config and resolve its recipe, reporting every problem at once."""
 
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from gpuyard.recipes.preconditions import driver_problems
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
+from gpuyard.stacks.blanks import unsafe_blanks
 from gpuyard.stacks.config import RecipeConfig, StackConfig
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.reference import given_under
@@ -67,7 +69,7 @@ class Stack:
 
     def path(self, text: str) -> Path:
         """A file that the config names."""
-        return self.project / Path(text).expanduser()
+        return self.project / os.path.expanduser(text)
 
 
 @dataclass
@@ -87,7 +89,8 @@ class Problems:
 
 
 def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
-    own = _without_nulls({key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")})
+    given = {key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")}
+    own = _without_nulls(given)
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [
@@ -95,11 +98,14 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
             for key in sorted(secret - {"recipe", "attach"})
         ]
     )
+    blanks = dict(unsafe_blanks(given))
+    problems.found += [f"{path}: it is empty, {effect}. Give a value, or remove it." for path, effect in blanks.items()]
     config = resolved = None
     try:
         config = StackConfig.model_validate(own)
     except ValidationError as error:
-        problems.found += [_describe(detail, secret) for detail in error.errors()]
+        described = (_describe(detail, secret) for detail in error.errors())
+        problems.found += [problem for problem in described if problem.partition(": ")[0] not in blanks]
     with problems.gathering(), suppress(ValidationError):
         resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project)
     if config:
@@ -118,8 +124,8 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
 
 
 def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installation.Step], Threshold | None]:
-    data = project / config.data if config.data else None
-    if data and not data.is_dir():
+    data = project / os.path.expanduser(config.data) if config.data else None
+    if data and not os.path.isdir(data):
         raise InputError(f"recipe.data: {config.data!r} is not a folder. Give its path from the project's root.")
     recipe = resolve(
         Catalog(data=data, added=overlays_of(config.service)),

@@ -25,6 +25,7 @@ from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
 from gpuyard.stacks.restarts import Restarts
+from gpuyard.stacks.retyped import retyped
 from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
@@ -173,7 +174,9 @@ def _own_state() -> Deployment:
 def _refuse_misplaced(raw: RawConfig) -> None:
     problems = list(misplaced(raw, pulumi.get_project()))
     try:
-        Project.require(Path()).stack_config(pulumi.get_stack())
+        project = Project.require(Path())
+        project.stack_config(pulumi.get_stack())
+        problems += retyped(project, pulumi.get_stack())
     except InputError as error:
         # Config may come from elsewhere, so a file that is absent or that we cannot read is no fault.
         problems += error.problems if isinstance(error, UnreadSettings) else ()

@@ -8,6 +8,7 @@ from typing import Any
 from gpuyard.project import Project
 from gpuyard.stacks.config import StackConfig
 from gpuyard.stacks.loading import NAMESPACE, Problems, RawConfig, Stack, load
+from gpuyard.stacks.retyped import retyped
 
 _KEYS = {info.alias for info in StackConfig.model_fields.values()}
 # A project may well have `tags` or a `network` of its own.
@@ -27,7 +28,7 @@ def misplaced(raw: RawConfig, project_name: str) -> Iterator[str]:
 def load_file(project: Project, name: str) -> Stack:
     """Without Pulumi, and so without its secrets."""
     raw = RawConfig(_masked(project.stack_config(name)))
-    Problems(list(misplaced(raw, project.settings.get("name", NAMESPACE)))).raise_any()
+    Problems([*misplaced(raw, project.settings.get("name", NAMESPACE)), *retyped(project, name)]).raise_any()
     return load(name, raw, project.root, datetime.now(UTC))
 
 

@@ -42,7 +42,12 @@ def test_the_config_page_is_current():
     ]
     intro = (
         "Keys are under `gpuyard:` in the stack file, beside `aws:region`. A setting takes effect or is refused.\n"
-        "The third column says what [an edit](changes.md) does to running GPU nodes."
+        "The third column says what [an edit](changes.md) does to running GPU nodes.\n\n"
+        "Put text in quotes if YAML would read it as something else: `0123`, `0x1F`, `1_000`, `1e3`, `True`,\n"
+        "`2027-01-31`. Unquoted, these are refused. Quote them before any `pulumi config set`, which writes `0123`\n"
+        "back as `83`, and with `--path` stores `+5` as `5`.\n\n"
+        "A blank setting means its default. It is refused where that default costs money, opens access or drops a\n"
+        "safeguard, as for `expiry.at`, `cluster.publicCidrs`, `kmsKeyArn` or a pool's `reservation`."
     )
     table = "\n".join(["| Setting | Default | Edit | Meaning |", "|---|---|---|---|", *rows])
     assert_current(DOCS / "config.md", f"# Config\n\n{GENERATED}\n\n{intro}\n\n{table}\n")

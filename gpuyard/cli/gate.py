@@ -28,7 +28,8 @@ from gpuyard.validation.record import read_records
 from gpuyard.validation.spec import GateSpec, Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
+_FILE = click.Path(dir_okay=False, path_type=Path)
 _cluster_options = options(
     click.argument("named", metavar="[STACK]", required=False),
     stack_option,
@@ -71,6 +72,9 @@ def validate(
         raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
     kube, known = _connect(named or stack, kubeconfig, context)
     specs = [_described_pool(pool or "selected", given)] if given["selector"] else _choose(known, pool)
+    timeout = given["timeout"] or min(spec.timeout_seconds for spec in specs)
+    if (given["node_wait"] or 0) > timeout:
+        raise InputError(f"--node-wait: the gate would end first, after {timeout:.0f} s. Give a longer --timeout too.")
     unwind_on_termination()
     verdicts = {}
     for spec in specs:

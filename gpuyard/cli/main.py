@@ -45,6 +45,9 @@ class _Commands(click.Group):
             for problem in error.problems if isinstance(error, InputError) else [str(error)]:
                 click.echo(f"error: {problem}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)
+        except MemoryError:
+            click.echo("error: out of memory. Give a smaller input, or run this with more memory.", err=True)
+            ctx.exit(1)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(130)

@@ -3,11 +3,13 @@
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
 from textwrap import indent
 from typing import Any, BinaryIO
 
 import click
+import webencodings
 
 from gpuyard.cli.output import format_option
 from gpuyard.cli.verdicts import report, report_options
@@ -18,7 +20,7 @@ from gpuyard.validation.nccl_log import read_runs
 from gpuyard.validation.reports.text import printable
 from gpuyard.validation.spec import Published, Threshold
 
-_LONGEST_LINE = 8192
+_LINE = re.compile(r".{1,8192}\n?|\n")  # A longer one comes in pieces.
 _log_argument = click.argument("file", type=click.File("rb"), default="-")
 
 
@@ -84,11 +86,13 @@ def judge(
 
 
 def _lines(file: Any) -> Iterator[str]:
-    buffered = file if hasattr(file, "peek") else io.BufferedReader(file)
-    start = buffered.peek(2)[:2]
-    if start == b"\x1f\x8b":
-        raise InputError("The log is compressed with gzip. Pipe it through zcat.")
-    # PowerShell's `>` writes UTF-16.
-    text = io.TextIOWrapper(buffered, "utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    while line := text.readline(_LONGEST_LINE):
-        yield line
+    chunks, _ = webencodings.iter_decode(iter(lambda: file.read1(2**16), b""), "utf-8")
+    newlines, unfinished = io.IncrementalNewlineDecoder(None, translate=True), ""
+    for number, chunk in enumerate(chunks):
+        if number == 0 and chunk.startswith("\x1f\N{REPLACEMENT CHARACTER}"):
+            raise InputError("The log is compressed with gzip. Pipe it through zcat.")
+        lines = _LINE.findall(unfinished + newlines.decode(chunk))
+        unfinished = lines.pop() if lines and not lines[-1].endswith("\n") else ""
+        yield from lines
+    if last := unfinished + newlines.decode("", final=True):
+        yield last

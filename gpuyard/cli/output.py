@@ -72,9 +72,15 @@ def pairs(flag: str, entries: Iterable[str]) -> dict[str, str]:
 
 def config_settings(entries: Iterable[str]) -> dict[str, str]:
     """`--set PATH=VALUE` by full config path. Without a namespace, a path is gpuyard's."""
+    settings = pairs("--set", entries)
+    for path, value in settings.items():
+        if re.fullmatch(r"\+[0-9]{1,18}|-0[0-9]{0,18}", value):
+            remedy = "Give that, or write the value in the stack file, in quotes."
+            raise click.BadParameter(
+                f"{path}: Pulumi would store {value} as {int(value)}. {remedy}", param_hint="--set"
+            )
     return {
-        path if ":" in re.split(r"[.\[]", path)[0] else f"gpuyard:{path}": value
-        for path, value in pairs("--set", entries).items()
+        path if ":" in re.split(r"[.\[]", path)[0] else f"gpuyard:{path}": value for path, value in settings.items()
     }
 
 

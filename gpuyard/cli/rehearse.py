@@ -22,6 +22,7 @@ from gpuyard.processes import shell_status
 from gpuyard.project import Project
 from gpuyard.rehearsal.faults import NAMES, Fault
 from gpuyard.scaffold import scaffold
+from gpuyard.stacks.retyped import refuse_retyped
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.text import printable
 
@@ -92,7 +93,9 @@ def rehearse(
 def _project_of(stack: str) -> Iterator[Project]:
     """Outside a Pulumi project, a shipped stack is rehearsed."""
     with tempfile.TemporaryDirectory(prefix="gpuyard-") as folder:
-        yield Project.find(Path()) or scaffold(Path(folder), stack)
+        project = Project.find(Path()) or scaffold(Path(folder), stack)
+        refuse_retyped(project, stack)
+        yield project
 
 
 def _run(bench: "Bench", command: tuple[str, ...]) -> int:

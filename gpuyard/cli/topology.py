@@ -8,12 +8,16 @@ import click
 
 from gpuyard.cli.output import as_yaml, format_option, print_json, say, warn
 from gpuyard.errors import InputError, some
+from gpuyard.files import read_limited
 from gpuyard.topology.hostlist import compress
 from gpuyard.topology.model import Node, Switch
 from gpuyard.topology.reading import read_nodes
 from gpuyard.topology.slurm_blocks import Blocks, slurm_blocks
 from gpuyard.topology.slurm_files import as_conf, as_document
 from gpuyard.topology.slurm_tree import UNPLACED, slurm_tree
+
+# kubectl prints some 25 KB for a node.
+_MAX_BYTES = 512 * 2**20
 
 
 @click.command()
@@ -67,8 +71,8 @@ def topology(
 
 
 def _text(file: BinaryIO) -> str:
-    data = file.read()
-    # PowerShell's > writes UTF-16.
+    data = read_limited(file, getattr(file, "name", "-"), _MAX_BYTES)
+    # As json.loads decodes bytes. JSON, unlike other text, may be UTF-16 or UTF-32 with no byte order mark.
     return data.decode(json.detect_encoding(data), errors="replace")
 
 

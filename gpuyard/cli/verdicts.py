@@ -34,8 +34,11 @@ class OutputFile(click.Path):
         super().__init__(dir_okay=False, writable=True, path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not Path(value).parent.is_dir():
-            self.fail(f"the folder {Path(value).parent} does not exist.", param, ctx)
+        try:
+            if not Path(value).exists() and not Path(value).parent.is_dir():
+                self.fail(f"the folder {Path(value).parent} does not exist.", param, ctx)
+        except OSError as error:
+            self.fail(f"{value} cannot be written: {error.strerror}.", param, ctx)
         return super().convert(value, param, ctx)
 
 

@@ -58,8 +58,19 @@ class Catalog:
         problems = [problem for _, path in documents for problem in self._load(path)]
         if not problems and ROOT not in self.overlays:
             problems.append(f"{self._layers[0]}: no overlay is named {ROOT!r}. A catalog needs that root.")
+        if data and not any(path.is_relative_to(data) for _, path in documents) and not self._replaces_a_file(data):
+            problems.append(
+                f"{data}: it holds no overlay, and replaces no file of the catalog, so it would have no effect. "
+                "Overlays end in .yaml or .yml, and lie outside components/."
+            )
         if problems:
             raise InputError(*problems)
+
+    def _replaces_a_file(self, data: Path) -> bool:
+        """Such as a component's values, which need no overlay of their own."""
+        files = [path.relative_to(data) for path in data.rglob("*") if os.path.isfile(path)]
+        replaces = any(os.path.isfile(layer / file) for file in files for layer in self._layers[:-1])
+        return replaces or any(len(file.parts) == 3 and file.match("components/*/values.yaml") for file in files)
 
     def unused_data(self, applied: Sequence[str]) -> list[str]:
         """A warning if the data folder has overlays and none applies, as when a criterion is misspelt."""
@@ -83,7 +94,7 @@ class Catalog:
             raise InputError(f"{origin}: {reference} points outside the catalog. Give a path below its root.")
         for layer in reversed(self._layers):
             path = layer / reference
-            if path.is_file():
+            if os.path.isfile(path):
                 if not path.resolve().is_relative_to(layer.resolve()):
                     raise InputError(f"{origin}: {reference} is a link that leaves the catalog. Copy the file in.")
                 return path
@@ -151,7 +162,7 @@ class Catalog:
 
 
 def _yaml_files(layer: Path) -> Iterator[Path]:
-    if not layer.is_dir():
+    if not os.path.isdir(layer):
         raise InputError(f"{layer}: no such folder.")
     for folder, folders, files in os.walk(layer):
         folders[:] = sorted(name for name in folders if name not in _NOT_OVERLAYS and not name.startswith("."))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.errors import InputError
+from gpuyard.files import read_text
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.trees import lookup, plain
-from gpuyard.recipes.yaml_reader import YamlMap, parse_mappings, read_text
+from gpuyard.recipes.yaml_reader import YamlMap, parse_mappings
 
 # What AICR's templates use. `{{ $labels.node }}` in a Prometheus rule is ordinary text.
 _GO_TEMPLATE = re.compile(r"\{\{-|\{\{[^}]*\.(Values|Release|Chart)\b|\{\{\s*(/\*|\$\w+\s*:=)|^\s*\{\{", re.MULTILINE)

@@ -8,13 +8,20 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError
+from gpuyard.files import MAX_BYTES, read_text
+from gpuyard.recipes.yaml_limits import MAX_DEPTH, MAX_NODES, TOO_DEEP, limited_events
 
-MAX_BYTES = 10 * 1024 * 1024
-MAX_DEPTH = 64
-MAX_NODES = 500_000  # Counted with aliases expanded.
+__all__ = [
+    "MAX_BYTES",
+    "MAX_DEPTH",
+    "MAX_NODES",
+    "YamlMap",
+    "parse_mappings",
+    "plain_scalar",
+    "read_mapping",
+    "read_text",
+]
 
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -54,21 +61,6 @@ def plain_scalar(text: str) -> Any:
     return text
 
 
-def read_text(path: Path, name: str) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{name}: larger than the limit of {MAX_BYTES // 2**20} MiB.")
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}:{line}: not UTF-8 text. Save the file as UTF-8.") from None
-
-
 def parse_mappings(text: str, name: str) -> list[YamlMap]:
     """Every document that is not empty."""
     builder = _Builder(text, name)
@@ -77,7 +69,7 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours.
-            raise InputError(f"{name}:{line}: {_TOO_DEEP}") from None
+            raise InputError(f"{name}:{line}: {TOO_DEEP}") from None
         raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.{_pasting_slip(text)}") from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
@@ -109,15 +101,13 @@ class _Builder:
 
     def __init__(self, text: str, name: str) -> None:
         self.text = text
-        self.events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
+        self.events = limited_events(text, name)
         self.name = name
-        self.nodes = 0
-        self.deepest = 0
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
+        self.anchors: dict[str, Any] = {}
 
     def documents(self) -> Iterator[YamlMap]:
         for event in self.events:
-            if isinstance(event, yaml.NodeEvent) and (value := self.node(event, 0)) is not None:
+            if isinstance(event, yaml.NodeEvent) and (value := self.node(event)) is not None:
                 if not isinstance(value, YamlMap):
                     slip = _pasting_slip(self.text)
                     raise InputError(f"{self.at(event)}: expected a mapping of `key: value` lines.{slip}")
@@ -126,34 +116,21 @@ class _Builder:
     def at(self, event: Any) -> str:
         return f"{self.name}:{event.start_mark.line + 1}"
 
-    def count(self, event: Any, nodes: int, depth: int) -> None:
-        self.nodes += nodes
-        self.deepest = max(self.deepest, depth)
-        if depth > MAX_DEPTH:
-            raise InputError(f"{self.at(event)}: {_TOO_DEEP}")
-        if self.nodes > MAX_NODES:
-            raise InputError(f"{self.at(event)}: expands past the limit of {MAX_NODES:,} values, aliases included.")
-
-    def node(self, event: Any, depth: int) -> Any:
+    def node(self, event: Any) -> Any:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise InputError(f"{self.at(event)}: alias *{event.anchor} names no complete anchor above it.")
-            value, nodes, height = self.anchors[event.anchor]
-            self.count(event, nodes, depth + height)
-            return value
-        nodes_before, deepest_before, self.deepest = self.nodes, self.deepest, depth
-        self.count(event, 1, depth)
+            return self.anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
             value = self.scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = []
             while not isinstance(item := next(self.events), yaml.SequenceEndEvent):
-                value.append(self.node(item, depth + 1))
+                value.append(self.node(item))
         else:
-            value = self.mapping(event, depth)
+            value = self.mapping(event)
         if event.anchor:
-            self.anchors[event.anchor] = value, self.nodes - nodes_before, self.deepest - depth
-        self.deepest = max(self.deepest, deepest_before)
+            self.anchors[event.anchor] = value
         return value
 
     def scalar(self, event: Any) -> Any:
@@ -163,13 +140,13 @@ class _Builder:
             return event.value
         raise InputError(f"{self.at(event)}: the YAML tag {event.tag} is not supported. Write a plain value.")
 
-    def mapping(self, start: Any, depth: int) -> YamlMap:
+    def mapping(self, start: Any) -> YamlMap:
         result, inherited = YamlMap(self.at(start)), []
         while not isinstance(key := next(self.events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
                 raise InputError(f"{self.at(key)}: a key must be plain text.")
             event = next(self.events)
-            value = self.node(event, depth + 1)
+            value = self.node(event)
             if key.value == "<<" and not key.style:
                 inherited += value if isinstance(value, list) else [value]
                 continue

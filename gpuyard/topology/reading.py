@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from gpuyard.topology.labels import DOMAIN_LABELS, switches_of, value_of
 from gpuyard.topology.model import Node
 
 Document = dict[str, Any]
+_NOT_SPACE = re.compile(r"\S")
 _EXPECTED = "Give the output of `kubectl get nodes -o json`, or of `aws ec2 describe-instance-topology --output json`."
 
 
@@ -87,11 +89,10 @@ def with_short_names(nodes: Sequence[Node]) -> list[Node]:
 
 def _documents(text: str) -> Iterator[Document]:
     """One after another, or in an array."""
-    decoder, rest = json.JSONDecoder(), len(text.lstrip())
-    while rest:
-        document, end = decoder.raw_decode(text, len(text) - rest)
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, end):
+        document, end = decoder.raw_decode(text, start.start())
         yield from document if isinstance(document, list) else [document]
-        rest = len(text[end:].lstrip())
 
 
 def _node(name: Any, switches: Any, domain: Any) -> Node:

@@ -1,12 +1,14 @@
 """The shape of a dense, Llama-style decoder: by name, by size, or from a Hugging Face config.json."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import InputError, suggest
+from gpuyard.files import read_bytes
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ def find_model(given: str) -> Model:
         return model
     if size := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([mbt])", name):
         return _of_size(name, float(size[1]) * {"m": 1e6, "b": 1e9, "t": 1e12}[size[2]])
-    if name.endswith(".json") or (len(given) < 255 and given and path.exists()):
-        return _from_file(path / "config.json" if len(given) < 255 and path.is_dir() else path)
+    if name.endswith(".json") or os.path.exists(given):
+        return _from_file(path / "config.json" if os.path.isdir(path) else path)
     if _EXPERT_NAME.search(name):
         raise InputError(f"--model: {given} is a mixture-of-experts model, which {_OUTSIDE}.")
     raise InputError(
@@ -77,9 +79,7 @@ def _of_size(name: str, parameters: float) -> Model:
 
 def _from_file(path: Path) -> Model:
     try:
-        config = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"--model: {path} cannot be read: {error.strerror}.") from None
+        config = json.loads(read_bytes(path, f"--model: {path}"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"--model: {path} is not JSON: {error}.") from None
     if not isinstance(config, dict):

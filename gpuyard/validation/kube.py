@@ -1,16 +1,16 @@
 """A thin layer over the official client's authenticated connection. Objects stay plain JSON."""
 
 import json
-import logging
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
-import yaml
 
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.validation.credentials import authorization, connect
 
 Object = dict[str, Any]
 
@@ -18,6 +18,7 @@ _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 # Every write here is safe to repeat: names are unique, and a conflict on create counts as done.
 _RETRY = urllib3.Retry(3, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.3)
 _PAGE = 500
+_MAX_ANSWER_BYTES = 128 * 2**20
 
 
 class KubeError(GpuyardError):
@@ -30,25 +31,17 @@ class Kube:
     """One cluster, from the kubeconfig given. The ambient one is never read."""
 
     def __init__(self, kubeconfig: str, *, patient: bool = True) -> None:
-        from kubernetes import client, config  # A second of imports, which commands without a cluster never pay.
-
-        logging.getLogger("urllib3").setLevel(logging.ERROR)
         self.kubeconfig = kubeconfig
         self._patient = patient
-        self._configuration: Any = client.Configuration()
-        try:
-            loaded = yaml.safe_load(kubeconfig)
-            config.load_kube_config_from_dict(loaded, client_configuration=self._configuration, persist_config=False)
-        except config.ConfigException as error:
-            raise InputError(f"The kubeconfig cannot be used: {error}") from None
-        except (yaml.YAMLError, TypeError, ValueError, AttributeError):
-            # The parser's own message would quote the file, credentials and all.
-            raise InputError("The kubeconfig cannot be used: it is not a valid kubeconfig file.") from None
-        self._pool = client.ApiClient(self._configuration).rest_client.pool_manager
+        self._configuration, self._pool = connect(kubeconfig)
+        self._shown_host = re.sub(r"[^/]*@", "", self._configuration.host)
 
     def open(self, method: str, path: str, body: Object | None = None, **query: object) -> urllib3.BaseHTTPResponse:
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
-        headers |= {auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()}
+        try:
+            credentials = authorization(self._configuration)
+        except InputError as error:
+            raise KubeError(f"The kubeconfig cannot be used: {error}") from None
         host = self._configuration.host
         timeout = urllib3.Timeout(connect=10, read=120) if query.get("watch") else _TIMEOUT
         try:
@@ -56,17 +49,23 @@ class Kube:
                 method,
                 f"{host}{path}?{urlencode({key: value for key, value in query.items() if value})}",
                 body=None if body is None else json.dumps(body),
-                headers=headers,
+                headers=headers | credentials,
                 preload_content=False,
                 timeout=timeout if self._patient else 5,
                 retries=_RETRY if self._patient else False,
             )
+        except urllib3.exceptions.LocationValueError:
+            raise KubeError("The kubeconfig's server is not a valid address.") from None
         except urllib3.exceptions.HTTPError as error:
-            raise KubeError(f"The cluster at {host} did not answer: {getattr(error, 'reason', error)}") from None
+            reason = getattr(error, "reason", error)
+            raise KubeError(f"The cluster at {self._shown_host} did not answer: {reason}") from None
         if response.status >= 400:
             detail = _read(response)
-            with suppress(ValueError, KeyError, TypeError):
-                detail = json.loads(detail)["message"]
+            with suppress(ValueError, KeyError, TypeError, RecursionError):
+                detail = str(json.loads(detail)["message"])
+            for value in credentials.values():  # A proxy's error page may repeat the request.
+                detail = detail.replace(value.partition(" ")[2] or value, "[secret]")
+            detail = detail[:2000]
             if response.status == 401:
                 detail += ". Check that the kubeconfig's token command is installed and has credentials"
             raise KubeError(f"{method} {path}: {detail}.", response.status)
@@ -76,7 +75,15 @@ class Kube:
         return _read(self.open("GET", path, None, **query))
 
     def send(self, method: str, path: str, body: Object | None = None, **query: object) -> Object:
-        return json.loads(_read(self.open(method, path, body, **query)))
+        text = _read(self.open(method, path, body, **query))
+        with suppress(ValueError, RecursionError):
+            answer = json.loads(text)
+            if isinstance(answer, dict) and ("gitVersion" if path == "/version" else "kind") in answer:
+                return answer
+        raise KubeError(
+            f"{method} {path}: the answer from {self._shown_host} is not Kubernetes'. It may be a sign-in page: "
+            "check the kubeconfig's server, and any VPN or proxy on the way."
+        )
 
     def get(self, path: str) -> Object | None:
         return self._unless(404, "GET", path)
@@ -110,8 +117,14 @@ class Kube:
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> str:
+    data = bytearray()
     try:
-        return response.read().decode(errors="replace")
+        for chunk in response.stream(2**16):
+            data += chunk
+            if len(data) > _MAX_ANSWER_BYTES:
+                response.close()
+                raise KubeError(f"The cluster's answer is larger than the limit of {_MAX_ANSWER_BYTES // 2**20} MiB.")
+        return data.decode(errors="replace")
     except urllib3.exceptions.HTTPError as error:
         raise KubeError(f"The cluster's answer broke off: {error}") from None
 

@@ -1,43 +1,62 @@
 """Kubeconfigs that hold one cluster: read from the user's, or written for ours."""
 
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from gpuyard.errors import InputError, suggest
-from gpuyard.recipes.yaml_reader import read_text
+from gpuyard.files import read_text
+from gpuyard.recipes.yaml_limits import LOADER, limited_events
 
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+NO_SUCH_FILE = (
+    "It names no file, and is not shown in case it holds credentials. A kubeconfig's text needs its line breaks."
+)
 
 
 def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
     """From a file or its text. The other contexts' credentials are dropped, so that they never reach state."""
-    text, folder = (
-        (read_text(source, str(source)), source.resolve().parent) if isinstance(source, Path) else (source, Path.cwd())
-    )
+    text, folder = (_read(source), source.resolve().parent) if isinstance(source, Path) else (source, Path.cwd())
     try:
-        config = yaml.safe_load(text)
+        for _ in limited_events(text, "kubeconfig"):
+            pass
+        # YAML 1.1, as kubectl reads it: `insecure-skip-tls-verify: no` is false.
+        config = yaml.load(text, LOADER)
         named = {
             section: {item["name"]: item for item in config.get(section) or []}
             for section in ("contexts", "clusters", "users")
         }
         name = context or config.get("current-context")
         if name not in named["contexts"]:
-            raise InputError(f"the kubeconfig has no context {name!r}. {suggest(str(name), named['contexts'])}")
+            wanted = f"context {context!r}" if context else "current context"
+            raise InputError(f"the kubeconfig has no {wanted}. {suggest(str(name), named['contexts'])}")
         chosen = named["contexts"][name]
         cluster = named["clusters"][chosen["context"]["cluster"]]
         users = [user for key, user in named["users"].items() if key == chosen["context"].get("user")]
         for settings in (cluster["cluster"], *(user.get("user") or {} for user in users)):
-            settings.update({key: str(folder / settings[key]) for key in _FILE_KEYS if key in settings})
+            settings.update({key: str(folder / settings[key]) for key in _FILE_KEYS if settings.get(key)})
+            if isinstance(settings.get("token"), str):
+                settings["token"] = settings["token"].strip()  # `token: |` ends in a newline, which no header may.
         own: dict[str, Any] = {"current-context": name, "contexts": [chosen], "clusters": [cluster], "users": users}
         result = json.dumps({"apiVersion": "v1", "kind": "Config", **own}, default=str)
-        server_of(result)
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+        # It is shown in errors and in the stack's outputs.
+        if re.search(r"\s\S|^(\w+://)?[^/]*@", server_of(result)):
+            raise InputError("its server holds more than an address. Credentials belong under `users`.")
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
         # The parser's own message would quote the file, credentials and all.
         raise InputError("it is not a valid kubeconfig. Check it with `kubectl config view`.") from None
     return result
+
+
+def _read(path: Path) -> str:
+    looks_like_text = len(str(path)) > 200 or re.search(r"[\n{]|: ", str(path))
+    if looks_like_text and not os.path.exists(path):
+        raise InputError(NO_SUCH_FILE)
+    return read_text(path, str(path))
 
 
 def server_of(kubeconfig: str) -> str:

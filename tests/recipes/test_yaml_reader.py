@@ -24,6 +24,7 @@ def test_scalars_are_typed_as_aicr_types_them(text, value):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
         CLEAN.replace("\n", "\r\n").encode(),
         f"---\n{CLEAN}".encode(),
         f"# comment\n---\n{CLEAN}---\n".encode(),
@@ -60,6 +61,7 @@ DEEP_BY_ALIAS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in 
         (b"a: " + b"[" * 100_000, "f:1: nested deeper than the limit of 64"),
         (DEEP_BY_ALIAS.encode(), "nested deeper"),
         (BOMB.encode(), "f:6: expands past the limit"),
+        (b"a: &a {? " + b"k" * 2**20 + b": 1}\nb: [" + b"*a, " * 20 + b"]", "f:2: expands past the limit of 10 MiB"),
         (b"#" * (MAX_BYTES + 1), "larger than the limit of 10 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,9 +1,13 @@
+import gzip
+import io
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuyard.cli.nccl import _lines
 from gpuyard.validation.judge import Expectation, judge_log
 from gpuyard.validation.nccl_log import read_evidence, read_runs
 from gpuyard.validation.signatures import SIGNATURES
@@ -119,6 +123,19 @@ def test_parse_prints_one_document_for_any_number_of_runs(log, runs):
 def test_parse_reads_stdin(encoding):
     result = gpuyard("nccl", "parse", "-", input="\r\n".join(log_lines()).encode(encoding))
     assert json.loads(result.stdout) == {"runs": CLEAN}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_line_is_given_as_soon_as_it_has_come_however_the_pipe_splits_it(encoding, end):
+    data = io.BytesIO(f"é{end}{end}{'x' * 9000}{end}last".encode(encoding))
+    lines = _lines(SimpleNamespace(read1=lambda _: data.read(1)))
+    assert (next(lines), data.tell() <= 8) == ("é\n", True)
+    assert list(lines) == ["\n", "x" * 8192, "x" * 808 + "\n", "last"]
+
+
+def test_a_compressed_log_is_refused():
+    assert "zcat" in gpuyard("nccl", "parse", input=gzip.compress(b"log")).stderr
 
 
 def test_public_logs_are_read_correctly(reference):
