@@ -86,7 +86,7 @@ def judge(
 
 
 def _lines(file: Any) -> Iterator[str]:
-    chunks, _ = webencodings.iter_decode(iter(lambda: file.read1(2**16), b""), "utf-8")
+    chunks: Iterator[Any] = webencodings.iter_decode(iter(lambda: file.read1(2**16), b""), "utf-8")[0]
     newlines, unfinished = io.IncrementalNewlineDecoder(None, translate=True), ""
     for number, chunk in enumerate(chunks):
         if number == 0 and chunk.startswith("\x1f\N{REPLACEMENT CHARACTER}"):

@@ -70,14 +70,14 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours.
             raise InputError(f"{name}:{line}: {TOO_DEEP}") from None
-        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.{_pasting_slip(text)}") from None
+        raise InputError(f"{name}:{line}: not valid YAML: {error.problem}.{pasting_slip(text)}") from None
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start() if control else 0) + 1
         raise InputError(f"{name}:{line}: not valid YAML: it holds a control character.") from None
 
 
-def _pasting_slip(text: str) -> str:
+def pasting_slip(text: str) -> str:
     """What an editor does not show, and the parser does not name."""
     for pattern, remedy in (
         (r"^ *\t", "is indented with a tab. Use spaces"),
@@ -109,7 +109,7 @@ class _Builder:
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and (value := self.node(event)) is not None:
                 if not isinstance(value, YamlMap):
-                    slip = _pasting_slip(self.text)
+                    slip = pasting_slip(self.text)
                     raise InputError(f"{self.at(event)}: expected a mapping of `key: value` lines.{slip}")
                 yield value
 

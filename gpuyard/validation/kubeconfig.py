@@ -11,6 +11,7 @@ import yaml
 from gpuyard.errors import InputError, suggest
 from gpuyard.files import read_text
 from gpuyard.recipes.yaml_limits import LOADER, limited_events
+from gpuyard.recipes.yaml_reader import pasting_slip
 
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 NO_SUCH_FILE = (
@@ -46,9 +47,12 @@ def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
         # It is shown in errors and in the stack's outputs.
         if re.search(r"\s\S|^(\w+://)?[^/]*@", server_of(result)):
             raise InputError("its server holds more than an address. Credentials belong under `users`.")
-    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
+    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The parser's own message would quote the file, credentials and all.
-        raise InputError("it is not a valid kubeconfig. Check it with `kubectl config view`.") from None
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}" if mark else "" if text.strip() else ": it is empty"
+        remedy = pasting_slip(text) or " Check it with `kubectl config view`."
+        raise InputError(f"it is not a valid kubeconfig{place}.{remedy}") from None
     return result
 
 

@@ -104,6 +104,8 @@ def test_nor_one_that_was_put_in_the_wrong_place(server):
     for text, cause in [
         (kubeconfig(secure, {"client-key": f"-----BEGIN {SECRET}"}), "client-key names no file"),
         (kubeconfig(server.url.replace("//", f"//me:{SECRET}@")), "more than an address"),
+        (f"users:\n\ttoken: {SECRET}", "at line 2. Line 2 is indented with a tab"),
+        ("\n", "it is empty"),
         (kubeconfig(server.url).replace(SECRET, f"*{SECRET}"), "not a valid kubeconfig"),
         (kubeconfig(server.url).replace(SECRET, f"!!int {SECRET}"), "not a valid kubeconfig"),
         (kubeconfig(server.url).replace("current-context: a", f"current-context: a\n  {SECRET}"), "no current context"),
