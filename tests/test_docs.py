@@ -8,7 +8,7 @@ import pytest
 from gpuyard.cli.main import main
 from gpuyard.stacks.reference import settings
 from gpuyard.validation.signatures import SIGNATURES
-from tests.support import ROOT, assert_current, gpuyard, write_files
+from tests.support import ROOT, assert_current, gpuyard, overlay, write_files
 from tests.validation.logs import log_lines
 
 DOCS = ROOT / "docs"
@@ -83,7 +83,7 @@ def test_every_command_has_an_example_in_its_help(name):
 def test_the_commands_shown_run_or_are_at_least_accepted(line, tmp_path, monkeypatch):
     nodes = [{"name": f"n{n}", "switches": ["top", f"leaf{n // 18}"], "domain": f"rack{n // 18}"} for n in range(36)]
     files = {"run.log": "\n".join(log_lines(hosts="abcd")), "nodes.json": json.dumps({"nodes": nodes}), "lab.yaml": ""}
-    monkeypatch.chdir(write_files(tmp_path, files | {"my-overlays/.keep": ""}))
+    monkeypatch.chdir(write_files(tmp_path, files | {"my-overlays/mine.yaml": overlay("mine")}))
     if "--stack" in line:
         gpuyard("init", ".")
     words, command = shlex.split(line, comments=True), main

@@ -154,7 +154,7 @@ def test_what_is_supplied_is_checked(edits, spoil, message):
         (
             {"attach.kubeconfig": "{token: hunter2"},
             None,
-            "it is not a valid kubeconfig. Check it with `kubectl config view`.$",
+            "it is not a valid kubeconfig at line 2. Check it with `kubectl config view`.$",
         ),
     ],
 )
