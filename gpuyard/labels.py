@@ -13,6 +13,8 @@ STACK_TAG = "gpuyard:stack"
 REGION_TAG = "gpuyard:region"
 """IAM roles are global, and a sweep is not."""
 TESTBED_TAG = "gpuyard:testbed"
+TESTBED_PREFIX = "testbed-"
+"""A testbed's stack is named this and its id."""
 EXPIRY_TAG = "gpuyard:expires-at"
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
-from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION
+from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION, TESTBED_PREFIX
 from gpuyard.recipes import installation
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
@@ -109,7 +109,7 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     with problems.gathering(), suppress(ValidationError):
         resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project)
     if config:
-        problems.found += _conflicts(config, now)
+        problems.found += _conflicts(name, config, now)
     problems.raise_any()
     assert config
     assert resolved
@@ -140,7 +140,7 @@ def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installa
     return recipe, steps, threshold
 
 
-def _conflicts(config: StackConfig, now: datetime) -> Iterator[str]:
+def _conflicts(name: str, config: StackConfig, now: datetime) -> Iterator[str]:
     if config.expiry.at and config.expiry.at <= now:
         yield (
             f"expiry.at: {rfc3339(config.expiry.at)} has passed, and this update would bring the GPUs back. "
@@ -149,6 +149,12 @@ def _conflicts(config: StackConfig, now: datetime) -> Iterator[str]:
     if not config.storage.checkpoints:
         for path in sorted(set(given_under(config, ["storage"])) - {"storage.checkpoints"}):
             yield f"{path}: there is no bucket. Set storage.checkpoints to true, or remove this."
+    short = name.rpartition("/")[2]
+    if short.startswith(TESTBED_PREFIX) and short.removeprefix(TESTBED_PREFIX) != config.testbed.id:
+        yield (
+            f"testbed.id: {short} is a testbed, and no sweep would find it without its own id and a deadline. "
+            "Update it with `gpuyard testbed up`. If it is meant to last, use `pulumi stack rename`."
+        )
     if config.testbed.id and not config.expiry.at:
         yield "expiry.at: missing. A testbed needs a deadline."
 

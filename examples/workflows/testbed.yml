@@ -46,7 +46,7 @@ jobs:
         env:
           RESERVATION: ${{ vars.GPU_RESERVATION }}
         run: >-
-          .venv/bin/gpuyard testbed up "$STACK" --id "$TESTBED" --ttl 4h
+          .venv/bin/gpuyard testbed up "$STACK" --id "$TESTBED" --ttl 4h --wait 20m
           --set "pools.gpu.reservation=$RESERVATION" --junit gate.xml --html gate.html
           -- make gpu-tests > testbed.json
       - name: Write the job summary

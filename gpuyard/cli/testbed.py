@@ -54,12 +54,20 @@ def testbed() -> None:
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @_id_option
 @click.option("--ttl", type=SECONDS, default="4h", show_default=True, help="A repeated `up` keeps the first deadline.")
+@click.option("--wait", type=SECONDS, help="How long to wait for free slots in a reservation. The TTL starts after it.")
 @click.option("--set", "settings", multiple=True, metavar="PATH=VALUE", help="As `pulumi config set --path`.")
 @_owner_option
 @format_option("json")
 @file_options
 def up(
-    stack: str, command: tuple[str, ...], id: str, ttl: int, settings: tuple[str, ...], owner: str, **output: Any
+    stack: str,
+    command: tuple[str, ...],
+    id: str,
+    ttl: int,
+    wait: int | None,
+    settings: tuple[str, ...],
+    owner: str,
+    **output: Any,
 ) -> None:
     """Create or update a testbed from STACK's config, and print JSON.
 
@@ -77,23 +85,26 @@ def up(
     bed, update, status = Testbed(project, id, _relay), None, 1
     document: dict[str, Any] = {"id": id, "summary": ""}
     unwind_on_termination()
-    try:
-        update = bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned)
-        document, status = _describe(bed, update), update.exit_code
-        write_files(list(update.verdicts.values()) or [_unreached(update)], junit=output["junit"], html=output["html"])
-        if command and update.outcome == "ready":
-            document["command_status"] = status = _run(command, bed, update.deployment)
-            document["summary"] += f"\nThe command exited with status {status}."
-    except KeyboardInterrupt:
-        document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
-    finally:
-        # A locked testbed may be another run's, and a refused config on a new one made nothing.
-        untouched = update and (update.outcome == "locked" or len(update.deployment.resources) <= 1)
-        if command and not untouched:
-            document["teardown"] = _tear_down(bed, assigned.get("aws:region", region), owner)
-            if not document["teardown"]["ok"]:
-                document["summary"] += "\nThe teardown failed, and resources may still be billing."
-                status = status or 1
+    with bed.one_run():
+        try:
+            update = bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned, wait or 0)
+            if command and update.outcome == "ready" and not bed.begin_command():
+                update = Update("locked", update.deployment, errors=["Another run has taken this testbed."])
+            document, status = _describe(bed, update), update.exit_code
+            verdicts = list(update.verdicts.values()) or [_unreached(update)]
+            write_files(verdicts, junit=output["junit"], html=output["html"])
+            if command and update.outcome == "ready":
+                document["command_status"] = status = _run(command, bed, update.deployment)
+                document["summary"] += f"\nThe command exited with status {status}."
+        except KeyboardInterrupt:
+            document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
+        finally:
+            # A locked testbed may be another run's.
+            if command and not (update and (update.outcome == "locked" or update.made_nothing)):
+                document["teardown"] = _tear_down(bed, assigned.get("aws:region", region), owner, force=False)
+                if not document["teardown"]["ok"]:
+                    document["summary"] += "\nThe teardown failed, and resources may still be billing."
+                    status = status or 1
     print_json(document)
     sys.exit(status)
 
@@ -167,7 +178,7 @@ def down(stack: str | None, id: str, region: str | None, owner: str, output_form
     except InputError as error:
         warn(error.problems)
     unwind_on_termination()
-    document = _tear_down(Testbed(project, id, _relay), region, owner)
+    document = _tear_down(Testbed(project, id, _relay), region, owner, force=True)
     print_json({"id": id, **document})
     sys.exit(0 if document["ok"] else 1)
 
@@ -218,7 +229,7 @@ def _relay(line: str) -> None:
 
 def _describe(bed: Testbed, update: Update) -> dict[str, Any]:
     deployment = update.deployment
-    for error in update.errors if update.outcome == "locked" else []:
+    for error in update.errors if update.outcome in ("locked", "no-capacity") else []:
         say(f"error: {error}")
     return {
         "id": bed.id,
@@ -251,9 +262,9 @@ def _run(command: tuple[str, ...], bed: Testbed, deployment: Deployment) -> int:
             return 127
 
 
-def _tear_down(bed: Testbed, region: str | None, owner: str) -> dict[str, Any]:
+def _tear_down(bed: Testbed, region: str | None, owner: str, *, force: bool) -> dict[str, Any]:
     try:
-        result = bed.down(region, owner)
+        result = bed.down(region, owner, force=force)
     except InputError:
         raise
     except GpuyardError as error:

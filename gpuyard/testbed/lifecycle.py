@@ -2,30 +2,33 @@
 
 import json
 import os
-import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
 from pulumi import automation as auto
 
 from gpuyard.aws_clients import Clients
-from gpuyard.deployment import Deployment, pulumi_command
+from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.labels import TESTBED_PREFIX
 from gpuyard.processes import adopt_orphans, kill_children
 from gpuyard.project import Project
 from gpuyard.stacks.conventions import Diagnostics, lacked_capacity, was_refused
 from gpuyard.stacks.fields import rfc3339
+from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.testbed.capacity import wait_for_slots
+from gpuyard.testbed.hold import Hold
 from gpuyard.testbed.sweep import Sweep
+from gpuyard.testbed.workspace import private_workspace
 from gpuyard.validation.kube import Kube
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Verdict, worst
-
-_PREFIX = "testbed-"
 
 Outcome = Literal["ready", "not-validated", "gate-failed", "no-capacity", "bad-config", "locked", "error"]
 
@@ -37,6 +40,11 @@ class Update:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     """Only if this update reached the gate."""
     errors: list[str] = field(default_factory=list)
+
+    @property
+    def made_nothing(self) -> bool:
+        """State has at most the stack's own entry."""
+        return len(self.deployment.resources) <= 1 and not self.deployment.was_interrupted
 
     @property
     def exit_code(self) -> int:
@@ -57,13 +65,12 @@ class Teardown:
 
 
 def deployed_testbeds(project: Project) -> dict[str, Deployment]:
-    with _as_gpuyard_errors():
-        workspace = _workspace(project)
+    with private_workspace(project) as workspace, _as_gpuyard_errors():
         names = [summary.name for summary in workspace.list_stacks()]
         return {
-            short.removeprefix(_PREFIX): Deployment(dict(workspace.export_stack(name).deployment or {}))
+            short.removeprefix(TESTBED_PREFIX): Deployment(dict(workspace.export_stack(name).deployment or {}))
             for name in sorted(names)
-            if (short := name.rpartition("/")[2]).startswith(_PREFIX)
+            if (short := name.rpartition("/")[2]).startswith(TESTBED_PREFIX)
         }
 
 
@@ -72,32 +79,72 @@ class Testbed:
 
     __test__ = False  # pytest goes by the name.
 
-    def __init__(self, project: Project, id: str, say: Callable[[str], None]) -> None:
-        self.id, self.stack_name, self._project, self._say = id, f"{_PREFIX}{id}", project, say
-        self._file = project.stack_folder / f"Pulumi.{self.stack_name}.yaml"
-        self._workspace = _workspace(project)
+    _workspace: auto.LocalWorkspace
+    _hold: Hold
 
-    def up(self, template: str, deadline: datetime, owner: str, settings: Mapping[str, str]) -> Update:
-        """`deadline` applies only if the testbed has none yet."""
-        with _as_gpuyard_errors():
+    def __init__(self, project: Project, id: str, say: Callable[[str], None]) -> None:
+        self.id, self.stack_name, self._project, self._say = id, f"{TESTBED_PREFIX}{id}", project, say
+        self._is_open = False
+
+    @contextmanager
+    def one_run(self) -> Iterator[None]:
+        """Calls inside the block share one workspace, and a hold that any of them takes lasts to its end."""
+        if self._is_open:
+            yield
+            return
+        with private_workspace(self._project) as self._workspace:
+            self._hold = Hold(self._workspace, self._project.settings.get("name", ""), self.id)
+            self._is_open = True
+            try:
+                yield
+            finally:
+                self._is_open = False
+                try:
+                    self._hold.release()
+                except auto.CommandError as error:
+                    self._say(f"warning: the testbed may stay locked until `testbed down`: {_last_error(error)}")
+
+    def up(self, template: str, deadline: datetime, owner: str, settings: Mapping[str, str], wait: int = 0) -> Update:
+        """`deadline` applies only if the testbed has none yet. Seconds spent on a `wait` for slots are added to it."""
+        with self.one_run(), _as_gpuyard_errors():
+            if not self._hold.take("updating"):
+                return self._locked()
             self._file.write_bytes(self._project.stack_file(template).read_bytes())
-            with self._keeping_selection():
-                stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
+            stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
+            deployed = self._deployment(stack)
             own = {
-                "gpuyard:expiry.at": rfc3339(self._deployment(stack).deadline or deadline),
+                "gpuyard:expiry.at": rfc3339(deployed.deadline or deadline),
                 "gpuyard:testbed.id": self.id,
                 "gpuyard:testbed.owner": owner,
             }
             stack.set_all_config(
                 {path: auto.ConfigValue(value) for path, value in {**settings, **own}.items()}, path=True
             )
-            update = self._update(stack)
-            if update.outcome == "bad-config" and len(update.deployment.resources) <= 1:
+            began = time.monotonic()
+            if lacking := self._wait_for_slots(stack, wait):
+                update = Update("no-capacity", deployed, errors=[*lacking, "Free them, or give a longer --wait."])
+            # A `down` may have ended this run while it waited.
+            elif wait and not self._hold.is_ours():
+                return Update("locked", Deployment({}), errors=["The testbed was taken down while this run waited."])
+            else:
+                if wait and not deployed.deadline:
+                    deadline += timedelta(seconds=time.monotonic() - began)
+                    stack.set_config("gpuyard:expiry.at", auto.ConfigValue(rfc3339(deadline)), path=True)
+                update = self._update(stack)
+            if update.outcome in ("bad-config", "no-capacity") and update.made_nothing:
                 self._remove()
             return update
 
+    def begin_command(self) -> bool:
+        """Let `extend` in, and no other run. False if another has taken the testbed."""
+        with self.one_run(), _as_gpuyard_errors():
+            return self._hold.take("running its command")
+
     def extend(self, new_deadline: Callable[[datetime], datetime]) -> Update:
-        with _as_gpuyard_errors():
+        with self.one_run(), _as_gpuyard_errors():
+            # A command that is running long is the usual reason to extend.
+            if not self._hold.take("updating") and (self._hold.holder() or {}).get("activity") != "running its command":
+                return self._locked()
             stack = self._select()
             current = self._deployment(stack).deadline if stack else None
             if stack is None or current is None:
@@ -105,17 +152,25 @@ class Testbed:
             deadline = new_deadline(current)
             if deadline < current:
                 raise InputError(f"--ttl: that would end it before its deadline of {rfc3339(current)}. Use --by.")
-            self._file.unlink(missing_ok=True)
             expiry = auto.ConfigValue(json.dumps({"at": rfc3339(deadline)}))
             stack.set_all_config({**_deployed_config(stack), "gpuyard:expiry": expiry})
             # If the timer has fired, state still lists the pools that it deleted.
             stack.refresh(on_output=self._say, suppress_outputs=True)
             return self._update(stack)
 
-    def down(self, region: str | None, owner: str) -> Teardown:
-        """`region` and `owner` serve when the state no longer says."""
+    def down(self, region: str | None, owner: str, *, force: bool = True) -> Teardown:
+        """`region` and `owner` serve when the state no longer says. Without `force`, another run's hold stops it."""
         result = Teardown()
-        with _as_gpuyard_errors():
+        with self.one_run(), _as_gpuyard_errors():
+            hold_errors = []
+            try:
+                if force:
+                    self._hold.seize("tearing down")
+                elif not self._hold.take("tearing down"):
+                    return Teardown(errors=["Another run has taken this testbed, so it was not torn down."])
+            except auto.CommandError as error:
+                # GPUs must go even when the backend does not answer.
+                hold_errors.append(f"The testbed's hold cannot be taken ({_last_error(error)}).")
             # A destroy needs no config, and a broken one must not stop it.
             self._file.unlink(missing_ok=True)
             try:
@@ -141,21 +196,31 @@ class Testbed:
                 result.errors.append(failure)
             if stack and result.ok:
                 self._remove()
+        result.errors += hold_errors
         return result
 
-    @contextmanager
-    def _keeping_selection(self) -> Iterator[None]:
-        """Otherwise the user's next plain `pulumi destroy` would hit the testbed, and leave their cluster running."""
-        selected = None
-        with suppress(InputError):
-            selected = pulumi_command("stack", "--show-name", f"--cwd={self._project.root}", "-Q").strip()
-        yield
-        if selected and selected.rpartition("/")[2] != self.stack_name:
-            with suppress(auto.CommandError):
-                self._workspace.select_stack(selected)
+    @property
+    def _file(self) -> Path:
+        return Path(self._workspace.work_dir, f"Pulumi.{self.stack_name}.yaml")
+
+    def _locked(self) -> Update:
+        holder, stack = self._hold.holder(), self._select()
+        who = " On {host}, it has been {activity} since {since}.".format_map(holder) if holder else ""
+        return self._held_by_another(self._deployment(stack) if stack else Deployment({}), who)
+
+    def _held_by_another(self, deployment: Deployment, who: str = "") -> Update:
+        remedy = f"If that run is dead, `gpuyard testbed down --id {self.id}` clears it."
+        return Update("locked", deployment, errors=[f"Another run holds this testbed.{who} {remedy}"])
+
+    def _wait_for_slots(self, stack: auto.Stack, seconds: int) -> list[str]:
+        config = stack.get_all_config()
+        raw = RawConfig({key: item.value for key, item in config.items()})
+        with suppress(InputError):  # The program refuses it, with every problem at once.
+            return wait_for_slots(load(self.stack_name, raw, self._project.root, datetime.now(UTC)), seconds, self._say)
+        return []
 
     def _select(self) -> auto.Stack | None:
-        with suppress(auto.StackNotFoundError), self._keeping_selection():
+        with suppress(auto.StackNotFoundError):
             return auto.Stack.select(self.stack_name, self._workspace)
         return None
 
@@ -174,8 +239,7 @@ class Testbed:
         try:
             stack.up(on_output=self._say, on_event=on_event, suppress_outputs=True, color="never")
         except auto.ConcurrentUpdateError:
-            remedy = f"If that run is dead, `gpuyard testbed down --id {self.id}` clears it."
-            return Update("locked", self._deployment(stack), errors=[f"Another run holds this testbed. {remedy}"])
+            return self._held_by_another(self._deployment(stack))
         except auto.CommandError as error:
             output = str(error)
         deployment = self._deployment(stack)
@@ -223,15 +287,7 @@ class Testbed:
         return None
 
     def _remove(self) -> None:
-        with self._keeping_selection():
-            self._workspace.remove_stack(self.stack_name, force=True)
-        self._file.unlink(missing_ok=True)
-
-
-def _workspace(project: Project) -> auto.LocalWorkspace:
-    if not shutil.which("pulumi"):
-        raise InputError("The pulumi command is not on PATH. Install the Pulumi CLI.")
-    return auto.LocalWorkspace(work_dir=str(project.root))
+        self._workspace.remove_stack(self.stack_name, force=True)
 
 
 def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:

@@ -15,6 +15,12 @@ _CLUSTER_NAME_TAGS = (
     *("cluster.k8s.amazonaws.com/name", "elbv2.k8s.aws/cluster", "ebs.csi.aws.com/cluster-name"),
     *("aws:eks:cluster-name", "eks:cluster-name"),
 )
+# Anything else that bears a cluster's name, such as a VPC or an instance, was tagged by its owner.
+_MADE_BY_CLUSTERS = (
+    *("network interface", "volume", "security group"),
+    *("load balancer", "classic load balancer", "target group"),
+)
+_MADE_BY_GUARDDUTY = ("vpc endpoint", "security group")
 
 
 @dataclass
@@ -33,16 +39,22 @@ class Ownership:
                 (self._by_cluster if item.kind == "cluster" else self._by_vpc)[item.id] = testbed
         grouped = defaultdict(list)
         for item in items:
-            if testbed := self._tagged(item) or self._made_by_cluster(item):
+            if testbed := self._tagged(item) or self._made_for_testbed(item):
                 grouped[testbed].append(item)
         return grouped
 
     def _tagged(self, item: Item) -> str | None:
         return item.tags.get(TESTBED_TAG) if item.tags.get(OWNER_TAG) == self.owner else None
 
-    def _made_by_cluster(self, item: Item) -> str | None:
+    def _made_for_testbed(self, item: Item) -> str | None:
         if OWNER_TAG in item.tags or TESTBED_TAG in item.tags:
             return None
+        if item.kind in _MADE_BY_GUARDDUTY and item.tags.get("GuardDutyManaged") == "true":
+            # They serve the whole VPC, so they go only if it does.
+            return self._by_vpc.get(item.vpc or "")
+        return self._made_by_cluster(item) if item.kind in _MADE_BY_CLUSTERS else None
+
+    def _made_by_cluster(self, item: Item) -> str | None:
         clusters = [item.tags[key] for key in _CLUSTER_NAME_TAGS if key in item.tags]
         # "shared" marks something that a cluster only uses.
         clusters += [

@@ -25,10 +25,6 @@ def command(bench, *arguments, status=0):
     return json.loads(done.stdout)
 
 
-def fresh_runner(bench):
-    (bench.project.stack_folder / "Pulumi.testbed-pr-1.yaml").unlink()
-
-
 def gpus(bench):
     return [machine.name for machine in bench.account.fleet.gpu_machines]
 
@@ -39,10 +35,8 @@ def test_the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(start_ben
     deadline, nodes = datetime.fromisoformat(first["expires_at"]), gpus(bench)
     assert (first["outcome"], first["validation"]["status"], len(nodes)) == ("ready", "passed", 3)
 
-    fresh_runner(bench)
     assert command(bench, *UP[:-1], "9h", "--set", "pools.gpu.nodes=3")["expires_at"] == first["expires_at"]
 
-    fresh_runner(bench)
     later = command(bench, "extend", "--id", "pr-1", "--by", "2h")["expires_at"]
     assert datetime.fromisoformat(later) == deadline + timedelta(hours=2)
     bench.account.fire_timers(deadline + timedelta(hours=1))
@@ -116,7 +110,6 @@ def test_a_killed_run_never_has_gpus_without_a_timer_and_down_leaves_nothing(sta
     with bench.start(["gpuyard", "testbed", *UP], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as runner:
         runner.wait()
     assert killed.wait(10)
-    fresh_runner(bench)
     if last == "Schedule":
         assert command(bench, *UP, "--", "true", status=1)["outcome"] == "locked"
         assert store.find("Cluster"), "a locked testbed may be another run's, so it is not torn down"

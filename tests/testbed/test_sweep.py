@@ -11,6 +11,7 @@ from moto.ec2.responses import EC2Response
 
 from gpuyard.aws_clients import Clients
 from gpuyard.testbed import listing
+from gpuyard.testbed.ownership import Ownership
 from gpuyard.testbed.sweep import Sweep
 from tests.support import gpuyard
 
@@ -155,6 +156,38 @@ def test_it_touches_only_what_is_ours_and_expired(aws):
     assert f"volume {doomed}" in report.deleted
     assert set(aws.every("ec2", "describe_volumes", "Volumes[].VolumeId")) == volumes
     assert list(aws.every("iam", "list_roles", "Roles[].RoleName")) == ["gpuyard-far"]
+
+
+def added_by_guardduty(aws, network):
+    ec2, mark = aws("ec2"), {"GuardDutyManaged": "true"}
+    name = f"GuardDutyManagedSecurityGroup-{network}"
+    group = ec2.create_security_group(GroupName=name, Description="d", VpcId=network, **tagged("security-group", mark))
+    endpoint = ec2.create_vpc_endpoint(
+        VpcId=network,
+        ServiceName="com.amazonaws.us-east-2.guardduty-data",
+        VpcEndpointType="Interface",
+        SecurityGroupIds=[group["GroupId"]],
+        **tagged("vpc-endpoint", mark),
+    )
+    return [f"vpc endpoint {endpoint['VpcEndpoint']['VpcEndpointId']}", f"security group {group['GroupId']}"]
+
+
+def test_what_guardduty_added_goes_only_with_the_testbeds_own_vpc(aws):
+    network, supplied = vpc(aws, tags("pr-1")), vpc(aws, {"Name": "theirs"})
+    added, _ = added_by_guardduty(aws, network), added_by_guardduty(aws, supplied)
+    report = sweep(aws)
+    assert (report.ok, report.deleted, vpcs(aws)) == (True, [*added, f"vpc {network}"], {supplied})
+
+
+@pytest.mark.parametrize("mark", [{"kubernetes.io/cluster/gpuyard-1": "owned"}, {"eks:cluster-name": "gpuyard-1"}])
+def test_a_clusters_tag_claims_only_the_kinds_that_kubernetes_makes(mark):
+    kinds = [kind for stage in listing.STAGES for kind in stage]
+    cluster = listing.Item("cluster", "gpuyard-1", tags("pr-1"), print)
+    claimed = Ownership("gpuyard").group([cluster, *(listing.Item(kind, "x", mark, print) for kind in kinds)])
+    assert {item.kind for item in claimed["pr-1"][1:]} == {
+        *("network interface", "volume", "security group"),
+        *("load balancer", "classic load balancer", "target group"),
+    }
 
 
 def test_a_garbled_deadline_is_reported_and_left_alone(aws):

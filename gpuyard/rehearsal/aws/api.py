@@ -1,9 +1,12 @@
 """The AWS API calls that `doctor` and `testbed` make, answered from the simulated account."""
 
+from collections.abc import Iterator
+
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api_model import service_model
 from gpuyard.rehearsal.aws.lookups import CALLER
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
+from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.provider import Props, Rejected
 
@@ -22,9 +25,9 @@ _EC2 = {
     "Volume": ("Volume", "Volumes", "VolumeId"),
     "NetworkInterface": ("NetworkInterface", "NetworkInterfaces", "NetworkInterfaceId"),
 }
-_WITH_VPC = ("SecurityGroup", "NetworkInterface")
+_WITH_VPC = ("SecurityGroup", "NetworkInterface", "VpcEndpoint")
 _NOTHING_TO_SAY = (
-    *("DescribeInstances", "DescribeLoadBalancers", "DescribeTargetGroups"),
+    *("DescribeLoadBalancers", "DescribeTargetGroups"),
     *("DetachInternetGateway", "ListInstanceProfilesForRole"),
 )
 _QUOTA_VCPUS = 1536.0
@@ -110,7 +113,31 @@ class Api:
                 }
         return None
 
+    def _instances(self, given: Props) -> Iterator[Props]:
+        """With the tags that their launch templates give them."""
+        filters = {
+            name: [value for key, value in given.items() if key.startswith(f"{prefix.removesuffix('Name')}Value.")]
+            for prefix, name in given.items()
+            if prefix.startswith("Filter.") and prefix.endswith(".Name")
+        }
+        for group in self._store.find("NodeGroup"):
+            template = template_of(self._store, group.inputs)
+            specifications = template.get("tagSpecifications", [])
+            tags = next((item["tags"] for item in specifications if item["resourceType"] == "instance"), {})
+            target = template.get("capacityReservationSpecification", {}).get("capacityReservationTarget", {})
+            facts = {"instance-state-name": "running", **{f"tag:{key}": value for key, value in tags.items()}}
+            if all(facts.get(name) in values for name, values in filters.items()):
+                for machine in self._account.fleet.machines.get(group.id, []):
+                    yield {
+                        "InstanceId": machine.provider_id.rpartition("/")[2],
+                        "State": {"Name": "running"},
+                        "CapacityReservationId": target.get("capacityReservationId"),
+                        "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+                    }
+
     def _ec2(self, operation: str, given: Props) -> Props | None:
+        if operation == "DescribeInstances":
+            return {"Reservations": [{"Instances": list(self._instances(given))}]}
         for noun, (kind, listed, id_field) in _EC2.items():
             if operation == f"Describe{listed}":
                 tags = "TagSet" if noun == "NetworkInterface" else "Tags"
