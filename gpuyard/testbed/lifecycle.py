@@ -21,6 +21,7 @@ from gpuyard.project import Project
 from gpuyard.stacks.conventions import Diagnostics, lacked_capacity, was_refused
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.stacks.retyped import refuse_retyped
 from gpuyard.testbed.capacity import wait_for_slots
 from gpuyard.testbed.hold import Hold
 from gpuyard.testbed.sweep import Sweep
@@ -106,6 +107,7 @@ class Testbed:
 
     def up(self, template: str, deadline: datetime, owner: str, settings: Mapping[str, str], wait: int = 0) -> Update:
         """`deadline` applies only if the testbed has none yet. Seconds spent on a `wait` for slots are added to it."""
+        refuse_retyped(self._project, template)
         with self.one_run(), _as_gpuyard_errors():
             if not self._hold.take("updating"):
                 return self._locked()
