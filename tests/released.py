@@ -57,7 +57,7 @@ def released_on_mocks(suffix, edits=None, spoil=id, supplied=True, **options):
     config = edited(shipped(stack), dict(setting.split("=") for setting in settings))
     account = mock_account()
     supply_aws(account, edited(config, edits if supplied else None))
-    state = json.loads(_stored(account, suffix))["deployment"]
+    state = json.loads(_stored(account, suffix).replace("@ENDPOINT@", "https://127.0.0.1:2"))["deployment"]
     # The simulated account allows one cluster at a time.
     theirs = {
         item.id: account.store.resources.pop(item.id) for item in account.store.find("Cluster") if suffix != "-supplied"

@@ -1,5 +1,6 @@
 """The commands that a stack needs on this machine."""
 
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -19,4 +20,9 @@ def check_tool(name: str) -> Iterator[Result]:
         return
     done = subprocess.run([name, flag], capture_output=True, text=True, stdin=subprocess.DEVNULL)
     said = next(iter((done.stdout or done.stderr).splitlines()), "")
-    yield ("problem", f"{name} {flag} failed: {said}", remedy) if done.returncode else ("ok", said, "")
+    if done.returncode:
+        yield "problem", f"{name} {flag} failed: {said}", remedy
+    elif name == "pulumi" and (minor := re.match(r"v3\.(\d+)\.", said)) and int(minor[1]) < 131:
+        yield "warning", f"{said} can corrupt a stack's state after an interrupted replacement.", "Use 3.131 or later."
+    else:
+        yield "ok", said, ""

@@ -107,6 +107,7 @@ class Testbed:
 
     def up(self, template: str, deadline: datetime, owner: str, settings: Mapping[str, str], wait: int = 0) -> Update:
         """`deadline` applies only if the testbed has none yet. Seconds spent on a `wait` for slots are added to it."""
+        began = time.monotonic()
         refuse_retyped(self._project, template)
         with self.one_run(), _as_gpuyard_errors():
             if not self._hold.take("updating"):
@@ -122,7 +123,6 @@ class Testbed:
             stack.set_all_config(
                 {path: auto.ConfigValue(value) for path, value in {**settings, **own}.items()}, path=True
             )
-            began = time.monotonic()
             if lacking := self._wait_for_slots(stack, wait):
                 update = Update("no-capacity", deployed, errors=[*lacking, "Free them, or give a longer --wait."])
             # A `down` may have ended this run while it waited.

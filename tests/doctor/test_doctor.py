@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpuyard.doctor.tools import check_tool
 from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
@@ -167,3 +168,11 @@ def test_it_says_what_it_left_unchecked_and_what_would_sit_idle(doctor):
     edits = {"network.subnetIds": ["subnet-0000000a"], "pools.gpu.reservation": "cr-000000000000000a1"}
     status, _, found = doctor(edits)
     assert (status, found) == (0, {"supplied parts": "warning", "pools.gpu.reservation": "warning"})
+
+
+@pytest.mark.parametrize(("version", "status"), [("v3.130.0", "warning"), ("v3.131.0", "ok")])
+def test_a_pulumi_that_corrupts_state_is_named(tmp_path, monkeypatch, version, status):
+    write_files(tmp_path, {"pulumi": f"#!/bin/sh\necho {version}\n"})
+    (tmp_path / "pulumi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [result[0] for result in check_tool("pulumi")] == [status]

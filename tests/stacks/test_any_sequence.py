@@ -8,6 +8,7 @@ import json
 import os
 import random
 import re
+import time
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -43,6 +44,14 @@ class Operator:
         self.nodes, self.history, self.violations = {}, [], []
         self.is_updating = False
         self.account.observers.append(self.watch)
+        create = self.account.create
+
+        def with_slow_timers(kind, inputs):
+            """Otherwise a timer would usually come first by luck."""
+            time.sleep(3 * kind.endswith(":Schedule"))
+            return create(kind, inputs)
+
+        self.account.create = with_slow_timers
 
     def machines(self):
         running = {id.partition(":")[2]: machines for id, machines in list(self.account.fleet.machines.items())}
@@ -104,7 +113,9 @@ class Operator:
 
     def up(self, *flags, agree=False):
         operation = self.updating(lambda: self.bench.pulumi("up", *flags))
-        assert "Traceback" not in operation.output, (self.history, operation.output)
+        assert not re.search("Traceback|snapshot integrity", operation.output), "\n".join(
+            [*self.history, operation.output]
+        )
         named = re.findall(r"(\d+) of \d+ nodes in pool (\w+)", "\n".join(operation.errors))
         if agree and named:
             consent(self.bench, operation)
@@ -112,7 +123,7 @@ class Operator:
             return f"agreed to {named}, then {self.random.choice([self.up, self.interrupt])()}"
         if operation.ok and "--target" not in flags:
             self.check_that_the_config_took_effect()
-        return f"up {' '.join(flags)}: {'ok' if operation.ok else 'refused' if named else operation.errors[0][:50]}"
+        return f"up {' '.join(flags)}: {'ok' if operation.ok else 'refused' if named else operation.errors[:1]}"
 
     def check_that_the_config_took_effect(self):
         assert +Counter({pool: len(names) for pool, names in self.machines().items()}) == +Counter(self.sizes), (
@@ -140,7 +151,22 @@ class Operator:
 
     def interrupt(self):
         changes = iter(range(self.random.randrange(3), -99, -1))
-        return f"interrupted: {self.updating(lambda: interrupted_up(self.bench, lambda *_: next(changes) == 0))}"
+        was_interrupted = self.updating(lambda: interrupted_up(self.bench, lambda *_: next(changes) == 0))
+        self.forget_half_replaced()
+        return f"interrupted: {was_interrupted}"
+
+    def forget_half_replaced(self):
+        """The rehearsal's engine is older than 3.131, and would corrupt its state over one. See troubleshooting.md."""
+        state = json.loads(self.bench.run("pulumi", "stack", "export").stdout)
+        resources = state["deployment"]["resources"]
+        if gone := {item["urn"] for item in resources if item.get("pendingReplacement")}:
+            resources[:] = [item for item in resources if item["urn"] not in gone]
+            for item in resources:
+                for urns in (item.get("dependencies"), *item.get("propertyDependencies", {}).values()):
+                    if urns:
+                        urns[:] = [urn for urn in urns if urn not in gone]
+            (file := self.bench.folder / "mended.json").write_text(json.dumps(state))
+            assert self.bench.run("pulumi", "stack", "import", f"--file={file}").returncode == 0
 
     def updating(self, run):
         self.is_updating = True

@@ -228,7 +228,7 @@ def test_a_part_that_the_stack_made_cannot_be_supplied(suffix, path, value):
 
 
 def test_the_stacks_own_cluster_cannot_be_attached():
-    kubeconfig = json.dumps(KUBECONFIG).replace("https://127.0.0.1:1", "@ENDPOINT@")
+    kubeconfig = json.dumps(KUBECONFIG).replace("127.0.0.1:1", "127.0.0.1:2")
     with pytest.raises(InputError, match=r"attach\.kubeconfig: .* was made by this stack"):
         released_on_mocks("", {**ATTACH, "cluster": REMOVE, "attach.kubeconfig": kubeconfig})
 
