@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.provider import Unhealthy
 from tests.support import consent, interrupted_up
 
@@ -48,7 +49,9 @@ class Operator:
 
         def with_slow_timers(kind, inputs):
             """Otherwise a timer would usually come first by luck."""
-            time.sleep(3 * kind.endswith(":Schedule"))
+            if kind.endswith(":Schedule"):
+                time.sleep(3)
+                self.watch("waiting for", Resource("Schedule", "", inputs))
             return create(kind, inputs)
 
         self.account.create = with_slow_timers
