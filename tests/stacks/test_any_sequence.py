@@ -116,9 +116,7 @@ class Operator:
 
     def up(self, *flags, agree=False):
         operation = self.updating(lambda: self.bench.pulumi("up", *flags))
-        assert not re.search("Traceback|snapshot integrity", operation.output), "\n".join(
-            [*self.history, operation.output]
-        )
+        assert not re.search("Traceback|snapshot integrity", operation.output), (self.history, operation.errors)
         named = re.findall(r"(\d+) of \d+ nodes in pool (\w+)", "\n".join(operation.errors))
         if agree and named:
             consent(self.bench, operation)
@@ -147,7 +145,11 @@ class Operator:
         return self.up("--refresh")
 
     def targeted_up(self):
-        return self.up("--target", "**gpu-nodes")
+        # The rehearsal's engine corrupts its state when a --target skips the creation of a dependency.
+        timers = {
+            json.loads(item.inputs["target"]["input"])["NodegroupName"] for item in self.account.store.find("Schedule")
+        }
+        return self.up("--target", "**gpu-nodes") if timers >= self.sizes.keys() else self.up()
 
     def refresh(self):
         return f"refresh: {self.bench.pulumi('refresh').ok}"
@@ -172,7 +174,7 @@ class Operator:
             assert self.bench.run("pulumi", "stack", "import", f"--file={file}").returncode == 0
 
     def updating(self, run):
-        self.is_updating = True
+        self.is_updating, self.nodes = True, self.machines()
         try:
             return run()
         finally:
