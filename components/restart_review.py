@@ -59,7 +59,8 @@ def review(old: Records, request: Request, consent: str) -> Review:
             result.unchanged.add(name)
         of_cluster |= {(path, *values) for path, values in changed.items() if path in request["cluster_settings"]}
         if changed and (affected := min(running, pool["nodes"])):
-            agreed.append([name, changed, affected, running])
+            # With what the nodes have now, or a token that outlived its update would let later drift restart them.
+            agreed.append([name, changed, affected, running, pool["observed"]])
             lines += [f"{affected} of {running} nodes in pool {name}, because of {', '.join(changed)}", pool["note"]]
     for name in sorted(old.keys() - request["pools"].keys()):
         if name in request["departing"]:
