@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import Row, medians
+from gpuyard.kube.client import Kube
 from gpuyard.labels import POOL_LABEL
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.validation.fabric import EFA
+from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.kube import Kube
 from gpuyard.validation.spec import GateSpec, Published, Threshold
 
 

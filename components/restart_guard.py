@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 import pulumi
 from pulumi import dynamic
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_review import RESTART_REFUSED as RESTART_REFUSED
 from gpuyard.components.restart_review import PoolRequest, Request, Review, review
@@ -64,6 +65,7 @@ class RestartGuard(dynamic.Resource, module="gpuyard", name="RestartGuard"):
     """Keeps the record of each pool's settings. Whatever can restart a node must depend on this."""
 
     def __init__(self, name: str, args: RestartGuardArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, RestartGuardArgs)
         props = {"request": json.dumps(_request(args)), "consent": args["consent"]}
         super().__init__(RestartGuardProvider(), name, props, opts)
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from gpuyard.errors import InputError
+from gpuyard.kube.client import Kube
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG
-from gpuyard.validation.kube import Kube
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 
@@ -91,9 +91,12 @@ class Deployment:
         return next(iter(self._tags(OWNER_TAG)), None)
 
     @property
-    def aws_settings(self) -> dict[str, Any]:
+    def service(self) -> str | None:
+        return self.outputs.get("recipe", {}).get("criteria", {}).get("service")
+
+    def provider_settings(self, package: str) -> dict[str, Any]:
         """The default provider's, which say whose account this is."""
-        providers = (item.get("inputs", {}) for item in self.resources if item["type"] == "pulumi:providers:aws")
+        providers = (item.get("inputs", {}) for item in self.resources if item["type"] == f"pulumi:providers:{package}")
         return _revealed(next(providers, {}))
 
     def _gates(self, output: str) -> list[str]:

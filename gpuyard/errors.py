@@ -7,6 +7,22 @@ class GpuyardError(Exception):
     """Something outside the user's input went wrong."""
 
 
+class Problem(str):
+    """One refusal, as text that also keeps its parts: the setting, what is wrong with it, and what to do."""
+
+    path: str
+    message: str
+    remedy: str
+
+    def __new__(cls, path: str, message: str = "", remedy: str = "") -> "Problem":
+        problem = super().__new__(cls, f"{path}: {message} {remedy}".strip())
+        problem.path, problem.message, problem.remedy = path, message, remedy
+        return problem
+
+    def __getnewargs__(self) -> tuple[str, str, str]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self.path, self.message, self.remedy
+
+
 class InputError(GpuyardError):
     """Bad input. Each problem says where it is and how to fix it."""
 

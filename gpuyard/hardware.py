@@ -1,9 +1,8 @@
-"""Facts about GPU instance types. docs/hardware.md gives their sources."""
+"""How GPUs and instance types are described. Each cloud lists its own types."""
 
+import importlib
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from gpuyard.errors import suggest
+from typing import Any, NamedTuple
 
 
 class Gpu(NamedTuple):
@@ -26,6 +25,8 @@ class Interface(NamedTuple):
 
 @dataclass(frozen=True)
 class InstanceType:
+    """A kind of GPU node that a cloud sells."""
+
     name: str
     service: str
     accelerator: str
@@ -45,6 +46,12 @@ class InstanceType:
     """How many levels of switches its cloud reports."""
     fabric: str = "efa"
     """The fabric profile that its pods need."""
+    gpu_memory_gib: float | None = None
+    """Of each GPU. It limits the largest message that the gate sends."""
+    reports_nvswitch: bool = False
+    """Whether nvidia-smi gives an NVSwitch fabric state, as it does on 8-GPU boards from H100 on."""
+    gpudirect: bool = False
+    """Whether its adapters read GPU memory directly when healthy."""
 
     @property
     def fabric_devices(self) -> int:
@@ -54,44 +61,8 @@ class InstanceType:
         return None if self.dollars_per_hour is None else round(nodes * self.dollars_per_hour, 2)
 
 
-def _efa_on_every_card(cards: int) -> tuple[Interface, ...]:
-    """One interface with an address, then an EFA without one on each card. Card 0 carries both."""
-    return Interface(0, 0, "interface"), *(Interface(card, int(card == 0), "efa-only") for card in range(cards))
-
-
-# Card 0 of p6-b300 cannot carry EFA.
-_B300 = (Interface(0, 0, "interface"), *(Interface(card, 0, "efa-only") for card in range(1, 17)))
-# p5 has two slots on card 0. With both taken, a node would have addresses for only 51 pods.
-_P5 = (Interface(0, 0, "efa"), *(Interface(card, 1, "efa-only") for card in range(1, 32)))
-_ROCE = tuple(Interface(card, 0, "interface" if card < 2 else "rdma") for card in range(10))
-
-INSTANCE_TYPES = {
-    instance.name: instance
-    for instance in (
-        InstanceType(
-            "p6-b200.48xlarge", "eks", "b200", 8, 192, _efa_on_every_card(8), 113.9328, 684, 377, network_layers=4
-        ),
-        InstanceType("p6-b300.48xlarge", "eks", "b300", 8, 192, _B300, 142.416, 654, 765, cuda=13, network_layers=4),
-        InstanceType("p5en.48xlarge", "eks", "h200", 8, 192, _efa_on_every_card(16), 63.296, None, None),
-        InstanceType("p5.48xlarge", "eks", "h100", 8, 192, _P5, 55.04, 487, None),
-        InstanceType("a4-highgpu-8g", "gke", "b200", 8, 224, _ROCE, None, 684, None, network_layers=2, fabric="gib"),
-        InstanceType("BM.GPU.B200.8", "oke", "b200", 8, 256, _ROCE, None, None, None, fabric="oke"),
-    )
-}
-
-_NOT_SOLD = {
-    "p6e-gb200.48xlarge": "EC2 has no such size: GB200 is p6e-gb200.36xlarge, which gpuyard does not build.",
-    "Standard_ND96isr_B200_v6": (
-        "Azure lists no such size. Its Blackwell sizes are Standard_ND128isr_NDR_GB200_v6, "
-        "Standard_ND128isr_GB300_v6 and the NC RTXPRO6000BSE v6 series, which gpuyard does not build."
-    ),
-}
-
-
-def default_instance_type(service: str, accelerator: str) -> InstanceType | None:
-    wanted = service, accelerator
-    return next((item for item in INSTANCE_TYPES.values() if (item.service, item.accelerator) == wanted), None)
-
-
-def unknown_type_remedy(name: str) -> str:
-    return f"{_NOT_SOLD.get(name, '')} {suggest(name, INSTANCE_TYPES)}".strip()
+def __getattr__(name: str) -> Any:
+    """The table of instance types has moved to the clouds."""
+    if name in ("INSTANCE_TYPES", "default_instance_type", "unknown_type_remedy"):
+        return getattr(importlib.import_module("gpuyard.clouds"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

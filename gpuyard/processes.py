@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -76,10 +78,9 @@ def adopt_orphans() -> None:
 
 
 def kill_children(pid: int) -> None:
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
-                kill_tree(int(status.parent.name))
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children():
+            kill_tree(child.pid)
 
 
 def shell_status(returncode: int) -> int:

@@ -6,23 +6,22 @@ from collections.abc import Mapping, Sequence
 import pulumi
 import pulumi_kubernetes as k8s
 
+from gpuyard.clouds import default_instance_type, find_definition, profile_for
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
-from gpuyard.hardware import INSTANCE_TYPES, default_instance_type
+from gpuyard.kube.kubeconfig import NO_SUCH_FILE, load_kubeconfig, server_of
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
 from gpuyard.stacks.config import PoolConfig
+from gpuyard.stacks.instance_types import known_instance_types
 from gpuyard.stacks.loading import Problems, Stack
-from gpuyard.stacks.registry import with_its_sdk
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.fabric import profile_for
-from gpuyard.validation.kubeconfig import NO_SUCH_FILE, load_kubeconfig, server_of
-from gpuyard.validation.spec import Published
+from gpuyard.validation.spec import Hardware, Published
 
 
 class Attach:
     settings = (
-        "attach",
+        *("attach", "instanceTypes"),
         *(f"pools.<name>.{key}" for key in ("selector", "fabric", "gpusPerNode", "topologyLabels", "instanceType")),
     )
 
@@ -58,16 +57,14 @@ class Attach:
     def _find_kubeconfig(self) -> str:
         attach = self._stack.config.attach
         if attach.resource_group or attach.name:
-            if attach.kubeconfig or self._stack.config.recipe.service != "aks":
+            cloud = find_definition(self._stack.config.recipe.service)
+            if attach.kubeconfig or not (cloud and cloud.find_kubeconfig):
                 raise InputError(
                     "attach.name: only AKS clusters are found by name, and then with no attach.kubeconfig."
                 )
             if not (attach.resource_group and attach.name):
                 raise InputError(f"attach.{'resourceGroup' if attach.name else 'name'}: missing. AKS needs both.")
-            path, source = (
-                "attach.name",
-                with_its_sdk("gpuyard.stacks.aks:aks_kubeconfig")(attach.resource_group, attach.name),
-            )
+            path, source = "attach.name", cloud.load(cloud.find_kubeconfig)(attach.resource_group, attach.name)
         else:
             path, text = "attach.kubeconfig", attach.kubeconfig or ""
             source = text if "\n" in text or text[0] == "{" else self._stack.path(text)
@@ -82,10 +79,17 @@ class Attach:
         if not pool.selector:
             raise InputError(f"pools.{name}.selector: missing. Give the labels that pick this pool's nodes.")
         recipe, given = self._stack.config.recipe, pool.fabric
-        hardware = INSTANCE_TYPES.get(pool.instance_type or "") or default_instance_type(
-            recipe.service, recipe.accelerator
-        )
+        known = known_instance_types(self._stack.config)
+        hardware = known.get(pool.instance_type or "") or default_instance_type(recipe.service, recipe.accelerator)
         base = profile_for(hardware, recipe.service, given.profile)
+        # A type that was only assumed says nothing of nodes that have another network, or another number of devices.
+        is_described = pool.instance_type or (
+            hardware
+            and base == profile_for(hardware)
+            and (pool.gpus_per_node or hardware.gpus, given.devices or hardware.fabric_devices)
+            == (hardware.gpus, hardware.fabric_devices)
+        )
+        memory = [item.gpu_memory_gib for item in known.values() if item.accelerator == recipe.accelerator]
         changes = given.model_dump(exclude={"profile", "devices"}, exclude_unset=True)
         changes |= {
             key: {**getattr(base, key), **changes[key]}
@@ -98,7 +102,10 @@ class Attach:
             gpus_per_node=pool.gpus_per_node or (hardware.gpus if hardware else 8),
             devices_per_node=given.devices or (hardware.fabric_devices if hardware else 8),
             fabric=base.model_copy(update=changes),
-            published=Published.of(hardware),
+            published=Published.of(hardware if is_described else None),
+            hardware=Hardware.of(hardware)
+            if is_described
+            else Hardware(gpu_memory_gib=min(filter(None, memory), default=None)),
             # Another server means that the charts, and a driver among them, leave the old cluster.
             restarted_by={
                 "attach": Choice.fixed(self._server, self._stack.deployed.outputs.get("cluster", {}).get("endpoint"))

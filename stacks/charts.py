@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
 from gpuyard.digest import digest
+from gpuyard.kube.survey import Survey
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.loading import Stack
-from gpuyard.validation.survey import Survey
 
 _RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Namespace"
 

@@ -7,10 +7,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import pulumi
 
+from gpuyard.cloud_definition import CloudDefinition as CloudDefinition
 from gpuyard.components.remembered import Choice
+from gpuyard.fabric.profile import FabricProfile
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.validation.fabric import FabricProfile
-from gpuyard.validation.spec import DRAIN_COMMAND, Published
+from gpuyard.validation.spec import DRAIN_COMMAND, Hardware, Published
 from gpuyard.validation.verdict import Reason
 
 
@@ -41,10 +42,13 @@ class PoolPlan:
     """The paths in `restarted_by` whose edit replaces the whole cluster."""
     usable_until: datetime | None = None
     """When its reservation ends."""
+    hardware: Hardware = field(default_factory=Hardware)
 
 
 @dataclass(frozen=True)
 class ClusterHandle:
+    """A declared cluster. Give its `provider` to Kubernetes resources of your own."""
+
     kubeconfig: pulumi.Output[str]
     provider: pulumi.ProviderResource
     ready: Sequence[pulumi.Resource]
@@ -59,6 +63,8 @@ class ClusterHandle:
 
 @dataclass(frozen=True)
 class PoolHandle:
+    """A declared pool. `ready` is what the gate waits for, and `identity` changes when the nodes are replaced."""
+
     ready: Sequence[pulumi.Resource]
     identity: pulumi.Input[str]
     outputs: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""The stack config: every key under `gpuyard:`. docs/config.md is generated from it."""
+"""The stack config under `gpuyard:`. A cloud adds keys in a subclass. docs/config.md is generated from these."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,6 @@ from pydantic.alias_generators import to_camel
 from gpuyard.labels import OWNER
 from gpuyard.stacks import fields
 from gpuyard.stacks.fields import Duration, Name, Number, Text, Whole, matching
-from gpuyard.validation.fabric import PROFILES
 
 Effect = Literal["harmless", "restarts", "replaces", "deletes", "refused"]
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
@@ -27,7 +26,7 @@ class RecipeConfig(Section):
     service: Name = setting(
         "replaces", "The cloud: eks, gke, or one that a package adds. With `attach`, also aks, oke or any."
     )
-    accelerator: Name = setting("restarts", "The GPU: b200, b300, h200 or h100.")
+    accelerator: Name = setting("restarts", "The GPU: b200, b300, h200, h100, a100 or l4.")
     intent: Name = setting("harmless", "training or inference.")
     os: Name | None = setting(
         "replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
@@ -41,8 +40,8 @@ class RecipeConfig(Section):
 class FabricConfig(Section):
     """Laid over the profile. The fields are FabricProfile's."""
 
-    profile: Annotated[Name, fields.one_of(PROFILES)] | None = setting(
-        "harmless", f"{', '.join(PROFILES)}. By default, the service's.", None
+    profile: fields.FabricName | None = setting(
+        "harmless", "efa, infiniband, roce, gib, aks or oke. By default, the service's.", None
     )
     devices: Whole | None = setting(
         "harmless", "Fabric devices on each node. By default, the instance type's, or 8.", None, ge=1
@@ -63,6 +62,23 @@ class FabricConfig(Section):
     proof: Text = setting("harmless", "Text in NCCL's log that proves the transport.", None)
 
 
+class InstanceTypeConfig(Section):
+    """A type that gpuyard does not list. It has the recipe's accelerator."""
+
+    gpus: Whole = setting("harmless", "How many GPUs a node has.", ge=1, le=128)
+    gpu_memory_gib: Number = setting("harmless", "The memory of each GPU.", ge=4, allow_inf_nan=False)
+    vcpus: Whole = setting("harmless", "How many vCPUs a node has, for the quota check.", ge=1)
+    fabric_devices: Whole = setting(
+        "restarts", "Its fabric adapters. On EKS, one EFA on each network card.", ge=1, le=64
+    )
+    nvswitch: bool = setting("harmless", "Whether a healthy node reports an NVSwitch fabric state.", False)
+    gpudirect: bool = setting("harmless", "Whether a healthy node uses GPUDirect RDMA.", False)
+    dollars_per_hour: Number | None = setting("harmless", "The price of a node.", None, ge=0, allow_inf_nan=False)
+    pair_busbw: Number | None = setting(
+        "harmless", "The all-reduce bus bandwidth of two healthy nodes, in GB/s.", None, gt=0, allow_inf_nan=False
+    )
+
+
 class PoolConfig(Section):
     reservation: Name | None = setting(
         "replaces", "On EKS, an id that gives zone, type and count. On GKE, a name.", None, min_length=1
@@ -70,7 +86,9 @@ class PoolConfig(Section):
     nodes: Whole | None = setting(
         "harmless", "How many nodes. Required without a reservation.", None, ge=0, le=1000, validate_default=True
     )
-    instance_type: fields.GpuInstanceType | None = setting("restarts", "By default, the accelerator's.", None)
+    instance_type: fields.InstanceTypeName | None = setting(
+        "restarts", "A built-in type, or one from `instanceTypes`. By default, the accelerator's.", None
+    )
     zone: Name | None = setting(
         "replaces", "On EKS, a zone id such as use2-az1; by default, one that offers the type. Required on GKE.", None
     )
@@ -86,12 +104,6 @@ class PoolConfig(Section):
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
         "restarts", "Your own EFA security group, in a supplied network.", None
     )
-    extra_security_group_ids: list[Annotated[Name, fields.aws_id("sg")]] = setting(
-        "restarts",
-        "More security groups for the nodes, such as the one that admits DNS on your own cluster.",
-        [],
-        max_length=3,
-    )
     selector: dict[fields.SelectorKey, fields.LabelValue] = setting(
         "harmless", "With `attach`: the labels of the pool's nodes.", {}
     )
@@ -105,6 +117,11 @@ class PoolConfig(Section):
         max_length=15,
     )
     fabric: FabricConfig = FabricConfig()
+
+    @property
+    def tolerations(self) -> list[dict[str, str]]:
+        """For the taints that a cloud's own settings put on the nodes."""
+        return []
 
     @field_validator("nodes")
     @classmethod
@@ -136,9 +153,6 @@ class ClusterConfig(Section):
     admin_roles: list[RoleArn] = setting("harmless", "More cluster admins. Leave out the creator, who is one.", [])
     public_cidrs: list[fields.Cidr] = setting(
         "harmless", "Who may reach the public endpoint. An empty list turns it off.", ["0.0.0.0/0"], max_length=40
-    )
-    api_cidrs: list[fields.Cidr] = setting(
-        "harmless", "Who may reach the private endpoint from outside the VPC, such as a VPN's range.", [], max_length=40
     )
     system_nodes: Whole = setting("harmless", "The size of the CPU pool.", 2, ge=1, le=100)
     system_instance_type: Name = setting(
@@ -241,8 +255,11 @@ class TestbedConfig(Section):
 
 
 class StackConfig(Section):
+    """The checked settings of one stack."""
+
     recipe: RecipeConfig
     pools: dict[fields.ShortName, PoolConfig] = Field(min_length=1)
+    instance_types: dict[fields.InstanceTypeName, InstanceTypeConfig] = {}
     cluster: ClusterConfig = ClusterConfig()
     network: NetworkConfig = NetworkConfig()
     validation: ValidationConfig = ValidationConfig()

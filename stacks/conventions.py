@@ -2,19 +2,15 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
 
-from gpuyard.components.restart_review import DELETION_REFUSED, RESTART_REFUSED
+from gpuyard.clouds import definitions
 
-REFUSED = "gpuyard refused this configuration, and declared nothing:"
-_NO_CAPACITY = (
-    "InsufficientInstanceCapacity",
-    "ReservationCapacityExceeded",
-    "UnfulfillableCapacity",
-    "VcpuLimitExceeded",
-    "MaxSpotInstanceCountExceeded",
-    "GCE_STOCKOUT",
-    "GCE_QUOTA_EXCEEDED",
-)
+Stop = Literal["refused", "gate"]
+"""Why the program itself failed an update: over the config or a missing consent, or over a verdict."""
+STOP_VARIABLE = "GPUYARD_STOP_FILE"
+"""Names a file in which the program notes its Stop, for the command that runs it."""
 SIMULATED_VARIABLE = "GPUYARD_SIMULATED"
 """When set, verdicts are labelled simulated. It changes nothing else."""
 
@@ -24,11 +20,14 @@ class Diagnostics:
     """Gathers an update's errors, each with what the program had said about the resource that failed."""
 
     errors: list[str]
+    program_errors: list[str] = field(default_factory=list)
+    """Those among them that the program raised, and not a provider."""
     _notes: dict[str, str] = field(default_factory=dict)
 
     def add(self, urn: str | None, severity: str, message: str) -> None:
         if severity == "error":
             self.errors.append(f"{message.strip()}\n{self._notes.pop(urn or '', '')}".strip())
+            self.program_errors += self.errors[-1:] if not urn or "::pulumi:pulumi:Stack::" in urn else []
         elif severity == "info" and urn and "::pulumi:pulumi:Stack::" not in urn:
             self._notes[urn] = message
 
@@ -37,9 +36,18 @@ def is_simulated() -> bool:
     return SIMULATED_VARIABLE in os.environ
 
 
-def was_refused(pulumi_output: str) -> bool:
-    return any(refusal in pulumi_output for refusal in (REFUSED, RESTART_REFUSED, DELETION_REFUSED))
+def note_stop(stop: Stop) -> None:
+    if file := os.environ.get(STOP_VARIABLE):
+        Path(file).write_text(stop)
+
+
+def take_stop(file: Path) -> Stop | None:
+    """What the last run of the program noted. The file is then gone, so that it cannot speak for the next."""
+    noted = file.read_text() if file.exists() else None
+    file.unlink(missing_ok=True)
+    return next((stop for stop in get_args(Stop) if stop == noted), None)
 
 
 def lacked_capacity(pulumi_output: str) -> bool:
-    return any(code in pulumi_output for code in _NO_CAPACITY)
+    """Providers give their clouds' error codes only inside their messages."""
+    return any(code in pulumi_output for cloud in definitions().values() for code in cloud.capacity_errors)

@@ -2,13 +2,12 @@
 
 import ipaddress
 import re
-from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from gpuyard.hardware import INSTANCE_TYPES, unknown_type_remedy
+from gpuyard.clouds import fabric_profiles
 
 _TAG_TEXT = r"[\w .:/=+@-]"
 _LABEL_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
@@ -42,8 +41,10 @@ def aws_id(prefix: str) -> AfterValidator:
     return matching(f"{prefix}-[0-9a-f]{{8,32}}", f"Give an id such as {prefix}-0123456789abcdef0.")
 
 
-def one_of(known: Collection[str]) -> AfterValidator:
-    return matching("|".join(map(re.escape, known)), f"Use one of {', '.join(known)}.")
+def _fabric_name(name: str) -> str:
+    if name not in fabric_profiles():
+        raise ValueError(f"Use one of {', '.join(fabric_profiles())}.")
+    return name
 
 
 def _kubernetes_version(value: Any) -> str:
@@ -53,12 +54,6 @@ def _kubernetes_version(value: Any) -> str:
     if not re.fullmatch(r"1\.[1-9][0-9]", text):
         raise ValueError('Give a minor version in quotes, such as "1.36".')
     return text
-
-
-def _instance_type(name: str) -> str:
-    if name not in INSTANCE_TYPES:
-        raise ValueError(unknown_type_remedy(name))
-    return name
 
 
 def _cidr(text: str) -> str:
@@ -133,7 +128,8 @@ Number = Annotated[float, BeforeValidator(_not_boolean)]
 Duration = Annotated[Name, AfterValidator(_duration)]
 Instant = Annotated[datetime, BeforeValidator(instant)]
 KubernetesVersion = Annotated[str, BeforeValidator(_kubernetes_version)]
-GpuInstanceType = Annotated[Text, AfterValidator(_instance_type)]
+FabricName = Annotated[Name, AfterValidator(_fabric_name)]
+InstanceTypeName = Annotated[Text, matching(r"[A-Za-z0-9][\w.-]{0,62}", "Give an instance type's name.")]
 Cidr = Annotated[Text, AfterValidator(_cidr)]
 VpcCidr = Annotated[Cidr, AfterValidator(_vpc_cidr)]
 ShortName = Annotated[Text, AfterValidator(short_name)]

@@ -4,15 +4,16 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from gpuyard.clouds import overlays_of
 from gpuyard.deployment import Deployment
-from gpuyard.errors import InputError, suggest
+from gpuyard.errors import InputError, Problem, suggest
 from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION, TESTBED_PREFIX
 from gpuyard.recipes import installation
 from gpuyard.recipes.catalog import Catalog
@@ -22,13 +23,14 @@ from gpuyard.recipes.preconditions import driver_problems
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
+from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.blanks import unsafe_blanks
 from gpuyard.stacks.config import RecipeConfig, StackConfig
 from gpuyard.stacks.fields import rfc3339
-from gpuyard.stacks.reference import given_under
-from gpuyard.stacks.registry import overlays_of
+from gpuyard.stacks.instance_types import unknown_instance_types
+from gpuyard.stacks.reference import bare_type, config_model, given_under
 from gpuyard.validation.from_recipe import recipe_threshold
-from gpuyard.validation.spec import Threshold
+from gpuyard.validation.spec import TRANSPORT, Threshold
 
 NAMESPACE = "gpuyard"
 _SCHEDULING = Scheduling(
@@ -98,16 +100,17 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
             for key in sorted(secret - {"recipe", "attach"})
         ]
     )
+    problems.found += unknown_instance_types(own)
     blanks = dict(unsafe_blanks(given))
     problems.found += [f"{path}: it is empty, {effect}. Give a value, or remove it." for path, effect in blanks.items()]
-    config = resolved = None
+    model, config, resolved = config_model(lookup(own, "recipe.service")), None, None
     try:
-        config = StackConfig.model_validate(own)
+        config = model.model_validate(own)
     except ValidationError as error:
-        described = (_describe(detail, secret) for detail in error.errors())
-        problems.found += [problem for problem in described if problem.partition(": ")[0] not in blanks]
+        described = (_describe(model, detail, secret) for detail in error.errors())
+        problems.found += [problem for problem in described if problem.path not in blanks]
     with problems.gathering(), suppress(ValidationError):
-        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project)
+        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project, _tolerations(config))
     if config:
         problems.found += _conflicts(name, config, now)
     problems.raise_any()
@@ -118,12 +121,24 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
         steps = mirrored_steps(steps, recipe.catalog, config.mirror)
     if config.validation.min_busbw:
         threshold = Threshold(busbw=config.validation.min_busbw, source="validation.minBusbw")
-    elif threshold is None and config.validation.enabled and config.recipe.intent == "training":
+    elif (
+        config.validation.enabled
+        and config.recipe.intent == "training"
+        and not (threshold or TRANSPORT in recipe.checks)
+    ):
         raise InputError("validation.minBusbw: the recipe sets no nccl-all-reduce-bw floor for training. Give one.")
     return Stack(name, raw, config, recipe, steps, threshold, now, project)
 
 
-def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installation.Step], Threshold | None]:
+def _tolerations(config: StackConfig | None) -> list[dict[str, str]]:
+    """Those of every pool, each once and in a fixed order, since one DaemonSet serves them all."""
+    given = [item for pool in (config.pools.values() if config else ()) for item in pool.tolerations]
+    return [dict(item) for item in sorted({tuple(item.items()) for item in given})]
+
+
+def _resolve(
+    config: RecipeConfig, project: Path, tolerations: list[dict[str, str]]
+) -> tuple[Recipe, list[installation.Step], Threshold | None]:
     data = project / os.path.expanduser(config.data) if config.data else None
     if data and not os.path.isdir(data):
         raise InputError(f"recipe.data: {config.data!r} is not a folder. Give its path from the project's root.")
@@ -132,7 +147,7 @@ def _resolve(config: RecipeConfig, project: Path) -> tuple[Recipe, list[installa
         {name: getattr(config, name) for name in FIELDS},
         mixins=config.mixins,
         overrides=config.overrides,
-        scheduling=_SCHEDULING,
+        scheduling=replace(_SCHEDULING, added_tolerations=tolerations),
         setting="recipe.",
     )
     steps, threshold = installation.steps(recipe), recipe_threshold(recipe)
@@ -166,35 +181,34 @@ def _without_nulls(value: Any, depth: int = 0) -> Any:
     return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
 
 
-def _describe(error: Any, secret: Collection[str]) -> str:
+def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Problem:
     location = [part for part in error["loc"] if part != "[key]"]
-    aliases = {name: info.alias for name, info in _fields_at(location[:-1]).items()}
+    aliases = {name: info.alias for name, info in _fields_at(model, location[:-1]).items()}
     location[-1] = aliases.get(location[-1], location[-1]) if error["type"] != "extra_forbidden" else location[-1]
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
     if error["type"] == "missing":
-        return f"{path}: missing. Add it to the stack file."
+        return Problem(path, "missing.", "Add it to the stack file.")
     if error["type"] == "extra_forbidden" and "." in str(location[-1]):
-        return f"{path}: a key cannot hold dots. Remove it, and use `pulumi config set --path`."
+        return Problem(path, "a key cannot hold dots.", "Remove it, and use `pulumi config set --path`.")
     if error["type"] == "extra_forbidden":
-        return f"{path}: unknown key. {suggest(str(location[-1]), filter(None, aliases.values()))}"
+        return Problem(path, "unknown key.", suggest(str(location[-1]), filter(None, aliases.values())))
     if error["input"] == "" and error["type"].endswith("too_short"):
-        return f"{path}: it is empty. Give a value, or remove it."
+        return Problem(path, "it is empty.", "Give a value, or remove it.")
     if error["type"] in _KINDS:
         remedy = f"Give {_KINDS[error['type']]}."
     else:
         remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".") + "."
     if error["input"] is None:
-        return f"{path}: missing. {remedy}"
+        return Problem(path, "missing.", remedy)
     shown = "the value" if location[0] in (*secret, "attach") else json.dumps(error["input"], ensure_ascii=False)[:80]
-    return f"{path}: {shown} is refused. {remedy}"
+    return Problem(path, f"{shown} is refused.", remedy)
 
 
-def _fields_at(location: list[Any]) -> Mapping[str, Any]:
+def _fields_at(kind: Any, location: list[Any]) -> Mapping[str, Any]:
     """The fields of the section at this path. Empty inside a free-form map."""
-    kind: Any = StackConfig
     for part in location:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             kind = next((info.annotation for info in kind.model_fields.values() if info.alias == part), None)
         else:
-            kind = (get_args(kind) or [None])[-1]
+            kind = bare_type((get_args(kind) or [None])[-1])
     return kind.model_fields if isinstance(kind, type) and issubclass(kind, BaseModel) else {}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from gpuyard.kube.kubeconfig import server_of
 from gpuyard.stacks.loading import Stack
-from gpuyard.validation.kubeconfig import server_of
 
 _REMEDY = "was made by this stack, and supplying it would make this update delete it. Remove the setting."
 
@@ -14,7 +14,7 @@ def own_parts_supplied(stack: Stack) -> Iterator[str]:
     supplied |= {f"iam.roles.{purpose}": [arn] for purpose, arn in config.iam.roles.model_dump().items()}
     for name, pool in config.pools.items():
         supplied[f"pools.{name}.securityGroupId"] = [pool.security_group_id]
-        supplied[f"pools.{name}.extraSecurityGroupIds"] = pool.extra_security_group_ids
+        supplied[f"pools.{name}.extraSecurityGroupIds"] = getattr(pool, "extra_security_group_ids", [])
     own = {
         item["id"].lower()
         for item in _made(stack)

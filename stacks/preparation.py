@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import pulumi
 
+from gpuyard.clouds import cloud_for
 from gpuyard.errors import InputError
+from gpuyard.kube.survey import Survey
 from gpuyard.recipes.preconditions import Fact, check_constraints
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.attach import Attach
 from gpuyard.stacks.charts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.cloud import Cloud, PoolPlan
+from gpuyard.stacks.instance_types import unused_instance_types
 from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.own_parts import own_cluster_attached, own_parts_supplied
 from gpuyard.stacks.reference import given_paths, given_under
-from gpuyard.stacks.registry import cloud_for
-from gpuyard.validation.survey import Survey
 
 _EVERY_CLOUD = ("recipe", "validation", "mirror", "allowRestart", "pools.<name>.nodes")
 _SUPPLIED_OPERATOR = f"recipe.overrides.{OPERATOR}.enabled"
@@ -29,7 +30,8 @@ class Prepared(NamedTuple):
     """Where the cluster's own gpu-operator runs."""
 
 
-def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
+def checked_cloud(stack: Stack) -> Cloud:
+    """The stack's cloud, once every rule that needs no account has held. `gpuyard doctor` starts here too."""
     config = stack.config
     cloud: Cloud = Attach(stack) if config.attach.is_set else cloud_for(config.recipe.service)(stack)
     mode = "with attach" if config.attach.is_set else f"when the stack makes its nodes on {config.recipe.service}"
@@ -37,10 +39,13 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     ignored = [
         f"{path}: it would have no effect {mode}. Remove it." for path in given_paths(config) if path not in acted_on
     ]
-    Problems(
-        [*ignored, *own_parts_supplied(stack), *check_constraints(stack.recipe, cloud.facts()).problems]
-    ).raise_any()
+    unmet = check_constraints(stack.recipe, cloud.facts()).problems
+    Problems([*ignored, *unused_instance_types(config), *own_parts_supplied(stack), *unmet]).raise_any()
+    return cloud
 
+
+def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
+    cloud = checked_cloud(stack)
     plans, facts = cloud.plan(), {}
     kubeconfig = cloud.existing_kubeconfig()
     Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,13 @@ from gpuyard.components.kubernetes.operands import Operands
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.deployment import Deployment
-from gpuyard.errors import GpuyardError, InputError
+from gpuyard.errors import ConsentNeeded, GpuyardError, InputError
+from gpuyard.kube.survey import Survey, survey
 from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.charts import charts_with_operands
-from gpuyard.stacks.cloud import HoldsNodes, PoolPlan
-from gpuyard.stacks.conventions import REFUSED, is_simulated
+from gpuyard.stacks.cloud import ClusterHandle, HoldsNodes, PoolHandle, PoolPlan
+from gpuyard.stacks.conventions import is_simulated, note_stop
 from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
@@ -30,15 +31,27 @@ from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.survey import Survey, survey
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 _NAME = "gpuyard"
+_REFUSED = "gpuyard refused this configuration, and declared nothing:"
 # Pulumi prints outputs after the diagnosis, and these would scroll it away. `gpuyard status` has them.
 _BULKY = {"curve", "pairs", "placement"}
 
 
-def run() -> None:
+@dataclass(frozen=True)
+class Built:
+    """What `run` declared, for the resources that you add to the same stack."""
+
+    cluster: ClusterHandle
+    platform: Platform
+    pools: Mapping[str, PoolHandle]
+    gates: Mapping[str, Gate]
+    """By pool. A resource that depends on one is left alone unless that gate lets the update succeed."""
+    outputs: Mapping[str, Any]
+
+
+def run() -> Built:
     """Declare the stack that Pulumi's config describes, and export its outputs."""
     # The provider SDKs load a million long-lived objects, which the default threshold would rescan again and again.
     gc.set_threshold(100_000)
@@ -47,16 +60,23 @@ def run() -> None:
     try:
         _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        outputs = build(replace(stack, deployed=_own_state()), simulated=is_simulated())
-    except InputError as error:
-        raise pulumi.RunError("\n  ".join([REFUSED, *error.problems])) from None
+        built = declare(replace(stack, deployed=_own_state()), simulated=is_simulated())
     except GpuyardError as error:
-        raise pulumi.RunError(str(error)) from None
-    for name, value in outputs.items():
+        if isinstance(error, InputError | ConsentNeeded):
+            note_stop("refused")
+        message = "\n  ".join([_REFUSED, *error.problems]) if isinstance(error, InputError) else str(error)
+        raise pulumi.RunError(message) from None
+    for name, value in built.outputs.items():
         pulumi.export(name, value)
+    return built
 
 
 def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> dict[str, Any]:
+    """`declare`, for a caller that wants only the outputs."""
+    return dict(declare(stack, simulated=simulated, surveyor=surveyor).outputs)
+
+
+def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> Built:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
     restarts = Restarts(_NAME, stack, plans)
@@ -89,17 +109,17 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
                 pulumi.ResourceOptions(depends_on=[platform]),
             )
         )
-    pools, verdicts = {}, {}
+    handles, gates, pools, required = {}, {}, {}, stack.config.validation.required
     for name, plan in plans.items():
-        pool = cloud.pool(name, before_pools)
+        handles[name] = pool = cloud.pool(name, before_pools)
         restarts.mark_applied(name, [platform, *pool.ready])
-        gate = Gate(
+        gates[name] = gate = Gate(
             name,
             {
                 "kubeconfig": cluster.kubeconfig,
                 "spec": specs[name],
                 "pool_identity": pool.identity,
-                "required": stack.config.validation.required,
+                "required": required,
                 "advice": advice,
             },
             pulumi.ResourceOptions(depends_on=[platform, *pool.ready]),
@@ -117,16 +137,16 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
                 },
                 pulumi.ResourceOptions(providers=[cluster.provider]),
             )
-        verdicts[name] = gate.verdict
+        gate.verdict.apply(lambda verdict: fails_update(verdict, required) and note_stop("gate"))
         pools[name] = {"nodes": plan.nodes, "cost_per_hour": plan.cost_per_hour, **pool.outputs}
         pools[name] |= pool_outputs(stack.steps, name, plan)
-    required = stack.config.validation.required
+    verdicts = {name: gate.verdict for name, gate in gates.items()}
 
     def with_departing(known: list[Verdict]) -> dict[str, Any]:
         """An update that fails deletes nothing."""
         return pools | departing if any(fails_update(verdict, required) for verdict in known) else pools
 
-    return {
+    outputs = {
         "kubeconfig": cluster.kubeconfig,
         "cluster": cluster.outputs,
         "pools": pulumi.Output.all(*verdicts.values()).apply(with_departing) if departing else pools,
@@ -139,6 +159,7 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
         },
         "validation": pulumi.Output.all(**verdicts).apply(lambda known: across_pools(known, without=_BULKY)),
     }
+    return Built(cluster, platform, handles, gates, outputs)
 
 
 def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], *, is_owned: bool) -> str:
@@ -187,7 +208,7 @@ def _secret_components(stack: Stack) -> list[str]:
     """Pulumi says that an object holds a secret, but not where, so every overridden component counts."""
     if "gpuyard:recipe" not in stack.raw.secret_keys:
         return []
-    return [name for name, component in stack.recipe.components.items() if component.get("overrides")]
+    return [step.name for step in stack.steps if stack.recipe.components[step.name].get("overrides")]
 
 
 def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPlan, simulated: bool) -> GateSpec:
@@ -205,7 +226,9 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         devices_per_node=plan.devices_per_node,
         fabric=plan.fabric.model_copy(update={"image": mirrored_image(image, mirror)}),
         threshold=stack.threshold,
+        tolerations=stack.config.pools[name].tolerations,
         published=plan.published,
+        hardware=plan.hardware,
         replace_command=plan.replace_command,
         timeout_seconds=seconds(validation.timeout),
         node_wait_seconds=seconds(validation.node_wait),

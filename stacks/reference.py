@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, get_args
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from gpuyard.clouds import BUILT_IN, find_definition
 from gpuyard.stacks.config import StackConfig
 
 
@@ -35,7 +37,25 @@ def given_under(config: StackConfig, patterns: Iterable[str]) -> list[str]:
     return [path for path in given_paths(config) if re.match(rf"({pattern})(\.|$)", path)]
 
 
-def settings(model: type[BaseModel] = StackConfig, prefix: str = "") -> Iterator[Setting]:
+def config_model(service: object) -> type[StackConfig]:
+    """The cloud's own, if it has one."""
+    cloud = find_definition(service.strip().lower()) if isinstance(service, str) else None
+    return cloud.load(cloud.config) if cloud and cloud.config else StackConfig
+
+
+def bare_type(kind: Any) -> Any:
+    """Without its validators, and without None."""
+    while get_origin(kind) in (Annotated, Union, UnionType):
+        kind = get_args(kind)[0]
+    return kind
+
+
+def settings(model: type[BaseModel] | None = None, prefix: str = "") -> Iterator[Setting]:
+    """By default, those of every built-in cloud."""
+    if model is None:
+        models = [config_model(service) for service in BUILT_IN]
+        yield from {item.path: item for own in models for item in settings(own)}.values()
+        return
     for info in model.model_fields.values():
         path = f"{prefix}{info.alias}"
         if isinstance(info.json_schema_extra, dict):
@@ -44,4 +64,4 @@ def settings(model: type[BaseModel] = StackConfig, prefix: str = "") -> Iterator
         elif isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):
             yield from settings(info.annotation, f"{path}.")
         else:
-            yield from settings(get_args(info.annotation)[-1], f"{path}.<name>.")
+            yield from settings(bare_type(get_args(info.annotation)[-1]), f"{path}.<name>.")

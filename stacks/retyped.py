@@ -6,18 +6,18 @@ The program gets its config already typed, so only the stack file still shows wh
 import re
 from collections.abc import Iterator
 from datetime import date, datetime
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel
 
 from gpuyard.files import read_text
 from gpuyard.project import Project
+from gpuyard.recipes.trees import lookup
 from gpuyard.recipes.yaml_limits import LOADER
 from gpuyard.recipes.yaml_reader import plain_scalar
-from gpuyard.stacks.config import StackConfig
 from gpuyard.stacks.loading import NAMESPACE, Problems
+from gpuyard.stacks.reference import bare_type, config_model
 
 # What Go's YAML takes for a time. With a T it needs a zone, and with a space it must have none.
 _CLOCK = r"\d\d?:\d\d?:\d\d?(?:\.\d+)?"
@@ -41,17 +41,17 @@ def retyped(project: Project, stack: str) -> Iterator[str]:
     """One problem for each, in a file that `Project.stack_config` accepts."""
     file, own = project.stack_file(stack), project.settings.get("name")
     document = next(yaml.compose_all(read_text(file, file.name), _Untyped), None)
+    model = config_model(lookup(project.stack_config(stack), f"{NAMESPACE}:recipe.service"))
     configs = [value for key, value in _entries(document) if key.value == "config"]
     for key, value in (entry for config in configs for entry in _entries(config)):
         namespace, _, name = key.value.rpartition(":")
         if (namespace or own) == NAMESPACE:
-            for path, node, problem in _problems(value, _field(StackConfig, name), name):
+            for path, node, problem in _problems(value, _field(model, name), name):
                 yield f"{path}: {problem} ({file.name}:{node.start_mark.line + 1})"
 
 
 def _problems(node: Any, kind: Any, path: str) -> Iterator[tuple[str, Any, str]]:
-    while get_origin(kind) in (Annotated, Union, UnionType):
-        kind = get_args(kind)[0]
+    kind = bare_type(kind)
     if isinstance(node, yaml.ScalarNode):
         if not (node.style or node.tag.endswith(":str")) and (problem := _misreading(node.value, kind)):
             yield path, node, problem

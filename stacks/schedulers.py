@@ -4,25 +4,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.recipes.installation import Step
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.cloud import PoolPlan
 from gpuyard.stacks.loading import Stack
 from gpuyard.topology.kueue import QUEUE_NAMESPACE, queue_objects
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
-from gpuyard.validation.spec import GateSpec
 
 KUEUE, SLURM, TRAINER = "kueue", "slurm", "kubeflow-trainer"
 
 
-def with_pool_objects(stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, GateSpec]) -> list[Step]:
+def with_pool_objects(stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, PoolShape]) -> list[Step]:
     """They need only the pools' plans, so they are installed before any GPU starts."""
     image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
     added = {
         KUEUE: [
             item
             for name, spec in specs.items()
-            for item in queue_objects(name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels)
+            for item in queue_objects(
+                name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations
+            )
         ],
         TRAINER: [training_runtime(spec, image) for spec in specs.values()],
     }

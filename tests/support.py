@@ -7,6 +7,7 @@ import threading
 from functools import reduce
 from pathlib import Path
 
+import psutil
 import yaml
 from click.testing import CliRunner
 
@@ -36,14 +37,7 @@ def gpuyard_process(*arguments, cwd=ROOT, **options):
 
 
 def processes_under(folder):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if (process / "cwd").readlink().is_relative_to(folder):
-                found.append(process.name)
-        except OSError:
-            continue
-    return found
+    return [item.pid for item in psutil.process_iter(["cwd"]) if Path(item.info["cwd"] or "/").is_relative_to(folder)]
 
 
 def assert_current(path, text):

@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws.roles import KMS_ACTIONS, RoleRules, role_arn
 
 _OBJECT_ACTIONS = ("GetObject", "PutObject", "DeleteObject", "AbortMultipartUpload", "ListMultipartUploadParts")
@@ -13,11 +14,11 @@ _OBJECT_ACTIONS = ("GetObject", "PutObject", "DeleteObject", "AbortMultipartUplo
 
 class CheckpointsArgs(TypedDict):
     cluster_name: pulumi.Input[str]
-    namespace: str
-    service_account: str
-    tags: Mapping[str, str]
+    namespace: pulumi.Input[str]
+    service_account: pulumi.Input[str]
+    tags: Mapping[str, pulumi.Input[str]]
     delete_on_destroy: NotRequired[bool]
-    kms_key_arn: NotRequired[str | None]
+    kms_key_arn: NotRequired[pulumi.Input[str] | None]
     roles: NotRequired[RoleRules]
 
 
@@ -27,6 +28,7 @@ class Checkpoints(pulumi.ComponentResource):
     bucket: "aws.s3.Bucket"  # Quoted, so that only stacks with a bucket pay to import S3's SDK.
 
     def __init__(self, name: str, args: CheckpointsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, CheckpointsArgs)
         super().__init__("gpuyard:aws:Checkpoints", name, None, opts)
         disposable, key = args.get("delete_on_destroy", False), args.get("kms_key_arn")
         data = pulumi.ResourceOptions(parent=self, retain_on_delete=not disposable)

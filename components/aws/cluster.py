@@ -1,13 +1,14 @@
 """An EKS cluster that is ready for charts: roles, access, add-ons, a CPU pool and a default StorageClass."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import pulumi
 import pulumi_aws as aws
 import pulumi_kubernetes as k8s
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
 from gpuyard.components.aws.remake import Attempt
@@ -18,18 +19,29 @@ from gpuyard.components.remembered import Choice, Remembered
 ADDONS_BEFORE_NODES = ("vpc-cni", "kube-proxy", "eks-pod-identity-agent")
 ADDONS = (*ADDONS_BEFORE_NODES, "coredns", "aws-ebs-csi-driver")
 
+# EFA-only interfaces need CNI 1.20, which EKS's default for an older cluster may not reach.
+NEWEST_ADDONS = ("vpc-cni",)
 _ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy"
+
+
+class Addon(NamedTuple):
+    version: str | None = None
+    configuration: Mapping[str, Any] | None = None
+    identity: tuple[str, pulumi.Input[str]] | None = None
+    """Its service account, and the role that Pod Identity gives it."""
 
 
 class ClusterArgs(TypedDict):
     region: str
-    version: str
+    version: pulumi.Input[str]
     subnet_ids: pulumi.Input[Sequence[str]]
-    addon_versions: Mapping[str, str]
-    """Today's, for each of ADDONS. They are remembered until `version` changes."""
+    addon_versions: NotRequired[Mapping[str, str]]
+    """Today's, by add-on. Those left out are looked up. They are remembered until `version` changes."""
+    addons: NotRequired[Mapping[str, Addon]]
+    """Further EKS add-ons, by name."""
     system_nodes: int
-    system_instance_type: str
-    tags: Mapping[str, str]
+    system_instance_type: pulumi.Input[str]
+    tags: Mapping[str, pulumi.Input[str]]
     instance_tags: NotRequired[Mapping[str, str]]
     admin_roles: NotRequired[Sequence[str]]
     public_cidrs: NotRequired[Sequence[str]]
@@ -40,21 +52,49 @@ class ClusterArgs(TypedDict):
     keep_cluster: NotRequired[bool]
     """Do not replace the cluster over a key or a role that was changed by hand."""
     roles: NotRequired[RoleRules]
-    kms_key_arn: NotRequired[str | None]
+    kms_key_arn: NotRequired[pulumi.Input[str] | None]
     aws_flags: NotRequired[Sequence[str]]
     """For `aws eks get-token`, such as --profile."""
 
 
+def addon_version(addon: str, cluster_version: pulumi.Input[str], parent: pulumi.Resource) -> pulumi.Output[str]:
+    return aws.eks.get_addon_version_output(
+        addon_name=addon,
+        kubernetes_version=cluster_version,
+        most_recent=addon in NEWEST_ADDONS,
+        opts=pulumi.InvokeOptions(parent=parent),
+    ).version
+
+
+def oidc_issuer_of(identities: Any) -> str | None:
+    return next((oidc.issuer for identity in identities or [] for oidc in identity.oidcs or []), None)
+
+
+def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    if args.get("system_nodes", 1) < 1:
+        yield "system_nodes", f"{args['system_nodes']} is refused.", "Give 1 or more: CoreDNS needs a node."
+    for addon in sorted(args.get("addons", {}).keys() & set(ADDONS)):
+        yield "addons", f"{addon} is always installed.", "Leave it out."
+    for addon in sorted(args.get("addon_versions", {}).keys() - {*ADDONS, *args.get("addons", {})}):
+        yield "addon_versions", f"{addon} is not installed.", "Add it to addons, or leave it out."
+
+
 class Cluster(pulumi.ComponentResource):
-    """Depend on this component to wait for all of it."""
+    """An EKS cluster with a CPU pool, ready for charts and GPU pools. Depend on it to wait for all of it."""
 
     eks: aws.eks.Cluster
     system_pool: aws.eks.NodeGroup
     node_role_arn: pulumi.Output[str]
+    security_group_id: pulumi.Output[str]
+    service_cidr: pulumi.Output[str]
+    oidc_issuer: pulumi.Output[str | None]
     kubeconfig: pulumi.Output[str]
     provider: k8s.Provider
+    outputs: Mapping[str, Any]
+    """Its ids, under the names that a stack's `cluster` output has."""
 
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, ClusterArgs, _inconsistencies)
         super().__init__("gpuyard:aws:Cluster", name, None, opts)
         self._prefix, self._args, tags = name, args, args["tags"]
         self._after = opts.depends_on if opts else None
@@ -84,6 +124,9 @@ class Cluster(pulumi.ComponentResource):
                 pulumi.ResourceOptions(ignore_changes=by_hand if args.get("keep_cluster") else None)
             ),
         )
+        self.security_group_id = self.eks.vpc_config.apply(lambda vpc: vpc.cluster_security_group_id or "")
+        self.service_cidr = self.eks.kubernetes_network_config.apply(lambda network: network.service_ipv4_cidr or "")
+        self.oidc_issuer = self.eks.identities.apply(oidc_issuer_of)
         access = [self._admin(arn) for arn in args.get("admin_roles", [])]
         access += [self._admit(cidr) for cidr in args.get("api_cidrs", [])]
         networking = [self._addon(addon, []) for addon in ADDONS_BEFORE_NODES]
@@ -97,6 +140,16 @@ class Cluster(pulumi.ComponentResource):
         self._addon(
             "aws-ebs-csi-driver", [system], pod_identity_associations=[identity], configuration_values=volume_tags
         )
+
+        for addon, given in args.get("addons", {}).items():
+            account, role = given.identity or (None, None)
+            self._addon(
+                addon,
+                [system],
+                given.version,
+                configuration_values=json.dumps(given.configuration, sort_keys=True) if given.configuration else None,
+                pod_identity_associations=[{"service_account": account, "role_arn": role}] if account else None,
+            )
 
         parts = pulumi.Output.all(self.eks.name, self.eks.endpoint, self.eks.certificate_authority.data)
         self.kubeconfig = pulumi.Output.secret(
@@ -121,6 +174,17 @@ class Cluster(pulumi.ComponentResource):
                 parent=self, provider=self.provider, deleted_with=self.eks, delete_before_replace=True
             ),
         )
+        self.outputs = {
+            "name": self.eks.name,
+            "arn": self.eks.arn,
+            "version": self.eks.version,
+            "vpc_id": self.eks.vpc_config.apply(lambda vpc: vpc.vpc_id or ""),
+            "subnet_ids": args["subnet_ids"],
+            "security_group_id": self.security_group_id,
+            "service_cidr": self.service_cidr,
+            "node_role_arn": self.node_role_arn,
+            "oidc_issuer": self.oidc_issuer,
+        }
         self.register_outputs({"name": self.eks.name})
 
     def _child(self, *after: pulumi.Resource) -> pulumi.ResourceOptions:
@@ -145,7 +209,7 @@ class Cluster(pulumi.ComponentResource):
         """EKS's own security group admits only itself."""
         return aws.vpc.SecurityGroupIngressRule(
             f"{self._prefix}-api-{cidr}",
-            security_group_id=self.eks.vpc_config.apply(lambda vpc: vpc.cluster_security_group_id or ""),
+            security_group_id=self.security_group_id,
             description="The private Kubernetes endpoint",
             ip_protocol="tcp",
             from_port=443,
@@ -155,9 +219,12 @@ class Cluster(pulumi.ComponentResource):
             opts=self._child().merge(pulumi.ResourceOptions(deleted_with=self.eks)),
         )
 
-    def _addon(self, addon: str, after: Sequence[pulumi.Resource], **settings: Any) -> pulumi.Resource:
-        name = f"{self._prefix}-{addon}"
-        choice = Choice(self._args["version"], [self._args["addon_versions"][addon]])
+    def _addon(
+        self, addon: str, after: Sequence[pulumi.Resource], pinned: str | None = None, **settings: Any
+    ) -> pulumi.Resource:
+        name, version = f"{self._prefix}-{addon}", self._args["version"]
+        today = pinned or self._args.get("addon_versions", {}).get(addon) or addon_version(addon, version, self)
+        choice = Choice(pinned or version, [today])  # pyright: ignore[reportArgumentType]
         return aws.eks.Addon(
             name,
             cluster_name=self.eks.name,

@@ -1,29 +1,39 @@
 """Timers inside AWS that delete GPU pools at a deadline, with no help from Pulumi or CI."""
 
-from collections.abc import Mapping, Sequence
-from typing import NotRequired, TypedDict
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws.roles import RoleRules, role_arn
 from gpuyard.labels import OWNER_TAG, STACK_TAG
 
 
 class ExpiryArgs(TypedDict):
-    at: str
+    at: pulumi.Input[str]
     """A UTC instant in RFC 3339."""
     cluster_name: pulumi.Input[str]
     cluster_arn: pulumi.Input[str]
     node_groups: Sequence[str]
-    tags: Mapping[str, str]
+    tags: Mapping[str, pulumi.Input[str]]
     roles: NotRequired[RoleRules]
 
 
+def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    if isinstance(at := args.get("at"), str) and not re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[-+]\d\d:\d\d)", at):
+        yield "at", f"{at!r} is refused.", "Give a time such as 2027-01-31T18:00:00Z."
+    if args.get("node_groups") in ([], ()):
+        yield "node_groups", "it is empty, so nothing would expire.", "Name the pools."
+
+
 class Expiry(pulumi.ComponentResource):
-    """Make the pools depend on this. It then covers a crash while they start, and is deleted after them."""
+    """Deletes node groups at a deadline. Make the pools depend on it, so that it covers a crash while they start."""
 
     def __init__(self, name: str, args: ExpiryArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, ExpiryArgs, _inconsistencies)
         super().__init__("gpuyard:aws:Expiry", name, None, opts)
         child = pulumi.ResourceOptions(parent=self)
         cluster = pulumi.Output.from_input(args["cluster_arn"]).apply(

@@ -1,14 +1,17 @@
 """A managed node group of GPU instances on EFA, in one zone."""
 
 import base64
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws import user_data
+from gpuyard.components.aws.gpu_pool_args import TAINT_EFFECTS, inconsistencies, with_defaults
+from gpuyard.components.aws.gpu_pool_args import Capacity as Capacity
+from gpuyard.components.aws.gpu_pool_args import GpuPoolArgs as GpuPoolArgs
 from gpuyard.components.aws.launch_template import (
     auto_scaling_group_of,
     launch_template,
@@ -24,59 +27,25 @@ Os = Literal["amazonlinux", "ubuntu"]
 # In place, EKS would move to the newest image with each new template, and it cannot go back to an older image, change
 # to a custom one, or update a Capacity Block group that has nodes.
 _REMAKING = ["launchTemplate", "releaseVersion", "version"]
+_GPU_TAINT = {"key": GPU_RESOURCE, "value": "true", "effect": "NoSchedule"}
 _FIXED_FOR_LIFE = ["amiType", "capacityType", "nodeRoleArn", "subnetIds"]
 
 
-@dataclass(frozen=True)
-class Capacity:
-    """How the instances are paid for."""
-
-    kind: Literal["on-demand", "spot", "reservation", "capacity-block"] = "on-demand"
-    reservation_id: str | None = None
-    placement_group: str | None = None
-    """The name of the group that an on-demand reservation was made in."""
-    starts_at: str | None = None
-    """For a Capacity Block that is still far off, in RFC 3339. The pool stays empty until then."""
-
-
-class GpuPoolArgs(TypedDict):
-    cluster_name: pulumi.Input[str]
-    cluster_version: pulumi.Input[str]
-    cluster_security_group_id: pulumi.Input[str]
-    service_cidr: pulumi.Input[str]
-    node_role_arn: pulumi.Input[str]
-    vpc_id: pulumi.Input[str]
-    subnet_id: pulumi.Input[str]
-    instance_type: InstanceType
-    nodes: int
-    os: Os
-    image: pulumi.Input[str]
-    """An EKS release version on Amazon Linux, an AMI id on Ubuntu."""
-    root_device: pulumi.Input[str]
-    disk_gib: int
-    tags: Mapping[str, str]
-    capacity: NotRequired[Capacity]
-    labels: NotRequired[Mapping[str, str]]
-    instance_tags: NotRequired[Mapping[str, str]]
-    kms_key_arn: NotRequired[str | None]
-    security_group_id: NotRequired[str | None]
-    """An existing group that has the rules for EFA."""
-    extra_security_group_ids: NotRequired[Sequence[str]]
-    attempt: NotRequired[Attempt]
-    keep_nodes: NotRequired[bool]
-    """Leave the running nodes as they are, whatever the provider finds changed. Scaling and labels still apply."""
-
-
-def boot_script(pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str) -> str:
+def boot_script(
+    pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str, own_script: str | None = None
+) -> str:
     if os == "amazonlinux":
-        return user_data.AMAZON_LINUX
+        return user_data.amazon_linux(own_script)
     # The user's labels go through the API alone, so that editing them restarts nothing.
     labels = {**pool_labels(pool), "eks.amazonaws.com/nodegroup": pool}
-    return user_data.ubuntu(cluster, service_cidr, labels, instance_type.fabric_devices)
+    return user_data.ubuntu(cluster, service_cidr, labels, instance_type.fabric_devices, own_script)
 
 
 class GpuPool(pulumi.ComponentResource):
-    """The node group takes the component's name, so that an expiry timer can name it before it exists."""
+    """GPU nodes on EFA for an EKS cluster.
+
+    The node group takes the component's name, so that an expiry timer can name it before it exists.
+    """
 
     node_group: aws.eks.NodeGroup
     template_version: pulumi.Output[str]
@@ -84,13 +53,23 @@ class GpuPool(pulumi.ComponentResource):
     """Changes whenever an update replaces the nodes."""
 
     def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, GpuPoolArgs, inconsistencies)
         super().__init__("gpuyard:aws:GpuPool", name, None, opts)
+        # Nodes cannot join before the cluster's add-ons are there.
+        cluster = args.get("cluster")
+        ready = [cluster] if isinstance(cluster, pulumi.Resource) else list(getattr(cluster, "ready", []))
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
+        child = child.merge(pulumi.ResourceOptions(depends_on=ready))
+        self._declare(name, with_defaults(name, args, child), child)
+
+    def _declare(self, name: str, args: Mapping[str, Any], child: pulumi.ResourceOptions) -> None:
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         group_id, rules = _efa_security_group(f"{name}-efa", args, child)
         ubuntu, keep = args["os"] == "ubuntu", args.get("keep_nodes", False)
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
-            lambda known: boot_script(name, args["os"], args["instance_type"], known[0], known[1])
+            lambda known: boot_script(
+                name, args["os"], args["instance_type"], known[0], known[1], args.get("boot_script")
+            )
         )
         template = launch_template(
             f"{name}-nodes",
@@ -141,7 +120,10 @@ class GpuPool(pulumi.ComponentResource):
             # Terminate first, since a full reservation has no spare slot. A job needs every node, so all go at once.
             update_config={"update_strategy": "MINIMAL", "max_unavailable_percentage": 100},
             labels={**args.get("labels", {}), **pool_labels(name)},
-            taints=[{"key": GPU_RESOURCE, "value": "true", "effect": "NO_SCHEDULE"}],
+            taints=[
+                {"key": taint["key"], "value": taint.get("value") or None, "effect": TAINT_EFFECTS[taint["effect"]]}
+                for taint in [_GPU_TAINT, *args.get("taints", [])]
+            ],
             tags={**args["tags"], **attempt.tags},
             opts=child.merge(attempt.options).merge(
                 pulumi.ResourceOptions(
@@ -172,7 +154,7 @@ class GpuPool(pulumi.ComponentResource):
 
 
 def _efa_security_group(
-    name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions
+    name: str, args: Mapping[str, Any], opts: pulumi.ResourceOptions
 ) -> tuple[pulumi.Input[str], list[pulumi.Resource]]:
     """EFA traffic is not IP, so only rules that name the group itself match it, and both directions are needed."""
     if supplied := args.get("security_group_id"):

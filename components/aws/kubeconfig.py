@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gpuyard.validation.kubeconfig import token_command_kubeconfig
+from gpuyard.kube.kubeconfig import token_command_kubeconfig
 
 
 def exec_kubeconfig(name: str, endpoint: str, certificate: str, region: str, aws_flags: Sequence[str] = ()) -> str:

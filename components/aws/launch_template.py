@@ -15,9 +15,9 @@ def launch_template(
     *,
     root_device: pulumi.Input[str],
     disk_gib: int,
-    tags: Mapping[str, str],
-    instance_tags: Mapping[str, str],
-    kms_key_arn: str | None,
+    tags: Mapping[str, pulumi.Input[str]],
+    instance_tags: Mapping[str, pulumi.Input[str]],
+    kms_key_arn: pulumi.Input[str] | None,
     opts: pulumi.ResourceOptions,
     **settings: Any,
 ) -> aws.ec2.LaunchTemplate:
@@ -59,7 +59,7 @@ def auto_scaling_group_of(group: aws.eks.NodeGroup) -> pulumi.Output[str]:
 
 
 def tag_auto_scaling_group(
-    name: str, group: aws.eks.NodeGroup, tags: Mapping[str, str], parent: pulumi.Resource
+    name: str, group: aws.eks.NodeGroup, tags: Mapping[str, pulumi.Input[str]], parent: pulumi.Resource
 ) -> None:
     """EKS passes a node group's tags on to nothing. These stay off the instances, so that an edit restarts none."""
     for key, value in tags.items():

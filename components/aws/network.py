@@ -1,12 +1,14 @@
 """A VPC with a private and a public subnet in each zone, one NAT gateway and an S3 endpoint."""
 
 import ipaddress
-from collections.abc import Mapping, Sequence
-from typing import TypedDict
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.remembered import Choice, Remembered
 
 MAX_ZONE_NUMBER = 7
@@ -17,7 +19,8 @@ class NetworkArgs(TypedDict):
     region: str
     cidr: str
     zone_ids: Sequence[str]
-    tags: Mapping[str, str]
+    """Such as use2-az1. Names such as us-east-2a differ between accounts."""
+    tags: Mapping[str, pulumi.Input[str]]
 
 
 def zone_number(zone_id: str) -> int:
@@ -31,8 +34,22 @@ def subnet_ranges(cidr: str, zone_id: str) -> tuple[str, str]:
     return str(private[index]), str(list(shared.subnets(prefixlen_diff=3))[index])
 
 
+def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    zones = args.get("zone_ids", [])
+    if bad := [zone for zone in zones if not re.fullmatch(rf"[a-z]+\d-az[1-{MAX_ZONE_NUMBER}]", str(zone))]:
+        yield "zone_ids", f"{bad[0]!r} is refused.", "Give zone ids, such as use2-az1."
+    elif len(set(zones) - set(NO_EKS_CONTROL_PLANE)) < 2:
+        yield "zone_ids", "a cluster needs two zones that EKS supports.", "Add one."
+    try:
+        is_roomy = 16 <= ipaddress.IPv4Network(args.get("cidr", "")).prefixlen <= 22
+    except ValueError:
+        is_roomy = False
+    if not is_roomy:
+        yield "cidr", f"{args.get('cidr')!r} is refused.", "Give an IPv4 range from /16 to /22, such as 10.0.0.0/16."
+
+
 class Network(pulumi.ComponentResource):
-    """Subnets cost nothing, and having one in every zone lets a pool move without touching the network."""
+    """A VPC for an EKS cluster. It has subnets in every zone, so that a pool can move without touching it."""
 
     vpc_id: pulumi.Output[str]
     private_subnet_ids: pulumi.Output[dict[str, str]]
@@ -40,11 +57,12 @@ class Network(pulumi.ComponentResource):
     cluster_subnet_ids: pulumi.Output[list[str]]
 
     def __init__(self, name: str, args: NetworkArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, NetworkArgs, _inconsistencies)
         super().__init__("gpuyard:aws:Network", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         zones = sorted(args["zone_ids"])
 
-        def tags(role: str, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        def tags(role: str, extra: Mapping[str, str] | None = None) -> dict[str, pulumi.Input[str]]:
             return {"Name": f"{name}-{role}", **args["tags"], **(extra or {})}
 
         vpc = aws.ec2.Vpc(

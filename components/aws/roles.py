@@ -44,7 +44,7 @@ def role_arn(
     prefix: str,
     purpose: str,
     rules: RoleRules,
-    tags: Mapping[str, str],
+    tags: Mapping[str, pulumi.Input[str]],
     statements: Sequence[Mapping[str, Any]] = (),
     after: Any = None,
 ) -> pulumi.Output[str]:

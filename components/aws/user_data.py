@@ -1,5 +1,6 @@
 """Render the user data of GPU nodes. Any change to the result restarts every node."""
 
+import base64
 import ipaddress
 import shlex
 from collections.abc import Mapping
@@ -29,7 +30,40 @@ spec:
 """
 
 
-def ubuntu(cluster: str, service_cidr: str, labels: Mapping[str, str], efa_devices: int) -> str:
+# EC2 allows 16 KB of user data. Ours takes up to 4, and the user's script grows by a third.
+_MAX_SCRIPT_BYTES = 8000
+_OWN_SCRIPT = "/var/lib/gpuyard-boot-script"
+
+
+def boot_script_problem(text: str) -> tuple[str, str] | None:
+    """What is wrong with a user's script, and the remedy."""
+    if not text.startswith("#!"):
+        return "the script names no interpreter.", "Start it with a line such as #!/bin/bash."
+    if "\r" in text.partition("\n")[0]:
+        return "the script has Windows line ends.", "Save it with Unix ones."
+    if len(text.encode()) > _MAX_SCRIPT_BYTES:
+        return f"the script is over {_MAX_SCRIPT_BYTES} bytes.", "Keep it short, and have it download the rest."
+    return None
+
+
+def _running(script: str | None) -> str:
+    """Encoded, so that neither MIME nor the shell can read anything into it."""
+    if script is None:
+        return ""
+    encoded, file = base64.b64encode(script.encode()).decode(), f'"${{GPUYARD_ROOT:-}}{_OWN_SCRIPT}"'
+    return f"echo {encoded} | base64 -d >{file}\nchmod 700 {file}\n{file}\n"
+
+
+def amazon_linux(own_script: str | None = None) -> str:
+    if own_script is None:
+        return AMAZON_LINUX
+    part = f"--GPUYARD\nContent-Type: text/x-shellscript\n\n#!/bin/bash\nset -e\n{_running(own_script)}\n"
+    return AMAZON_LINUX.replace("--GPUYARD--", f"{part}--GPUYARD--")
+
+
+def ubuntu(
+    cluster: str, service_cidr: str, labels: Mapping[str, str], efa_devices: int, own_script: str | None = None
+) -> str:
     variables = {
         "cluster": cluster,
         "dns_address": str(ipaddress.ip_network(service_cidr)[10]),
@@ -41,4 +75,5 @@ def ubuntu(cluster: str, service_cidr: str, labels: Mapping[str, str], efa_devic
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     # Comments are left out, so that rewording one restarts nothing.
     lines = Path(__file__).with_name("ubuntu_node.sh").read_text(encoding="utf-8").splitlines(keepends=True)
-    return f"#!/bin/bash\n{assignments}\n" + "".join(line for line in lines if not line.startswith("#"))
+    ours, joining, flags = "".join(line for line in lines if not line.startswith("#")).rpartition('"$root/etc/eks/')
+    return f"#!/bin/bash\n{assignments}\n{ours}{_running(own_script)}{joining}{flags}"

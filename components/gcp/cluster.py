@@ -7,8 +7,9 @@ import pulumi
 import pulumi_gcp as gcp
 import pulumi_kubernetes as k8s
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.gcp.network import POD_RANGE, SERVICE_RANGE, Attachment
-from gpuyard.validation.kubeconfig import token_command_kubeconfig
+from gpuyard.kube.kubeconfig import token_command_kubeconfig
 
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
@@ -46,6 +47,7 @@ class Cluster(pulumi.ComponentResource):
     provider: k8s.Provider
 
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, ClusterArgs)
         super().__init__("gpuyard:gcp:Cluster", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         account = gcp.serviceaccount.Account(f"{name}-node", display_name="GKE nodes", opts=child)

@@ -6,6 +6,7 @@ from typing import NotRequired, TypedDict
 import pulumi
 import pulumi_gcp as gcp
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.gcp.cluster import SCOPES
 from gpuyard.components.gcp.network import Attachment
 from gpuyard.hardware import InstanceType
@@ -43,6 +44,7 @@ class GpuPool(pulumi.ComponentResource):
     """Changes whenever an update replaces the nodes."""
 
     def __init__(self, name: str, args: GpuPoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, GpuPoolArgs)
         super().__init__("gpuyard:gcp:GpuPool", name, None, opts)
         hardware, reservation = args["instance_type"], args["reservation"]
         self.node_pool = gcp.container.NodePool(

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypedDict
 import pulumi
 import pulumi_gcp as gcp
 
+from gpuyard.components.arguments import check_arguments
+
 POD_RANGE, SERVICE_RANGE = "pods", "services"
 
 _MTU = 8896
@@ -37,6 +39,7 @@ class Network(pulumi.ComponentResource):
     """In the order of a node's interfaces."""
 
     def __init__(self, name: str, args: NetworkArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, NetworkArgs)
         super().__init__("gpuyard:gcp:Network", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         region = args["region"]

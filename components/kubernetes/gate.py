@@ -5,6 +5,8 @@ from typing import NotRequired, TypedDict
 import pulumi
 from pulumi import dynamic
 
+from gpuyard.components.arguments import check_arguments
+from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.gate_provider import GateProvider
 from gpuyard.validation.reports.text import as_text
 from gpuyard.validation.spec import GateSpec
@@ -31,12 +33,15 @@ class Measurement(dynamic.Resource, module="gpuyard", name="Measurement"):
 
 
 class Gate(pulumi.ComponentResource):
+    """Measures a pool. A resource that depends on it is left alone unless the verdict lets the update succeed."""
+
     verdict: pulumi.Output[Verdict]
     """Whatever the outcome, for stack outputs."""
     accepted: pulumi.Output[Verdict]
-    """Fails with the update. Derive an input from it to hold a workload back."""
+    """The same, but it fails with the update."""
 
     def __init__(self, name: str, args: GateArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, GateArgs)
         super().__init__("gpuyard:kubernetes:Gate", name, None, opts)
         # As JSON text, since Pulumi would turn whole numbers into floats and drop nulls.
         props = {
@@ -64,4 +69,5 @@ class Gate(pulumi.ComponentResource):
 
         # No stack output rests on this one, so Pulumi saves them all before it reports the failure.
         self.accepted = pulumi.Output.all(self.verdict, args.get("advice", "")).apply(lambda known: enforce(*known))
+        barrier(f"{name}-accepted", self.accepted, self)
         self.register_outputs({})

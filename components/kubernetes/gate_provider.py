@@ -8,8 +8,8 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.errors import GpuyardError
+from gpuyard.kube.client import Kube
 from gpuyard.validation.gate import current_verdict, validate
-from gpuyard.validation.kube import Kube
 from gpuyard.validation.record import Record, delete_record, read_records, write_record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict

@@ -7,6 +7,7 @@ from typing import NotRequired, TypedDict
 import pulumi
 from pulumi import dynamic
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.operands_provider import OperandsProvider
 
@@ -27,6 +28,7 @@ class Operands(pulumi.ComponentResource):
     """Make the GPU pools depend on this, so that a broken scheduler shows before they bill."""
 
     def __init__(self, name: str, args: OperandsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, OperandsArgs)
         super().__init__("gpuyard:kubernetes:Operands", name, None, opts)
         props = {
             "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),

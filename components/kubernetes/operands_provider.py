@@ -6,8 +6,8 @@ from typing import Any
 from pulumi import dynamic
 
 from gpuyard.errors import GpuyardError
-from gpuyard.validation.kube import Kube
-from gpuyard.validation.operands import await_operands
+from gpuyard.kube.client import Kube
+from gpuyard.kube.operands import await_operands
 
 
 class OperandsProvider(dynamic.ResourceProvider):

@@ -1,20 +1,17 @@
 """Install a resolved recipe on any cluster."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 import pulumi
 import pulumi_kubernetes as k8s
 
+from gpuyard.components.arguments import check_arguments
+from gpuyard.kube.scopes import is_cluster_scoped, was_given_a_namespace
 from gpuyard.recipes.installation import Step
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
-_CLUSTER_SCOPED = (
-    *("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass", "StorageClass", "PersistentVolume"),
-    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "NodeFeatureRule", "NicClusterPolicy"),
-    *("Topology", "ResourceFlavor"),
-)
 _HELM_TIMEOUT_SECONDS = 900
 
 
@@ -26,18 +23,31 @@ class PlatformArgs(TypedDict):
     """The cluster, if this stack owns it. A destroy then needs no answer from Kubernetes."""
 
 
+def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    earlier = set()
+    for step in args.get("steps", []):
+        for needed in sorted(set(step.needs) - earlier):
+            yield "steps", f"{step.name} needs {needed}, which does not come before it.", "Add it, or reorder them."
+        earlier.add(step.name)
+    for name in sorted(set(args.get("secret_components", ())) - earlier):
+        yield "secret_components", f"there is no step {name}, so its values would not be secret.", "Check the name."
+
+
 class Platform(pulumi.ComponentResource):
-    """Only the recipe's own dependencies join the components, so independent charts install side by side."""
+    """Installs a recipe's charts and manifests. Those that do not depend on each other install side by side."""
 
     releases: dict[str, k8s.helm.v3.Release]
 
     def __init__(self, name: str, args: PlatformArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, PlatformArgs, _inconsistencies)
         super().__init__("gpuyard:kubernetes:Platform", name, None, opts)
         self._prefix = name
         self._options = pulumi.ResourceOptions(
             parent=self, depends_on=opts.depends_on if opts else None, deleted_with=args.get("deleted_with")
         )
         self.releases = {}
+        objects = [item for step in args["steps"] for item in (*step.pre_manifests, *step.manifests)]
+        self._definitions = [item for item in objects if item["kind"] == "CustomResourceDefinition"]
         namespaces = {
             namespace: k8s.core.v1.Namespace(
                 f"{name}-{namespace}",
@@ -61,6 +71,9 @@ class Platform(pulumi.ComponentResource):
 
     def _after(self, resources: Sequence[pulumi.Resource], **more: Any) -> pulumi.ResourceOptions:
         return self._options.merge(pulumi.ResourceOptions(depends_on=list(resources), **more))
+
+    def _object_name(self, step: Step, metadata: Mapping[str, Any]) -> str:
+        return "/".join(filter(None, [f"{self._prefix}-{step.name}", metadata.get("namespace"), metadata["name"]]))
 
     def _release(self, step: Step, secret: bool, after: Sequence[pulumi.Resource]) -> k8s.helm.v3.Release:
         assert step.chart
@@ -94,14 +107,15 @@ class Platform(pulumi.ComponentResource):
         resources: list[pulumi.Resource] = []
         for item in objects:
             kind, metadata = item["kind"], item["metadata"]
-            if not (kind in _CLUSTER_SCOPED or kind.startswith("Cluster")):
-                metadata = {"namespace": step.namespace, **metadata}
+            in_namespace = {"namespace": step.namespace, **metadata}
+            metadata = metadata if is_cluster_scoped(item, self._definitions) else in_namespace
             version = item["apiVersion"] if "/" in item["apiVersion"] else f"core/{item['apiVersion']}"
-            identity = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
             props = {**item, "metadata": metadata}
             if kind == "Secret":
                 props |= {key: pulumi.Output.secret(item[key]) for key in ("data", "stringData") if key in item}
-            name = f"{self._prefix}-{step.name}/{identity}"
-            opts = self._after([*after, *resources[-1:]])
+            name, opts = self._object_name(step, metadata), self._after([*after, *resources[-1:]])
+            if metadata != in_namespace and was_given_a_namespace(kind):
+                former = pulumi.Alias(name=self._object_name(step, in_namespace))
+                opts = opts.merge(pulumi.ResourceOptions(aliases=[former], ignore_changes=["metadata.namespace"]))
             resources.append(pulumi.CustomResource(f"kubernetes:{version}:{kind}", name, props, opts))
         return resources

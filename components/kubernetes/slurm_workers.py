@@ -6,10 +6,11 @@ from typing import Any, NotRequired, TypedDict
 import pulumi
 from pulumi import dynamic
 
+from gpuyard.components.arguments import check_arguments
 from gpuyard.components.kubernetes.slurm_nodes_provider import WORKER_LABEL, SlurmNodesProvider
+from gpuyard.fabric.pod import fabric_pod
+from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.recipes.installation import Step
-from gpuyard.validation.fabric_pod import fabric_pod
-from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 
 _PASSED_ON = ("updateStrategy", "workloadDisruptionProtection", "pruneSlurmNodeRecords")
@@ -17,7 +18,7 @@ _PASSED_ON = ("updateStrategy", "workloadDisruptionProtection", "pruneSlurmNodeR
 
 class SlurmWorkersArgs(TypedDict):
     kubeconfig: pulumi.Input[str]
-    spec: GateSpec
+    spec: PoolShape
     slurm: Step
     """The installed chart. Its `nodesetDefaults` shape the workers."""
     accepted: pulumi.Output[Verdict]
@@ -33,6 +34,7 @@ class SlurmNodes(dynamic.Resource, module="gpuyard", name="SlurmNodes"):
 
 class SlurmWorkers(pulumi.ComponentResource):
     def __init__(self, name: str, args: SlurmWorkersArgs, opts: pulumi.ResourceOptions | None = None) -> None:
+        check_arguments(self, name, args, SlurmWorkersArgs)
         super().__init__("gpuyard:kubernetes:SlurmWorkers", name, None, opts)
         child = pulumi.ResourceOptions(parent=self, deleted_with=args.get("deleted_with"))
         props = {
@@ -49,7 +51,7 @@ class SlurmWorkers(pulumi.ComponentResource):
         self.register_outputs({})
 
 
-def node_set(spec: GateSpec, slurm: Step) -> dict[str, Any]:
+def node_set(spec: PoolShape, slurm: Step) -> dict[str, Any]:
     """What the chart would render. In the chart itself, it would start before the gate."""
     defaults = slurm.values["nodesetDefaults"]
     # Slinky needs slurmd privileged.

@@ -26,3 +26,7 @@ class TestNeocloud(CloudContract):
         self.existing = Survey("v1.35.2", "provider-system", "v24.9.0")
         with pytest.raises(InputError, match=r"v24\.9\.0 does not meet"):
             self.declare()
+
+    def test_its_own_setting_is_typed(self) -> None:
+        with pytest.raises(InputError, match=r"pools\.gpu\.tier: .*'standard' or 'priority'"):
+            self.declare({"gpuyard:pools": {"gpu": {"nodes": 2, "tier": "gold"}}})

@@ -3,4 +3,3 @@ config:
   pool-and-gate:cluster: shared
   pool-and-gate:subnet: subnet-0123456789abcdef0
   pool-and-gate:nodeRole: arn:aws:iam::123456789012:role/nodes
-  pool-and-gate:release: 1.35.1-20261201

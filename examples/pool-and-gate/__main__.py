@@ -25,10 +25,6 @@ pool = GpuPool(
         "node_role_arn": config.require("nodeRole"),
         "instance_type": B200,
         "nodes": NODES,
-        "os": "amazonlinux",
-        "image": config.require("release"),
-        "root_device": "/dev/xvda",
-        "disk_gib": 300,
         "tags": {"team": "research"},
     },
 )

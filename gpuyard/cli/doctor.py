@@ -9,13 +9,10 @@ import click
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.cli.parameters import stack_option
 from gpuyard.deployment import pulumi_command
-from gpuyard.doctor.account import Doctor
+from gpuyard.doctor.diagnosis import diagnose
 from gpuyard.errors import InputError
 from gpuyard.project import Project
-from gpuyard.recipes.preconditions import check_constraints
 from gpuyard.stacks.conventions import is_simulated
-from gpuyard.stacks.eks.settings import eks_settings
-from gpuyard.stacks.loading import Problems
 from gpuyard.stacks.stack_files import load_file
 from gpuyard.validation.reports.text import printable
 
@@ -36,21 +33,8 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
     """
     project = Project.require(Path())
     name = named or stack or _selected_stack()
-    loaded = load_file(project, name)
-    if loaded.config.attach.is_set:
-        raise InputError("attach: this stack uses no cloud account. `pulumi preview` checks its cluster.")
-    if loaded.config.recipe.service != "eks":
-        raise InputError(
-            f"recipe.service: doctor checks AWS accounts, and this stack is for {loaded.config.recipe.service}."
-        )
-    if "[secret]" in str(loaded.raw.get("aws:assumeRoles")):
-        raise InputError("aws:assumeRoles: doctor cannot read a secret. Make it plain text, or use aws:profile.")
-    settings = eks_settings(loaded)
-    Problems(check_constraints(loaded.recipe, settings.facts()).problems).raise_any()
-
-    examiner = Doctor(loaded, settings, settings.clients(attempts=2))
-    findings = examiner.examine()
-    ok, cost = all(finding.status in ("ok", "warning") for finding in findings), examiner.cost_per_hour()
+    findings, cost = diagnose(load_file(project, name))
+    ok = all(finding.status in ("ok", "warning") for finding in findings)
     if output_format == "json":
         print_json(
             {"ok": ok, "simulated": is_simulated(), "cost_per_hour": cost, "findings": list(map(asdict, findings))}

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
 from gpuyard.cli.output import options, pairs, say, unwind_on_termination
 from gpuyard.cli.parameters import SECONDS, SHORT_NAME, stack_option
 from gpuyard.cli.verdicts import report, report_options
+from gpuyard.clouds import fabric_profiles, instance_types, profile_for
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
-from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.fabric.profile import FabricProfile
+from gpuyard.kube.client import Kube
+from gpuyard.kube.kubeconfig import load_kubeconfig
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.recipes.trees import plain
 from gpuyard.recipes.yaml_reader import read_mapping
@@ -21,11 +23,8 @@ from gpuyard.stacks.conventions import is_simulated
 from gpuyard.stacks.fields import instant, rfc3339
 from gpuyard.validation import gate
 from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
-from gpuyard.validation.fabric import PROFILES, FabricProfile, profile_for
-from gpuyard.validation.kube import Kube
-from gpuyard.validation.kubeconfig import load_kubeconfig
 from gpuyard.validation.record import read_records
-from gpuyard.validation.spec import GateSpec, Published, Threshold
+from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 # Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
@@ -45,12 +44,11 @@ _cluster_options = options(
 @click.option("--nodes", type=click.IntRange(1), help="With --selector: how many nodes there must be.")
 @click.option(
     "--instance-type",
-    type=click.Choice(list(INSTANCE_TYPES)),
-    default="p6-b200.48xlarge",
-    show_default=True,
-    help="With --selector: gives the device counts and published figures.",
+    type=click.Choice(list(instance_types())),
+    help="With --selector: gives the device counts and published figures. By default the first, or with --fabric only "
+    "its counts.",
 )
-@click.option("--fabric", metavar="PROFILE", help=f"One of {', '.join(PROFILES)}, or a YAML file of one.")
+@click.option("--fabric", metavar="PROFILE", help=f"One of {', '.join(fabric_profiles())}, or a YAML file of one.")
 @click.option("--min-busbw", type=float, help="The threshold in GB/s.")
 @click.option("--image", help="The nccl-tests image.")
 @click.option("--timeout", type=SECONDS, help="The deadline, such as 45m.")
@@ -139,7 +137,8 @@ def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:
 def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
     if given["nodes"] > 1 and given["min_busbw"] is None:
         raise InputError("--min-busbw: missing. Give the bandwidth that these nodes must reach, such as 350.")
-    hardware = INSTANCE_TYPES[given["instance_type"]]
+    hardware = instance_types().get(given["instance_type"]) or next(iter(instance_types().values()))
+    is_known = given["instance_type"] or not given["fabric"] or _read_profile(given["fabric"]) == profile_for(hardware)
     return GateSpec(
         pool=name,
         selector=pairs("--selector", given["selector"]),
@@ -147,7 +146,9 @@ def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
         gpus_per_node=hardware.gpus,
         devices_per_node=hardware.fabric_devices,
         fabric=profile_for(hardware),
-        published=Published.of(hardware),
+        published=Published.of(hardware if is_known else None),
+        hardware=Hardware.of(hardware if is_known else None),
+        threshold=Threshold(busbw=given["min_busbw"], source="--min-busbw") if given["min_busbw"] else None,
         checks=[NVIDIA_SMI, BANDWIDTH if given["nodes"] > 1 else IN_NODE],
         simulated=is_simulated(),
     )
@@ -160,6 +161,8 @@ def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
         "threshold": Threshold(busbw=given["min_busbw"], source="--min-busbw")
         if given["min_busbw"]
         else spec.threshold,
+        # A figure for one network says nothing of another.
+        "published": spec.published if fabric.transport == spec.fabric.transport else Published(),
         "timeout_seconds": given["timeout"] or spec.timeout_seconds,
         "node_wait_seconds": given["node_wait"] or spec.node_wait_seconds,
         # Asking for a run overrules validation.enabled, and a block that was waiting may have started since.
@@ -172,11 +175,10 @@ def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
 
 
 def _read_profile(name: str) -> FabricProfile:
-    if name in PROFILES:
-        return PROFILES[name]
-    file = Path(name)
+    if name in fabric_profiles():
+        return fabric_profiles()[name]
+    fields = plain(read_mapping(Path(name), name))
     try:
-        return FabricProfile.model_validate(plain(read_mapping(file, str(file))), extra="forbid")
-    except ValidationError as error:
-        problems = [f"{file}: {'.'.join(map(str, item['loc']))}: {item['msg']}." for item in error.errors()]
-        raise InputError(*problems) from None
+        return FabricProfile.model_validate(fields)
+    except InputError as error:
+        raise InputError(*(f"{name}: {problem}" for problem in error.problems)) from None

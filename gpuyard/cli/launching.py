@@ -9,9 +9,11 @@ from typing import Any
 import click
 
 from gpuyard.cli.output import as_yaml, print_json, warn
+from gpuyard.clouds import default_instance_type, profile_for
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
-from gpuyard.hardware import GPUS, default_instance_type
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.hardware import GPUS
 from gpuyard.labels import POOL_LABEL
 from gpuyard.project import Project
 from gpuyard.recipes.mirror import mirrored_image
@@ -19,8 +21,6 @@ from gpuyard.recipes.trees import lookup
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch, Target
 from gpuyard.training.plan import Plan
 from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
-from gpuyard.validation.fabric import profile_for
-from gpuyard.validation.spec import GateSpec
 
 
 class Launcher:
@@ -120,7 +120,7 @@ def _default_target(plan: Plan, pool: str | None) -> Target:
     hardware, pool = default_instance_type("eks", plan.request.gpu.name), pool or "gpu"
     assert hardware
     warn([f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket."])
-    spec = GateSpec(
+    spec = PoolShape(
         pool=pool,
         selector={POOL_LABEL: pool},
         nodes=plan.request.nodes,

@@ -13,8 +13,8 @@ import webencodings
 
 from gpuyard.cli.output import format_option
 from gpuyard.cli.verdicts import report, report_options
+from gpuyard.clouds import instance_types
 from gpuyard.errors import InputError
-from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.validation.judge import Expectation, judge_log
 from gpuyard.validation.nccl_log import read_runs
 from gpuyard.validation.reports.text import printable
@@ -66,7 +66,7 @@ def _print_table(runs: Iterator[dict[str, Any]]) -> None:
 @click.option("--min-busbw", type=float, required=True, help="The threshold in GB/s, with no slack.")
 @click.option("--gpus-per-node", type=click.IntRange(1), default=8, show_default=True)
 @click.option("--transport", type=click.Choice(["efa", "ib", "any"], False), default="efa", show_default=True)
-@click.option("--instance-type", type=click.Choice(list(INSTANCE_TYPES)), help="Compare with its published figure.")
+@click.option("--instance-type", type=click.Choice(list(instance_types())), help="Compare with its published figure.")
 @report_options
 def judge(
     file: BinaryIO, nodes: int, min_busbw: float, gpus_per_node: int, transport: str, instance_type: str, **output: Any
@@ -78,7 +78,7 @@ def judge(
     """
     if not 0 <= min_busbw < math.inf:
         raise InputError(f"--min-busbw: {min_busbw} is no bandwidth. Give GB/s, such as 350.")
-    hardware = INSTANCE_TYPES.get(instance_type)
+    hardware = instance_types().get(instance_type)
     published = Published.of(hardware)
     expected = Expectation(nodes, gpus_per_node, Threshold(busbw=min_busbw, source="--min-busbw"), transport)
     verdict = judge_log(read_runs(_lines(file)), expected, published)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gpuyard.cli.output import options, pairs, warn
+from gpuyard.clouds import overlays_of
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
@@ -15,7 +16,6 @@ from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.trees import merged, nested
 from gpuyard.recipes.yaml_reader import plain_scalar
-from gpuyard.stacks.registry import overlays_of
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 catalog_options = options(

@@ -78,9 +78,8 @@ def bom(output_format: str, **query: Any) -> None:
     \b
     gpuyard bom --service eks --accelerator b200 --intent training --format cyclonedx
     """
-    from gpuyard.hardware import default_instance_type
+    from gpuyard.clouds import default_instance_type, profile_for
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
-    from gpuyard.validation.fabric import profile_for
 
     recipes = [resolve_query(query)] if any(query[name] for name in (*FIELDS, "stack")) else _every_recipe(query)
     items = bill_of_materials(recipes)

@@ -131,7 +131,7 @@ def _show(outcome: "Outcome", output_format: str) -> None:
     for name, step in outcome.steps.items():
         errors = [error for error in step.errors if not _SAYS_NO_CAUSE.fullmatch(error)]
         for error in [] if step.ok else errors or [step.output[-3000:]]:
-            if not (explained and error.startswith("Pool ")):
+            if not (explained and step.stop == "gate" and error in step.program_errors):
                 say(printable(f"error: {name}: {error}"))
     if output_format == "json":
         print_json(outcome.as_json())
@@ -148,4 +148,6 @@ def _show(outcome: "Outcome", output_format: str) -> None:
     for verdict in outcome.verdicts.values():
         terminal.show(verdict, console)
     if outcome.cost_per_hour is not None:
-        console.print(f"On AWS this stack costs about ${outcome.cost_per_hour:,.2f} an hour at on-demand list prices.")
+        console.print(
+            f"For real, this stack costs about ${outcome.cost_per_hour:,.2f} an hour at on-demand list prices."
+        )

@@ -14,17 +14,18 @@ from typing import Any
 import click
 
 from gpuyard import processes
-from gpuyard.aws_clients import Clients
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
 from gpuyard.cli.parameters import SECONDS, SHORT_NAME, Checked
 from gpuyard.cli.verdicts import file_options, write_files
+from gpuyard.clouds import find_definition
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.labels import OWNER
 from gpuyard.project import Project
+from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.fields import rfc3339
+from gpuyard.stacks.sweeping import SweepScope, sweeper_for
 from gpuyard.testbed.lifecycle import Testbed, Update, deployed_testbeds
-from gpuyard.testbed.sweep import Sweep
 from gpuyard.validation.reports.text import as_text, printable
 from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 
@@ -32,13 +33,14 @@ _TIME_TO_BUILD = 45 * 60
 
 
 def _region(text: str) -> str:
-    if not re.fullmatch(r"[a-z]{2}(-[a-z]+)+-[0-9]", text):
+    if not re.fullmatch(r"[a-z][a-z0-9-]*[0-9]", text):
         raise ValueError("Give a region, such as us-east-2.")
     return text
 
 
 _REGION = Checked("region", _region)
 _id_option = click.option("--id", "id", required=True, type=SHORT_NAME, help="Such as pr-123.")
+_service_option = click.option("--service", metavar="NAME", help="The cloud, if it is one that a package adds.")
 _owner_option = click.option(
     "--owner", default=OWNER, envvar="GPUYARD_OWNER", show_default=True, help="Keeps teams in one account apart."
 )
@@ -71,13 +73,15 @@ def up(
 ) -> None:
     """Create or update a testbed from STACK's config, and print JSON.
 
-    After `--`, COMMAND runs if the gate passed, with KUBECONFIG set, and the testbed is then always torn down.
+    After `--`, COMMAND runs with KUBECONFIG set, if every pool passed or has no nodes. The testbed is then always
+    torn down.
 
     \b
     gpuyard testbed up eks-b200-training --id pr-123 --ttl 4h -- make gpu-tests
     """
     project = Project.require(Path())
-    region, assigned = project.stack_config(stack).get("aws:region"), config_settings(settings)
+    assigned = config_settings(settings)
+    service, region = _whereabouts(project.stack_config(stack), assigned)
     if command and not shutil.which(command[0]):
         raise InputError(f"COMMAND: {command[0]} is not an executable on PATH, so nothing was built.")
     if ttl < _TIME_TO_BUILD:
@@ -101,7 +105,7 @@ def up(
         finally:
             # A locked testbed may be another run's.
             if command and not (update and (update.outcome == "locked" or update.made_nothing)):
-                document["teardown"] = _tear_down(bed, assigned.get("aws:region", region), owner, force=False)
+                document["teardown"] = _tear_down(bed, service, region, owner, force=False)
                 if not document["teardown"]["ok"]:
                     document["summary"] += "\nThe teardown failed, and resources may still be billing."
                     status = status or 1
@@ -163,10 +167,11 @@ def list_testbeds(output_format: str) -> None:
 @testbed.command()
 @click.argument("stack", required=False)
 @_id_option
+@_service_option
 @click.option("--region", type=_REGION, help="Where to look if the state is lost. By default, STACK's.")
 @_owner_option
 @format_option("json")
-def down(stack: str | None, id: str, region: str | None, owner: str, output_format: str) -> None:
+def down(stack: str | None, id: str, service: str | None, region: str | None, owner: str, output_format: str) -> None:
     """Save the logs, destroy a testbed whatever state it is in, and check that nothing is left.
 
     \b
@@ -174,11 +179,12 @@ def down(stack: str | None, id: str, region: str | None, owner: str, output_form
     """
     project = Project.require(Path())
     try:
-        region = region or (project.stack_config(stack).get("aws:region") if stack else None)
+        its_service, its_region = _whereabouts(project.stack_config(stack) if stack else {}, {})
+        service, region = service or its_service, region or its_region
     except InputError as error:
         warn(error.problems)
     unwind_on_termination()
-    document = _tear_down(Testbed(project, id, _relay), region, owner, force=True)
+    document = _tear_down(Testbed(project, id, _relay), service, region, owner, force=True)
     print_json({"id": id, **document})
     sys.exit(0 if document["ok"] else 1)
 
@@ -193,17 +199,19 @@ def down(stack: str | None, id: str, region: str | None, owner: str, output_form
     required=True,
     help="May be repeated.",
 )
+@_service_option
 @_owner_option
 @click.option("--delete", is_flag=True, help="Without this, it is a dry run.")
 @format_option("table", "json")
-def sweep(regions: tuple[str, ...], owner: str, delete: bool, output_format: str) -> None:
+def sweep(regions: tuple[str, ...], service: str | None, owner: str, delete: bool, output_format: str) -> None:
     """Find expired testbeds by tag, with no state, and delete them.
 
     \b
     gpuyard testbed sweep --region us-east-2 --delete
     """
     reports = {
-        region: Sweep(Clients(region), owner, say).expired(datetime.now(UTC), delete=delete) for region in regions
+        region: sweeper_for(service, SweepScope(region, owner, say)).expired(datetime.now(UTC), delete=delete)
+        for region in regions
     }
     for report in reports.values():
         for error in report.errors:
@@ -220,6 +228,15 @@ def sweep(regions: tuple[str, ...], owner: str, delete: bool, output_format: str
             lines += [f"  deleted {name}" for name in report.deleted] if delete else planned
             click.echo(printable("\n".join(lines + [f"  left behind: {name}" for name in report.left_behind])))
     sys.exit(0 if all(report.ok for report in reports.values()) else 1)
+
+
+def _whereabouts(config: dict[str, Any], assigned: dict[str, str]) -> tuple[str | None, str | None]:
+    """A stack's service and region, if it is on a cloud that has testbeds."""
+    service = str(assigned.get("gpuyard:recipe.service") or lookup(config, "gpuyard:recipe.service")).lower()
+    cloud = find_definition(service)
+    if not (cloud and cloud.sweep and cloud.region_key):
+        return None, None
+    return service, assigned.get(cloud.region_key, config.get(cloud.region_key))
 
 
 def _relay(line: str) -> None:
@@ -262,9 +279,9 @@ def _run(command: tuple[str, ...], bed: Testbed, deployment: Deployment) -> int:
             return 127
 
 
-def _tear_down(bed: Testbed, region: str | None, owner: str, *, force: bool) -> dict[str, Any]:
+def _tear_down(bed: Testbed, service: str | None, region: str | None, owner: str, *, force: bool) -> dict[str, Any]:
     try:
-        result = bed.down(region, owner, force=force)
+        result = bed.down(region, owner, force=force, service=service)
     except InputError:
         raise
     except GpuyardError as error:

@@ -1,1 +1,1 @@
-"""Check, read-only, that an AWS account can run a stack."""
+"""The part of `gpuyard doctor` that is the same on every cloud."""

@@ -5,16 +5,11 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from gpuyard.doctor.findings import Result
-
-TOOLS = {
-    "pulumi": ("version", "Install the Pulumi CLI: https://www.pulumi.com/docs/install/"),
-    "aws": ("--version", "Install the AWS CLI. The kubeconfig runs it for each token."),
-}
+from gpuyard.stacks.preflight import Result
 
 
-def check_tool(name: str) -> Iterator[Result]:
-    flag, remedy = TOOLS[name]
+def check_tool(name: str, flag: str, remedy: str) -> Iterator[Result]:
+    """`flag` makes it print its version."""
     if not shutil.which(name):
         yield "problem", f"{name} is not on PATH.", remedy
         return

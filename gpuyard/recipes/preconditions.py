@@ -3,22 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from gpuyard.clouds import find_definition
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds, is_too_coarse
 from gpuyard.recipes.recipe import OPERATOR, Recipe
 from gpuyard.recipes.trees import leaves
-
-# Whether the node image brings each part, by service and OS. No OS on EKS means Amazon Linux 2023.
-_IMAGE_BRINGS: dict[tuple[str, str | None], dict[str, bool]] = {
-    ("eks", None): {"driver": True, "toolkit": True},
-    ("eks", "amazonlinux"): {"driver": True, "toolkit": True},
-    ("eks", "ubuntu"): {"driver": False, "toolkit": False},
-    ("gke", "cos"): {"driver": True},
-    ("aks", None): {"driver": False},
-    ("aks", "ubuntu"): {"driver": False},
-    ("oke", None): {"driver": True},
-    ("oke", "ubuntu"): {"driver": True},
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +56,8 @@ def driver_problems(recipe: Recipe) -> Iterator[str]:
         return
     settings = {path: (value, origin) for path, value, origin in leaves(recipe.traced_values(OPERATOR))}
     service, system = recipe.criteria.get("service", ""), recipe.criteria.get("os")
-    for part, in_image in _IMAGE_BRINGS.get((service, system), {}).items():
+    cloud = find_definition(service)
+    for part, in_image in (cloud.images_bring.get(system, {}) if cloud else {}).items():
         enabled, origin = settings.get(f"{part}.enabled", (True, recipe.components[OPERATOR].origin))
         if enabled is not (not in_image):
             owners = "two owners: the node image and the operator" if in_image else "no owner"

@@ -24,6 +24,8 @@ class Scheduling:
     nodes: int = 0
     as_defaults: bool = False
     """Leave a path alone when the recipe sets it, even to an empty list."""
+    added_tolerations: list[dict[str, str]] = field(default_factory=list)
+    """Appended for the GPU nodes, whatever the recipe sets."""
 
     def applied_to(self, values: YamlMap, entry: Mapping[str, Any]) -> YamlMap:
         result = values
@@ -32,6 +34,9 @@ class Scheduling:
                 # Through null first, so that a selector replaces the recipe's and does not merge with it.
                 for step in (None, value):
                     result = merged(result, nested(path, step), "node scheduling")
+        for path in lookup(entry, "nodeScheduling.accelerated.tolerationPaths", []) if self.added_tolerations else []:
+            tolerations = [*(lookup(result, path) or []), *self.added_tolerations]
+            result = merged(result, nested(path, tolerations), "node scheduling")
         return result
 
     def warnings(self, entry: Mapping[str, Any], query: Criteria) -> Iterator[str]:

@@ -4,6 +4,7 @@ import base64
 from typing import Any, NoReturn
 
 from gpuyard.rehearsal.provider import Props, Rejected
+from gpuyard.rehearsal.stand_in import Rig, StandIn
 
 
 class Subscription:
@@ -29,3 +30,9 @@ class Subscription:
         raise Rejected("NotSimulated", f"the rehearsal cannot make {kind}")
 
     compared = preview = create = read = update = delete = check
+
+
+class Azure(StandIn):
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(rig)
+        self.providers = {"azure-native": Subscription(rig.plane.kubeconfig)}

@@ -6,31 +6,26 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from gpuyard import processes
+from gpuyard.clouds import definitions
 from gpuyard.errors import InputError
 from gpuyard.project import Project
-from gpuyard.rehearsal.aws.account import Account
-from gpuyard.rehearsal.aws.api import Api
-from gpuyard.rehearsal.aws.store import Resource
-from gpuyard.rehearsal.aws.wire import serving_api
-from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
-from gpuyard.rehearsal.cluster.control_plane import ControlPlane, control_plane
-from gpuyard.rehearsal.cluster.kubelet import Kubelet, running_kubelet
+from gpuyard.rehearsal.cluster.control_plane import control_plane
+from gpuyard.rehearsal.cluster.kubelet import running_kubelet
 from gpuyard.rehearsal.cluster.presence import Presence
 from gpuyard.rehearsal.faults import Fault, aim
-from gpuyard.rehearsal.gcp.project import PROJECT, GoogleProject
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
+from gpuyard.rehearsal.stand_in import Rig
 from gpuyard.rehearsal.supplied import supply
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.stacks.conventions import Diagnostics
+from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, Stop, take_stop
 
 # Simulated nodes are ready at once, so waiting the usual half hour for a missing one would show nothing more.
 NODE_WAIT = "15s"
@@ -46,6 +41,9 @@ class Operation:
     steps: list[tuple[str, str]] = field(default_factory=list)
     """The operation and URN of everything that was not left the same."""
     changes: int = 0
+    stop: Stop | None = None
+    program_errors: list[str] = field(default_factory=list)
+    """Those of `errors` that the program raised, and not a provider."""
 
 
 @dataclass
@@ -53,14 +51,17 @@ class Bench:
     folder: Path
     project: Project
     environment: dict[str, str]
-    plane: ControlPlane
-    kubelet: Kubelet
-    kubernetes: KubernetesBackend
-    account: Account
-    api: Api
-    google: GoogleProject
-    faults: Sequence[Fault]
+    rig: Rig
+    stand_ins: dict[str, Any]
+    """By service."""
     supplied_nodes: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        rig = self.rig
+        self.plane, self.kubelet, self.kubernetes, self.faults = rig.plane, rig.kubelet, rig.kubernetes, rig.faults
+        # The built-in clouds' accounts, under the short names that tests use.
+        self.account, self.api = self.stand_ins["eks"].account, self.stand_ins["eks"].api
+        self.google = self.stand_ins["gke"].project
 
     def start(self, arguments: Sequence[str], **options: Any) -> Any:
         return processes.command(arguments, cwd=self.project.root, env=self.environment, **options)
@@ -82,7 +83,8 @@ class Bench:
 
     def pulumi(self, action: str, *flags: str, on_line: Callable[[str], None] = lambda _: None) -> Operation:
         events = self.folder / "events.json"
-        events.unlink(missing_ok=True)
+        for stale in (events, self.folder / "stop"):
+            stale.unlink(missing_ok=True)
         flags += () if action == "preview" else ("--yes", "--skip-preview")
         command = ["pulumi", action, "--non-interactive", "--color=never", f"--event-log={events}", *flags]
         lines = []
@@ -91,8 +93,8 @@ class Bench:
             for line in process.stdout:
                 lines.append(line)
                 on_line(line.strip())
-            operation = Operation(process.wait() == 0, "".join(lines))
-        diagnostics = Diagnostics(operation.errors)
+            operation = Operation(process.wait() == 0, "".join(lines), stop=take_stop(self.folder / "stop"))
+        diagnostics = Diagnostics(operation.errors, operation.program_errors)
         for event in map(json.loads, events.read_text().splitlines() if events.exists() else []):
             if diagnostic := event.get("diagnosticEvent"):
                 diagnostics.add(diagnostic.get("urn"), diagnostic["severity"], diagnostic["message"])
@@ -119,25 +121,22 @@ def bench(
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="gpuyard-", ignore_cleanup_errors=True)))
         plane = exits.enter_context(control_plane(tools, folder / "control-plane"))
         kubelet = exits.enter_context(running_kubelet(plane))
-        kubernetes, account = KubernetesBackend(plane), Account(plane, kubelet, list(faults))
+        kubernetes = KubernetesBackend(plane)
         presence = Presence(plane, kubernetes, folder / "tokens")
-        account.observers.append(partial(_follow_eks, presence))
-        api, google = Api(account), GoogleProject(kubelet, kubernetes, presence, list(faults))
-        backends = {
-            "aws": account,
-            "kubernetes": kubernetes,
-            "gcp": google,
-            "azure-native": Subscription(plane.kubeconfig),
-        }
+        rig = Rig(folder, plane, kubelet, kubernetes, presence, list(faults), exits)
+        stand_ins = {name: cloud.load(cloud.stand_in)(rig) for name, cloud in definitions().items() if cloud.stand_in}
+        backends, scripts, variables = {"kubernetes": kubernetes}, {}, {STOP_VARIABLE: str(folder / "stop")}
+        for stand_in in stand_ins.values():
+            backends |= stand_in.providers
+            scripts |= stand_in.commands
+            variables |= stand_in.variables
         ports = {
             name: exits.enter_context(serving(backend, version(f"pulumi-{name}")))
             for name, backend in backends.items()
             if find_spec(f"pulumi_{name}".replace("-", "_"))
         }
-        endpoint, dead_port = exits.enter_context(serving_api(api.answer)), exits.enter_context(processes.held_port())
-        environment = sealed_environment(folder, tools, ports, endpoint, dead_port)
-        project = copy_project(source, folder / "project")
-        result = Bench(folder, project, environment, plane, kubelet, kubernetes, account, api, google, faults)
+        environment = sealed_environment(folder, tools, ports, scripts, exits.enter_context(processes.held_port()))
+        result = Bench(folder, copy_project(source, folder / "project"), environment | variables, rig, stand_ins)
         if (done := result.run("pulumi", "stack", "init", stack.rpartition("/")[2])).returncode:
             raise InputError(done.stderr.strip().removeprefix("error: "))
         result.configure([*_defaults(config), *settings])
@@ -152,10 +151,3 @@ def _defaults(config: dict[str, Any]) -> Iterator[str]:
     validation = config.get("gpuyard:validation", {})
     if isinstance(validation, dict) and "nodeWait" not in validation:
         yield f"gpuyard:validation.nodeWait={NODE_WAIT}"
-    if "gcp:region" in config and "gcp:project" not in config:
-        yield f"gcp:project={PROJECT}"
-
-
-def _follow_eks(presence: Presence, action: str, resource: Resource) -> None:
-    if resource.kind == "Cluster" and action != "update":
-        (presence.created if action == "create" else presence.deleted)(resource.id)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard.rehearsal.bench import Bench, Operation
-from gpuyard.stacks.conventions import lacked_capacity, was_refused
+from gpuyard.stacks.conventions import lacked_capacity
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 
@@ -26,7 +26,7 @@ class Outcome:
 
     @property
     def exit_code(self) -> int:
-        if was_refused(self.steps["preview"].output):
+        if self.steps["preview"].stop == "refused":
             return 2
         if self.left_behind or not all(step.ok for step in self.steps.values()):
             return 1
@@ -74,14 +74,12 @@ def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
         outcome.cost_per_hour = round(sum(costs), 2) if None not in costs else None
         step("destroy", "destroy")
     outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.faults]
-    store = bench.account.store
-    remaining = sorted(f"{item.kind} {item.id}" for item in [*store.added(), *bench.google.resources.values()])
-    # Only a retained bucket can still be there after a destroy that succeeded.
+    remains = [stand_in.remains() for stand_in in bench.stand_ins.values()]
     kept = "destroy" in outcome.steps and outcome.steps["destroy"].ok
-    outcome.retained = [name for name in remaining if kept and name.startswith("Bucket")]
-    outcome.left_behind = [name for name in remaining if name not in outcome.retained]
+    outcome.retained = sorted(name for found in remains for name in found.retainable if kept)
+    outcome.left_behind = sorted(name for found in remains for name in found.resources if name not in outcome.retained)
     outcome.left_behind += [f"Node {name}" for name in sorted(bench.kubelet.machines.keys() - bench.supplied_nodes)]
-    outcome.left_behind += [f"damage to the supplied {id}" for id in store.damaged()]
+    outcome.left_behind += [f"damage to the supplied {id}" for found in remains for id in found.damaged]
     return outcome
 
 
@@ -91,10 +89,6 @@ def _verdicts(bench: Bench, up: Operation) -> dict[str, Verdict]:
         return verdicts
     code = "no-capacity" if lacked_capacity(up.output) else "not-reached"
     reason = Reason(code=code, message=f"The update ended without a verdict. {next(iter(up.errors), '')}".strip())
-    failed = [
-        group.inputs["nodeGroupName"]
-        for group in bench.account.store.find("NodeGroup")
-        if group.computed.get("status") != "ACTIVE"
-    ]
+    failed = [pool for stand_in in bench.stand_ins.values() for pool in stand_in.remains().failed_pools]
     pool = failed[0] if failed else "unknown"
     return {**verdicts, pool: Verdict(status="failed", simulated=True, pool=pool if failed else None, reasons=[reason])}

@@ -34,18 +34,6 @@ _CREDENTIAL_PREFIXES = (
     "OTEL_",
 )
 
-_AWS_COMMAND = """\
-#!/bin/sh
-case "$*" in
---version) echo "aws-cli/2 (rehearsal stand-in)" ;;
-"eks get-token --cluster-name "*)
-  [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
-  cat {tokens}/"$4" ;;
-"autoscaling terminate-instance-in-auto-scaling-group "*) exec {python} -m gpuyard.rehearsal.aws.terminate "$@" ;;
-*) echo "This stand-in only gives tokens and replaces nodes." >&2; exit 2 ;;
-esac
-"""
-
 # Pulumi asks pip which plugins the program needs. A rehearsal needs none, and a venv that uv made has no pip.
 _PIP_MODULE = """\
 import sys
@@ -110,9 +98,10 @@ def _without_remotes(text: str) -> str:
 
 
 def sealed_environment(
-    folder: Path, tools: Path, providers: Mapping[str, int], aws_endpoint: str, dead_port: int
+    folder: Path, tools: Path, providers: Mapping[str, int], scripts: Mapping[str, str], dead_port: int
 ) -> dict[str, str]:
-    commands = _commands(folder, tools)
+    """It shuts out every cloud, whichever stand-ins there are."""
+    commands = _commands(folder, tools, scripts)
     for name in ("home", "state", "tmp"):
         (folder / name).mkdir()
     inherited = {
@@ -130,7 +119,7 @@ def sealed_environment(
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), "testing"),
         **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ENDPOINT_URL": aws_endpoint,
+        "AWS_ENDPOINT_URL": closed,
         "HOME": str(folder / "home"),
         "TMPDIR": str(folder / "tmp"),
         "KUBECONFIG": str(folder / "home" / "kubeconfig"),
@@ -149,17 +138,15 @@ def sealed_environment(
     }
 
 
-def _commands(folder: Path, tools: Path) -> Path:
-    commands, tokens = folder / "bin", shlex.quote(str(folder / "tokens"))
-    modules = folder / "modules"
+def _commands(folder: Path, tools: Path, given: Mapping[str, str]) -> Path:
+    commands, modules = folder / "bin", folder / "modules"
     commands.mkdir()
     (modules / "pip").mkdir(parents=True)
     (modules / "pip/__init__.py").touch()
     (modules / "pip/__main__.py").write_text(_PIP_MODULE)
     scripts = {
         "pulumi": _PULUMI_COMMAND.format(modules=shlex.quote(str(modules)), pulumi=shlex.quote(str(tools / "pulumi"))),
-        "aws": _AWS_COMMAND.format(tokens=tokens, python=shlex.quote(sys.executable)),
-        "gke-gcloud-auth-plugin": f"#!/bin/sh\nexec cat {tokens}/*\n",
+        **given,
         "gpuyard": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gpuyard "$@"\n',
     }
     for name, text in scripts.items():

@@ -5,10 +5,7 @@ Each is made healthy, so a rehearsal shows that the stack works with such a part
 
 from typing import TYPE_CHECKING, Any
 
-from gpuyard.labels import GPU_TOLERATION
 from gpuyard.recipes.trees import lookup
-from gpuyard.rehearsal.aws.supplied import supply_aws
-from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.faults import boot
 from gpuyard.rehearsal.given import given, given_pools
@@ -26,36 +23,24 @@ _IMAGES = {
 
 
 def supply(bench: "Bench", config: dict[str, Any]) -> None:
-    supply_aws(bench.account, config)
     service, system = (given(config, f"recipe.{key}", str).lower() for key in ("service", "os"))
+    settings = list(bench.stand_ins[service].supply(config)) if service in bench.stand_ins else []
     if given(config, "attach", dict):
-        _attached_cluster(bench, given_pools(config), service, system)
-        if given(config, "attach.kubeconfig", str):
-            kubeconfig = bench.folder / "attached-kubeconfig"
-            kubeconfig.write_text(bench.plane.kubeconfig)
-            bench.configure([f"gpuyard:attach.kubeconfig={kubeconfig}"])
-        bench.configure(["gpuyard:attach.context=admin"] if given(config, "attach.context", str) else [])
-    elif not given(config, "cluster.name", str):
-        return
-    if lookup(config, "gpuyard:recipe.overrides.gpu-operator.enabled") is False:
-        bench.kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": "nvidia"}})
-        values = {
-            "driver": {"enabled": not _has_driver(service, system)},
-            "devicePlugin": {"enabled": service not in _OWN_PLUGIN},
-        }
-        bench.kubernetes.install(Release("theirs", "nvidia", "gpu-operator", "v26.3.3", values))
-    if lookup(config, "gpuyard:recipe.overrides.aws-efa.enabled") is False:
-        values = {"tolerations": [GPU_TOLERATION]}
-        bench.kubernetes.install(Release("theirs", "kube-system", "aws-efa-k8s-device-plugin", "v0.5.30", values))
+        kubeconfig = bench.rig.start_existing_cluster()
+        _attached_pools(bench, given_pools(config), service, system)
+        settings += [f"gpuyard:attach.kubeconfig={kubeconfig}"] if given(config, "attach.kubeconfig", str) else []
+        settings += ["gpuyard:attach.context=admin"] if given(config, "attach.context", str) else []
+    bench.configure(settings)
+    is_theirs = given(config, "attach", dict) or given(config, "cluster.name", str)
+    if is_theirs and lookup(config, "gpuyard:recipe.overrides.gpu-operator.enabled") is False:
+        bench.rig.install_operator(driver=not _has_driver(service, system), device_plugin=service not in _OWN_PLUGIN)
 
 
 def _has_driver(service: str, system: str) -> bool:
     return service in _OWN_PLUGIN or (service == "eks" and system != "ubuntu")
 
 
-def _attached_cluster(bench: "Bench", pools: dict[str, Any], service: str, system: str) -> None:
-    bench.kubernetes.is_reachable, bench.kubernetes.tokens_expire = lambda: True, False
-    bench.kubelet.join(Machine("system-0"))
+def _attached_pools(bench: "Bench", pools: dict[str, Any], service: str, system: str) -> None:
     for name, pool in pools.items():
         size = min(_number(pool.get("nodes"), 0), 1000)
         for index in range(size):

@@ -8,25 +8,24 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pulumi import automation as auto
 
-from gpuyard.aws_clients import Clients
 from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.kube.client import Kube
 from gpuyard.labels import TESTBED_PREFIX
 from gpuyard.processes import adopt_orphans, kill_children
 from gpuyard.project import Project
-from gpuyard.stacks.conventions import Diagnostics, lacked_capacity, was_refused
+from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, lacked_capacity, take_stop
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import RawConfig, load
 from gpuyard.stacks.retyped import refuse_retyped
+from gpuyard.stacks.sweeping import SweepScope, sweeper_for
 from gpuyard.testbed.capacity import wait_for_slots
 from gpuyard.testbed.hold import Hold
-from gpuyard.testbed.sweep import Sweep
 from gpuyard.testbed.workspace import private_workspace
-from gpuyard.validation.kube import Kube
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Verdict, worst
@@ -160,8 +159,8 @@ class Testbed:
             stack.refresh(on_output=self._say, suppress_outputs=True)
             return self._update(stack)
 
-    def down(self, region: str | None, owner: str, *, force: bool = True) -> Teardown:
-        """`region` and `owner` serve when the state no longer says. Without `force`, another run's hold stops it."""
+    def down(self, region: str | None, owner: str, *, force: bool = True, service: str | None = None) -> Teardown:
+        """Without `force`, another run's hold stops it. The other arguments serve when the state does not say."""
         result = Teardown()
         with self.one_run(), _as_gpuyard_errors():
             hold_errors = []
@@ -191,7 +190,8 @@ class Testbed:
             # What a killed run made but never recorded would hold a destroy up, so then the sweep goes first.
             failure = self._destroy(stack) if stack and not deployment.was_interrupted else None
             if region:
-                report = Sweep(_clients(region, deployment.aws_settings), owner, self._say).testbed(self.id)
+                scope = SweepScope(region, owner, self._say, deployment)
+                report = sweeper_for(deployment.service or service, scope).testbed(self.id)
                 result.swept, result.left_behind = report.deleted, report.left_behind
                 result.errors += report.errors
             if stack and (failure or deployment.was_interrupted) and (failure := self._destroy(stack)):
@@ -237,7 +237,8 @@ class Testbed:
             if said := event.diagnostic_event:
                 diagnostics.add(said.urn, said.severity, said.message)
 
-        output = None
+        output, stop_file = None, Path(self._workspace.work_dir, "stop")
+        self._workspace.env_vars = {**self._workspace.env_vars, STOP_VARIABLE: str(stop_file)}
         try:
             stack.up(on_output=self._say, on_event=on_event, suppress_outputs=True, color="never")
         except auto.ConcurrentUpdateError:
@@ -245,15 +246,17 @@ class Testbed:
         except auto.CommandError as error:
             output = str(error)
         deployment = self._deployment(stack)
-        verdicts = deployment.verdicts
-        # State may hold an earlier update's verdict. This update's is the one that its error quotes.
-        if output is None or any(error.startswith("Pool ") for error in errors):
-            status = worst(list(verdicts.values())).status
+        verdicts, stop = deployment.verdicts, take_stop(stop_file)
+        # Otherwise the verdict in state is an earlier update's.
+        if output is None or stop == "gate":
+            # A pool of no nodes was asked for, and leaves nothing to validate.
+            sized = [verdict for pool, verdict in verdicts.items() if deployment.specs[pool].nodes]
+            status = worst(sized).status if sized else "passed" if output is None else "skipped"
             outcome: Outcome = (
                 "ready" if status == "passed" else "gate-failed" if status == "failed" else "not-validated"
             )
             return Update(outcome, deployment, verdicts, errors)
-        outcome = "bad-config" if was_refused(output) else "no-capacity" if lacked_capacity(output) else "error"
+        outcome = "bad-config" if stop == "refused" else "no-capacity" if lacked_capacity(output) else "error"
         return Update(outcome, deployment, errors=errors or [output.strip()[-2000:]])
 
     def _save_logs(self, deployment: Deployment) -> str | None:
@@ -299,12 +302,6 @@ def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:
         if update.kind == "update" and (update.result == "succeeded" or changed):
             return update.config
     raise InputError("No update of this testbed has finished. Take it down, and bring it up again.")
-
-
-def _clients(region: str, provider: Mapping[str, Any]) -> Clients:
-    roles = provider.get("assumeRoles") or []
-    roles = json.loads(roles) if isinstance(roles, str) else roles
-    return Clients(region, provider.get("profile"), assume_role=roles[-1] if roles else None)
 
 
 def _last_error(error: auto.CommandError) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.errors import InputError
+from gpuyard.kube.survey import Survey
 from gpuyard.testing.mocks import Declared, Program, Props, declare_stack
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.survey import Survey
 
 
 class CloudContract:

@@ -15,10 +15,11 @@ from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
 from gpuyard.deployment import Deployment
+from gpuyard.kube.survey import Survey
 from gpuyard.stacks.loading import RawConfig, load
-from gpuyard.stacks.program import build
+from gpuyard.stacks.program import Built
+from gpuyard.stacks.program import declare as declare_program
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.survey import Survey
 from gpuyard.validation.verdict import Reason, Verdict
 
 Props = dict[str, Any]
@@ -113,16 +114,21 @@ def declare_stack(
     project: Path = Path(),
     existing: Survey | None = None,
     deployed: Deployment | None = None,
+    extend: Callable[[Built], object] = lambda _: None,
 ) -> Program:
     """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused.
 
-    `deployed` is the state that earlier updates left. By default there is none.
+    `deployed` is the state that earlier updates left. By default there is none. `extend` adds resources of your own.
     """
     stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC))
     stack = replace(stack, deployed=deployed or stack.deployed)
-    return declare(
-        lambda: build(stack, simulated=True, surveyor=lambda _: existing or Survey("v1.35.0")), computed, lookup
-    )
+
+    def program() -> dict[str, Any]:
+        built = declare_program(stack, simulated=True, surveyor=lambda _: existing or Survey("v1.35.0"))
+        extend(built)
+        return dict(built.outputs)
+
+    return declare(program, computed, lookup)
 
 
 def _own_outputs(type: str, inputs: Props) -> Props:

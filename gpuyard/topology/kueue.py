@@ -15,13 +15,22 @@ _CEILINGS = {"cpu": (512, ""), "memory": (8, "Ti"), "hugepages-2Mi": (8, "Ti"), 
 
 
 def queue_objects(
-    pool: str, nodes: int, selector: Mapping[str, str], devices: Mapping[str, int], levels: Sequence[str]
+    pool: str,
+    nodes: int,
+    selector: Mapping[str, str],
+    devices: Mapping[str, int],
+    levels: Sequence[str],
+    tolerations: Sequence[Mapping[str, str]] = (),
 ) -> list[dict[str, Any]]:
     """`devices` are for each node. The queues take the pool's name."""
     # Kueue refuses edits to these two, so other content gets another name.
     topology = {"levels": [{"nodeLabel": label} for label in (*levels, "kubernetes.io/hostname")]}
     topology_name = f"{pool}-{digest(topology)[:6]}"
-    flavor = {"topologyName": topology_name, "nodeLabels": dict(selector), "tolerations": [GPU_TOLERATION]}
+    flavor = {
+        "topologyName": topology_name,
+        "nodeLabels": dict(selector),
+        "tolerations": [GPU_TOLERATION, *tolerations],
+    }
     flavor_name = f"{pool}-{digest(flavor)[:6]}"
     each = {**{name: (count, "") for name, count in devices.items()}, **_CEILINGS}
     quotas = [{"name": name, "nominalQuota": f"{count * nodes}{unit}"} for name, (count, unit) in each.items()]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpuyard.errors import InputError
-from gpuyard.topology.labels import DOMAIN_LABELS, switches_of, value_of
+from gpuyard.topology.labels import domain_labels, switches_of, value_of
 from gpuyard.topology.model import Node
 
 Document = dict[str, Any]
@@ -57,7 +57,7 @@ def from_kubernetes(machines: Sequence[Document], instances: Sequence[Node] = ()
     by_id = {instance.name: instance for instance in instances}
     labelled = [machine["metadata"].get("labels") or {} for machine in machines]
     # One label for all nodes, or a node that lacks the exact one would seem to be a rack of its own.
-    domain = max(DOMAIN_LABELS, key=lambda key: sum(bool(value_of(labels, key)) for labels in labelled))
+    domain = max(domain_labels(), key=lambda key: sum(bool(value_of(labels, key)) for labels in labelled))
     has_domains = any(value_of(labels, domain) for labels in labelled)
     nodes = []
     for machine, labels in zip(machines, labelled, strict=True):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuyard.hardware import default_instance_type
+from gpuyard.clouds import default_instance_type
 from gpuyard.training.search import Request
 
 Range = tuple[float, float]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gpuyard.fabric.pod import fabric_pod, literal, variables
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.kube.client import Object
 from gpuyard.topology.kueue import PREFERRED_LEVEL, QUEUE_LABEL
 from gpuyard.training.plan import Plan
-from gpuyard.validation.fabric_pod import fabric_pod, literal, variables
-from gpuyard.validation.kube import Object
-from gpuyard.validation.spec import GateSpec
 
 DEFAULT_IMAGE = "public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023"
 _TRAINER = "trainer.kubeflow.org"
@@ -18,7 +18,7 @@ _PORT = 29500
 class Target:
     """Where a job runs."""
 
-    spec: GateSpec
+    spec: PoolShape
     namespace: str = "default"
     service_account: str | None = None
     bucket: str | None = None
@@ -101,11 +101,11 @@ class Launch:
         return {PREFERRED_LEVEL: self.target.levels[-1]} if self.target.levels else {}
 
 
-def runtime_name(spec: GateSpec) -> str:
+def runtime_name(spec: PoolShape) -> str:
     return f"gpuyard-{spec.pool}"
 
 
-def training_runtime(spec: GateSpec, image: str) -> Object:
+def training_runtime(spec: PoolShape, image: str) -> Object:
     """Trainer finds the job and the container by these names and labels."""
     pod = fabric_pod(spec, {"name": "node", "image": image}, {"restartPolicy": "Never"})
     job = {

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gpuyard.clouds import default_instance_type
 from gpuyard.errors import InputError
-from gpuyard.hardware import default_instance_type
 from gpuyard.training.plan import Plan
 
 MAX_SECONDS = 28 * 86400

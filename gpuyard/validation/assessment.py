@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpuyard.fabric.profile import FabricProfile
 from gpuyard.validation import judge
-from gpuyard.validation.fabric import FabricProfile
 from gpuyard.validation.inventory import NodeFault
-from gpuyard.validation.manifests import LARGEST_BYTES
 from gpuyard.validation.nccl_log import read_evidence, read_runs
 from gpuyard.validation.nccl_run import Evidence, Run
 from gpuyard.validation.rounds import GroupResult, PodResult
@@ -43,7 +42,7 @@ def assess(result: GroupResult, spec: GateSpec, threshold: Threshold | None) -> 
     launcher = next((pod for pod in result.pods if pod.index == 0), None)
     run = next(read_runs(launcher.log.splitlines() if launcher else []), Run())
     reasons = judge.faults(
-        run, judge.Expectation(len(result.nodes), spec.gpus_per_node, threshold, "any", LARGEST_BYTES)
+        run, judge.Expectation(len(result.nodes), spec.gpus_per_node, threshold, "any", spec.hardware.largest_bytes)
     )
     if result.overdue:
         message = "The test was still running at the gate's deadline, or after a peer had ended."
@@ -57,7 +56,7 @@ def assess(result: GroupResult, spec: GateSpec, threshold: Threshold | None) -> 
     for pod in result.pods:
         own = read_evidence(pod.log)
         evidence.add(own)
-        found = list(_gpu_faults(pod, spec.gpus_per_node))
+        found = list(_gpu_faults(pod, spec))
         if len(result.nodes) > 1:
             found += _transport_faults(pod, own, spec.fabric, run.complete)
         if _GPU_LINE not in pod.log:
@@ -80,13 +79,15 @@ def _transport_faults(pod: PodResult, evidence: Evidence, fabric: FabricProfile,
         yield Reason(code="transport-unproven", message=f"NCCL's log lacks {fabric.proof!r}.", remedy=remedy)
 
 
-def _gpu_faults(pod: PodResult, expected: int) -> Iterator[Reason]:
+def _gpu_faults(pod: PodResult, spec: GateSpec) -> Iterator[Reason]:
+    expected = spec.gpus_per_node
+    healthy = [["Completed", "Success"], *([] if spec.hardware.reports_nvswitch else [["N/A"] * 2, ["[N/A]"] * 2])]
     lines = [line.removeprefix(_GPU_LINE) for line in pod.log.splitlines() if line.startswith(_GPU_LINE)]
     gpus = [fields for line in lines if len(fields := line.split(", ")) == 5 and fields[0].isdecimal()]
     if len(gpus) != expected:
         said = f" ({lines[0][:200]})" if lines and not gpus else ""
         message = f"nvidia-smi shows {len(gpus)} of {expected} GPUs{said}"
         yield Reason(code="missing-gpu", message=message, remedy=BY_CODE["gpu-error"].remedy)
-    elif down := [fields for fields in gpus if fields[3:] != ["Completed", "Success"]]:
+    elif down := [fields for fields in gpus if fields[3:] not in healthy]:
         message = f"the NVSwitch fabric is '{', '.join(down[0][3:])}' on {len(down)} GPUs"
         yield Reason(code="fabric-manager", message=message, remedy=BY_CODE["fabric-manager"].remedy)

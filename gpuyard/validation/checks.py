@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from gpuyard.errors import InputError, some
+from gpuyard.kube.client import Object, condition, is_ready, labels_of, name_of
+from gpuyard.kube.watching import Watcher
 from gpuyard.recipes.constraints import BANDWIDTH, holds
-from gpuyard.validation.kube import Object, condition, is_ready, labels_of, name_of
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.spec import TRANSPORT, GateSpec
 from gpuyard.validation.verdict import Check
-from gpuyard.validation.watching import Watcher
 
 IN_NODE = "nccl-in-node"
 NVIDIA_SMI = "check-nvidia-smi"
-MEASURED = (BANDWIDTH, IN_NODE, NVIDIA_SMI)
+MEASURED = (BANDWIDTH, TRANSPORT, IN_NODE, NVIDIA_SMI)
 """Answered by the test pods, not by the API."""
 
 _OPERATOR_VERSION = "Deployment.gpu-operator.version"

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 
 from gpuyard.errors import some
+from gpuyard.kube.client import Kube, Object, labels_of, name_of
+from gpuyard.kube.watching import Watcher
 from gpuyard.labels import POOL_LABEL
 from gpuyard.topology.labels import switches_of
 from gpuyard.validation import checks, inventory, judge
@@ -12,12 +14,10 @@ from gpuyard.validation.assessment import GPU_CODES, Assessment, assess
 from gpuyard.validation.blame import Nodes, find_blame
 from gpuyard.validation.inventory import NodeFault
 from gpuyard.validation.janitor import delete_objects
-from gpuyard.validation.kube import Kube, Object, labels_of, name_of
 from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, RunManifests
 from gpuyard.validation.record import Measured
 from gpuyard.validation.rounds import Rounds
 from gpuyard.validation.verdict import Check, Reason, Suspect, Verdict
-from gpuyard.validation.watching import Watcher
 
 Progress = Callable[[str], None]
 
@@ -125,8 +125,7 @@ class Examination:
             self.verdict.reasons.append(Reason(code="pool-changed", message=message, remedy="Validate again."))
 
     def search(self) -> None:
-        assert self.spec.threshold
-        published, floor = self.spec.published.pair, self.spec.threshold.busbw
+        published, floor = self.spec.published.pair, self.spec.threshold.busbw if self.spec.threshold else 0
         blame = find_blame(self.verdict.nodes, self.measure_pairs, published, floor, self.verdict.placement)
         self.verdict.pairs = blame.pairs
         self.verdict.rounds = max((pair.round for pair in blame.pairs), default=1)
@@ -187,6 +186,7 @@ class Examination:
             [
                 Check(name=checks.NVIDIA_SMI, status="passed" if gpus_ok else "failed"),
                 Check(name=checks.BANDWIDTH, status=outcome),
+                Check(name=checks.TRANSPORT, status=outcome),
                 Check(name=checks.IN_NODE, status=outcome),
             ]
         )

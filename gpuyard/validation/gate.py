@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuyard.errors import some
+from gpuyard.kube.client import Kube, KubeError
+from gpuyard.kube.watching import Watcher
 from gpuyard.validation import checks, manifests
 from gpuyard.validation.examination import Examination, Progress
 from gpuyard.validation.janitor import deleted_on_exit
-from gpuyard.validation.kube import Kube, KubeError
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import Record, read_records, staleness, write_record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Check, Reason, Status, Verdict
-from gpuyard.validation.watching import Watcher
 
 _UNFINISHED = Reason(
     code="unfinished", message="A validation is running, or was interrupted.", remedy="Validate again."

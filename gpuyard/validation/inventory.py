@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuyard.kube.client import Kube, Object, is_ready, labels_of, name_of
 from gpuyard.labels import GPU_RESOURCE
-from gpuyard.validation.kube import Kube, Object, is_ready, labels_of, name_of
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Reason
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuyard.validation.kube import Kube, KubeError, name_of
+from gpuyard.kube.client import Kube, KubeError, name_of
 from gpuyard.validation.log_files import save_logs
 from gpuyard.validation.manifests import NAMESPACE, TEST_LABEL
 

@@ -6,16 +6,15 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from gpuyard.fabric.pod import fabric_pod, literal, variables
+from gpuyard.kube.client import Object
 from gpuyard.labels import GPU_TOLERATION, POOL_LABEL
-from gpuyard.validation.fabric_pod import fabric_pod, literal, variables
-from gpuyard.validation.kube import Object
 from gpuyard.validation.spec import GateSpec
 
 NAMESPACE = "gpuyard"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN_LABEL = "gpuyard/run"
 TEST_LABEL = "gpuyard/test"
-LARGEST_BYTES = 16 * 2**30
 POD_SCRIPT = Path(__file__).with_name("pod.sh")
 
 _KEYS = "/etc/gpuyard-ssh"
@@ -74,7 +73,12 @@ class RunManifests:
             # CUDA images ask the runtime for every GPU unless told otherwise.
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         }
-        pod = {**_POD, "containers": [container], "nodeSelector": self.spec.selector, "tolerations": [GPU_TOLERATION]}
+        pod = {
+            **_POD,
+            "containers": [container],
+            "nodeSelector": self.spec.selector,
+            "tolerations": [GPU_TOLERATION, *self.spec.tolerations],
+        }
         pod["terminationGracePeriodSeconds"] = 0
         spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
         return {"metadata": self.metadata(f"{self.run}-pull"), "spec": spec}
@@ -126,7 +130,8 @@ class RunManifests:
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
         }
-        test = [fabric.binary, "-b", "8", "-e", str(LARGEST_BYTES), "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
+        largest = str(self.spec.hardware.largest_bytes)
+        test = [fabric.binary, "-b", "8", "-e", largest, "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
         return {
             "name": "nccl",
             "image": fabric.image,

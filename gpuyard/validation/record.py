@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ValidationError
 
 from gpuyard.digest import digest
+from gpuyard.kube.client import Kube, Object, labels_of, name_of
+from gpuyard.kube.watching import Watcher
 from gpuyard.validation import inventory, manifests
-from gpuyard.validation.kube import Kube, Object, labels_of, name_of
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
-from gpuyard.validation.watching import Watcher
 
 _CONFIG_MAPS = f"/api/v1/namespaces/{manifests.NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"

@@ -5,10 +5,10 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from gpuyard.validation.kube import Kube, KubeError, Object, condition, has_finished, labels_of, name_of
+from gpuyard.kube.client import Kube, KubeError, Object, condition, has_finished, labels_of, name_of
+from gpuyard.kube.watching import Watcher
 from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, TEST_LABEL, RunManifests
 from gpuyard.validation.verdict import Reason
-from gpuyard.validation.watching import Watcher
 
 _JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 _PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"

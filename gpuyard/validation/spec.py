@@ -1,19 +1,22 @@
 """Everything the gate is asked to do. It is stored as JSON, so a new field needs a default."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel
-
 from gpuyard.digest import digest
+from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.hardware import InstanceType
-from gpuyard.labels import GPU_RESOURCE
-from gpuyard.validation.fabric import FabricProfile
+from gpuyard.recipes.constraints import BANDWIDTH
+from gpuyard.strict_model import StrictModel
 from gpuyard.validation.verdict import Reason
 
+TRANSPORT = "nccl-transport"
+"""The check for hardware with no published bandwidth: the nodes must all-reduce over their fabric, at any speed."""
+_LARGEST_GIB = 16
 DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
 
 
-class Threshold(BaseModel, frozen=True):
+class Threshold(StrictModel, frozen=True):
     busbw: float
     source: str
     inclusive: bool = True
@@ -22,7 +25,7 @@ class Threshold(BaseModel, frozen=True):
         return busbw >= self.busbw if self.inclusive else busbw > self.busbw
 
 
-class Published(BaseModel, frozen=True):
+class Published(StrictModel, frozen=True):
     """Healthy bus bandwidth that others have reported, in GB/s."""
 
     pair: float | None = None
@@ -36,21 +39,44 @@ class Published(BaseModel, frozen=True):
         return None if nodes < 2 else self.pair if nodes == 2 else self.ring
 
 
-class ExpectedResource(BaseModel, frozen=True):
+class ExpectedResource(StrictModel, frozen=True):
     kind: str
     namespace: str
     name: str
 
 
-class GateSpec(BaseModel, frozen=True):
-    pool: str
-    selector: dict[str, str]
-    nodes: int
-    gpus_per_node: int
-    devices_per_node: int
-    fabric: FabricProfile
+class Hardware(StrictModel, frozen=True):
+    """What a healthy node of the pool has. The defaults stand for unknown, and fail no node."""
+
+    instance_type: str | None = None
+    gpu_memory_gib: float | None = None
+    reports_nvswitch: bool = False
+    """Whether nvidia-smi gives a fabric state. On an A100, and with no NVSwitch, a healthy one reads N/A."""
+    gpudirect: bool = False
+
+    @classmethod
+    def of(cls, kind: InstanceType | None) -> "Hardware":
+        if kind is None:
+            return cls()
+        return cls(
+            instance_type=kind.name,
+            gpu_memory_gib=kind.gpu_memory_gib,
+            reports_nvswitch=kind.reports_nvswitch,
+            gpudirect=kind.gpudirect,
+        )
+
+    @property
+    def largest_bytes(self) -> int:
+        """Where the sweep of message sizes ends. nccl-tests holds three buffers of it, and CUDA needs some room."""
+        fitting = (self.gpu_memory_gib - 2) / 3 if self.gpu_memory_gib else _LARGEST_GIB
+        return 2 ** (int(max(1 / 16, min(fitting, _LARGEST_GIB)) * 2**30).bit_length() - 1)
+
+
+class GateSpec(PoolShape, frozen=True):
+    """A pool, and what the gate demands of it."""
+
     threshold: Threshold | None = None
-    """Without one, each node is tested alone."""
+    """Without one, or the nccl-transport check, each node is tested alone."""
     checks: list[str] = []
     constraints: dict[str, str] = {}
     operator_namespace: str = "gpu-operator"
@@ -59,6 +85,7 @@ class GateSpec(BaseModel, frozen=True):
     platform_digest: str = ""
     """Of the charts, versions and values that the measurement rests on."""
     published: Published = Published()
+    hardware: Hardware = Hardware()
     replace_command: str = DRAIN_COMMAND
     """May hold {node} and {instance_id}."""
     timeout_seconds: float = 3600
@@ -68,18 +95,15 @@ class GateSpec(BaseModel, frozen=True):
     simulated: bool = False
 
     @property
-    def label_selector(self) -> str:
-        return ",".join(f"{key}={value}" for key, value in sorted(self.selector.items()))
-
-    @property
-    def devices(self) -> dict[str, int]:
-        """What a pod requests in order to have a whole node."""
-        resource = self.fabric.device_resource
-        return {GPU_RESOURCE: self.gpus_per_node, **({resource: self.devices_per_node} if resource else {})}
-
-    @property
     def crosses_fabric(self) -> bool:
-        return self.nodes > 1 and self.threshold is not None
+        return self.nodes > 1 and (self.threshold is not None or TRANSPORT in self.checks)
+
+    def inconsistencies(self) -> Iterator[tuple[str, str, str]]:
+        for name, least in (("nodes", 0), ("gpus_per_node", 1), ("devices_per_node", 0)):
+            if getattr(self, name) < least:
+                yield name, f"{getattr(self, name)} is refused.", f"Give {least} or more."
+        if BANDWIDTH in self.checks and self.nodes > 1 and not (self.crosses_fabric or self.skipped):
+            yield "threshold", f"missing, so the check {BANDWIDTH} would pass on any network.", "Give a Threshold."
 
     def measured_inputs(self) -> dict[str, str]:
         """A digest of each input that a verdict depends on. Deadlines and wording are not among them."""

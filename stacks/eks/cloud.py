@@ -8,6 +8,7 @@ from typing import Any
 
 import pulumi
 
+from gpuyard.clouds import profile_for
 from gpuyard.components.aws.checkpoints import Checkpoints
 from gpuyard.components.aws.expiry import Expiry
 from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script
@@ -18,6 +19,7 @@ from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
 from gpuyard.stacks.eks.lookups import look_up
 from gpuyard.stacks.eks.refused_updates import confirm_size
@@ -28,8 +30,7 @@ from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.fabric import profile_for
-from gpuyard.validation.spec import Published
+from gpuyard.validation.spec import Hardware, Published
 from gpuyard.validation.verdict import Reason
 
 _POOL_SETTINGS = (
@@ -43,18 +44,20 @@ _POOL_SETTINGS = (
     "instanceTags",
     "securityGroupId",
     "extraSecurityGroupIds",
+    "taints",
+    "bootScript",
 )
 _REPLACING_THE_CLUSTER = ("aws:region", "cluster.name", "iam.path", "iam.prefix", "iam.roles.cluster")
 
 
 class Eks:
     settings = (
-        *("cluster", "network", "iam", "storage", "expiry", "testbed", "tags", "kmsKeyArn"),
+        *("cluster", "network", "iam", "storage", "expiry", "testbed", "tags", "kmsKeyArn", "instanceTypes"),
         *(f"pools.<name>.{key}" for key in _POOL_SETTINGS),
     )
 
     def __init__(self, stack: Stack) -> None:
-        self._stack, self._config, self._settings = stack, stack.config, eks_settings(stack)
+        self._stack, self._config, self._settings = stack, eks_config(stack.config), eks_settings(stack)
         self._supplied: SuppliedCluster | None = None
         self._held = Unchanged()
         testbed, deadline, iam = stack.config.testbed, stack.config.expiry.at, stack.config.iam
@@ -88,7 +91,8 @@ class Eks:
         config, settings, rules = self._config, self._settings, self._rules
         self._guards = list(after)
         if self._supplied:
-            self._site = supplied_site(self._supplied, self.existing_kubeconfig() or "", settings.version, rules, after)
+            subnets, kubeconfig = [item.id for item in self._lookups.subnets], self.existing_kubeconfig() or ""
+            self._site = supplied_site(self._supplied, subnets, kubeconfig, settings.version, rules, after)
         else:
             self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster)
         site = self._site
@@ -100,7 +104,13 @@ class Eks:
             "region": settings.region,
             "version": settings.version,
             "endpoint": site.endpoint,
+            "arn": site.arn,
             "vpc_id": site.vpc_id,
+            "subnet_ids": site.subnet_ids,
+            "security_group_id": site.security_group_id,
+            "service_cidr": site.service_cidr,
+            "node_role_arn": site.node_role_arn,
+            "oidc_issuer": site.oidc_issuer,
             "cost_per_hour": round(settings.base_cost_per_hour, 2),
             "expires_at": rules.tags.get(EXPIRY_TAG),
             "checkpoints": self._checkpoints() if config.storage.checkpoints else None,
@@ -140,6 +150,8 @@ class Eks:
                 "root_device": image[1],
                 "disk_gib": config.disk_gib,
                 "labels": config.labels,
+                "taints": [taint.model_dump() for taint in config.taints],
+                "boot_script": self._settings.boot_scripts[name],
                 "tags": self._rules.tags,
                 "instance_tags": {**config.instance_tags, **self._rules.ownership},
             },
@@ -240,6 +252,7 @@ class Eks:
             devices_per_node=hardware.fabric_devices,
             fabric=profile_for(hardware),
             published=Published.of(hardware),
+            hardware=Hardware.of(hardware),
             replace_command=f"{terminate} --instance-id {{instance_id}} {account}",
             restarted_by=self._restarted_by(name),
             cost_per_hour=hardware.cost_per_hour(found.nodes),
@@ -283,5 +296,11 @@ class Eks:
             f"the {settings.os} boot script": boot_script(name, settings.os, hardware, "", "10.0.0.0/24"),
         }
         choices = {key: Choice.fixed(json.dumps(value, sort_keys=True)) for key, value in fixed.items()}
-        choices[f"{path}.extraSecurityGroupIds"] = Choice.fixed(json.dumps(self._extra_groups(name)), formerly="[]")
+        # Stacks of 0.1.0 had none of these.
+        added = {
+            "extraSecurityGroupIds": self._extra_groups(name),
+            "taints": sorted([taint.key, taint.value] for taint in pool.taints if taint.effect == "NoExecute"),
+            "bootScript": list(filter(None, [settings.boot_scripts[name]])),
+        }
+        choices |= {f"{path}.{key}": Choice.fixed(json.dumps(value), formerly="[]") for key, value in added.items()}
         return {**choices, f"{path}.zone": found.zone, f"{path}.image": found.image}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.running import NAME, Running
 from gpuyard.stacks.eks.supplied import Subnet
 from gpuyard.stacks.loading import Stack
@@ -11,7 +12,7 @@ _NEW_STACK = "Undo the edit, or build a new stack."
 
 
 def impossible_edits(stack: Stack, running: Running, subnets: list[Subnet]) -> Iterator[str]:
-    config, made = stack.config, lookup(running.stored_cluster, "inputs", {})
+    config, made = eks_config(stack.config), lookup(running.stored_cluster, "inputs", {})
     if config.cluster.name:
         return
     if running.cluster:

@@ -8,13 +8,14 @@ from datetime import datetime
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.components.aws.cluster import ADDONS
+from gpuyard.components.aws.cluster import ADDONS, NEWEST_ADDONS
 from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.asking import asking
+from gpuyard.stacks.eks import rules
+from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.lifelong import impossible_edits
 from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.running import Group, Running, look_up_running
@@ -58,7 +59,7 @@ class Lookups:
 
 
 def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None) -> Lookups:
-    problems, config = Problems(token_role_problems(settings)), stack.config
+    problems, config = Problems([*token_role_problems(settings)]), eks_config(stack.config)
     zones, subnets = _zones(), []
     if cluster or config.network.subnet_ids:
         subnets = supplied_subnets(config.network.subnet_ids, cluster, bool(config.mirror))
@@ -96,11 +97,12 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
                 f"pools.{name}.extraSecurityGroupIds: terraform-aws-eks admits DNS only from its own node security "
                 "group. Unless you have opened port 53 yourself, give its node_security_group_id here."
             )
-    if cluster and not holds(f"<= {cluster.version}", settings.version):
-        problems.found.append(f"cluster.version: nodes cannot be newer than the cluster's {cluster.version}. Lower it.")
-    if not cluster:
-        with problems.gathering():
-            addons = {addon: _addon_version(addon, settings.version) for addon in ADDONS}
+    if cluster:
+        problems.found += rules.node_version_problems(settings.version, cluster.version)
+    else:
+        for addon in (*ADDONS, *config.cluster.addons):
+            with problems.gathering():
+                addons[addon] = _addon_version(addon, settings.version)
         with problems.gathering():
             _require_system_type(config.cluster.system_instance_type, settings.region)
         if subnets and len({item.zone_id for item in subnets} - set(NO_EKS_CONTROL_PLANE)) < 2:
@@ -115,7 +117,7 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
 
 def _api_cidrs(stack: Stack, subnets: list[Subnet], running: Running) -> list[str]:
     inside = vpc_ranges(subnets[0].vpc_id) if subnets else [stack.config.network.cidr]
-    wanted = list(dict.fromkeys([*inside, *stack.config.cluster.api_cidrs]))
+    wanted = list(dict.fromkeys([*inside, *eks_config(stack.config).cluster.api_cidrs]))
     ours = stack.deployed.all("aws:vpc/securityGroupIngressRule:SecurityGroupIngressRule").values()
     if running.cluster and (new := set(wanted) - {rule["inputs"].get("cidrIpv4") for rule in ours}):
         # EC2 refuses a rule that someone has already added by hand.
@@ -143,16 +145,7 @@ def _offered(instance_type: str) -> list[str]:
 
 def _zone(pool: str, wanted: str | None, instance_type: str, zones: dict[str, str]) -> Choice:
     offered = [zone for zone in _offered(instance_type) if zone in zones.values()]
-    if not offered:
-        raise InputError(f"aws:region: no zone here offers {instance_type}. Choose a region that has it.")
-    if wanted in zones:
-        raise InputError(
-            f"pools.{pool}.zone: {wanted} is a zone name, which differs between accounts. Give its id: {zones[wanted]}."
-        )
-    if wanted and wanted not in offered:
-        raise InputError(
-            f"pools.{pool}.zone: {wanted} does not offer {instance_type}. Use one of {', '.join(offered)}."
-        )
+    Problems([*rules.zone_problems(pool, wanted, instance_type, offered, zones)]).raise_any()
     return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {instance_type}", offered)
 
 
@@ -189,42 +182,35 @@ def _in_subnets(
 def _image(pool: str, wanted: str | None, settings: EksSettings) -> Choice:
     image = wanted
     if image is None:
-        absent = (
-            f"cluster.version: no {settings.os} GPU image is published for {settings.version}. Use another version."
-        )
-        with asking("the node image", absent):
+        with asking("the node image", rules.absent_image(settings.os, settings.version)):
             image = aws.ssm.get_parameter(name=settings.image_parameter).value
     root_device = "/dev/xvda"
     if settings.os == "ubuntu":
         # The wrong name would add a second disk and leave the root small.
-        with asking(image, f"pools.{pool}.image: {image} is not in {settings.region}. Give an AMI of this region."):
+        with asking(image, rules.absent_ami(pool, image, settings.region)):
             found = aws.ec2.get_ami(filters=[{"name": "image-id", "values": [image]}], include_deprecated=True)
         root_device = found.root_device_name
     return Choice(f"{settings.region} {wanted or settings.image_parameter}", [f"{image} {root_device}"])
 
 
 def _addon_version(addon: str, version: str) -> str:
-    with asking(f"the {addon} add-on", f"cluster.version: EKS does not offer {version}. Use a supported version."):
-        # EFA-only interfaces need CNI 1.20, which EKS's default for an older cluster may not reach.
+    with asking(
+        f"the {addon} add-on", rules.absent_version(version) if addon in ADDONS else rules.absent_addon(addon, version)
+    ):
         return aws.eks.get_addon_version(
-            addon_name=addon, kubernetes_version=version, most_recent=addon == "vpc-cni"
+            addon_name=addon, kubernetes_version=version, most_recent=addon in NEWEST_ADDONS
         ).version
 
 
 def _require_system_type(name: str, region: str) -> None:
-    refused = f"cluster.systemInstanceType: {name} is not an x86 type offered in {region}. Use one such as m6i.xlarge."
-    with asking(name, refused):
+    architectures = []
+    with suppress(InputError), asking(name, "absent"):
         architectures = aws.ec2.get_instance_type(instance_type=name).supported_architectures
-    if "x86_64" not in architectures:
-        raise InputError(refused)
+    Problems([*rules.system_type_problems(name, region, architectures)]).raise_any()
 
 
 def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reservation:
-    region = settings.region
-    absent = (
-        f"pools.{pool}.reservation: {reservation_id} is not in {region} for this account. Check the id and aws:region."
-    )
-    with asking(reservation_id, absent):
+    with asking(reservation_id, rules.absent_reservation(pool, reservation_id, settings.region)):
         # Despite its name and its documentation, this lookup does not filter out on-demand reservations.
         found = aws.ec2.get_capacity_block_reservation(id=reservation_id)
     reservation = Reservation(
@@ -248,7 +234,7 @@ def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reser
 
 def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
     """The provider drops `aws:` tags, and one of those holds the size of a block that has not started."""
-    from gpuyard.aws_clients import AWS_ERRORS  # Other previews need no boto3.
+    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other previews need no boto3.
 
     with suppress(*AWS_ERRORS):
         ec2 = settings.clients(attempts=3)("ec2")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
+from gpuyard.errors import Problem
 from gpuyard.stacks.config import PoolConfig
 from gpuyard.stacks.fields import rfc3339
 
@@ -69,27 +70,25 @@ class Reservation:
     def placement_group(self) -> str | None:
         return self.placement_group_arn.partition("placement-group/")[2] if self.placement_group_arn else None
 
-    def mismatches(self, name: str, pool: PoolConfig, instance_type: str, wanted: int, now: datetime) -> Iterator[str]:
+    def mismatches(
+        self, name: str, pool: PoolConfig, instance_type: str, wanted: int, now: datetime
+    ) -> Iterator[Problem]:
         """`wanted` counts the nodes of every pool on this reservation."""
-        path = f"pools.{name}"
+        reservation, zone, nodes = (f"pools.{name}.{key}" for key in ("reservation", "zone", "nodes"))
         if self.state == "expired" or (self.usable_until and self.usable_until <= now):
             when = f" at {rfc3339(self.usable_until)}" if self.usable_until else ""
-            yield (
-                f"{path}.reservation: {self.id} has expired: it stopped being usable{when}. "
-                "Give the next reservation, or remove it and set nodes to 0 to keep the cluster."
-            )
+            remedy = "Give the next reservation, or remove it and set nodes to 0 to keep the cluster."
+            yield Problem(reservation, f"{self.id} has expired: it stopped being usable{when}.", remedy)
         elif self.state != "active" and not self.is_waiting:
-            yield f"{path}.reservation: {self.id} is {self.state}, so nothing can launch in it. Use an active one."
+            yield Problem(reservation, f"{self.id} is {self.state}, so nothing can launch in it.", "Use an active one.")
         if self.instance_type != instance_type:
-            yield f"{path}.reservation: {self.id} holds {self.instance_type}, not {instance_type}. Give another."
+            yield Problem(reservation, f"{self.id} holds {self.instance_type}, not {instance_type}.", "Give another.")
         if pool.zone and pool.zone != self.zone_id:
-            yield f"{path}.zone: {pool.zone} is not where {self.id} is ({self.zone_id}). Remove the setting."
+            yield Problem(zone, f"{pool.zone} is not where {self.id} is ({self.zone_id}).", "Remove the setting.")
         if self.is_waiting and not self.count and pool.nodes is None:
-            yield f"{path}.nodes: the size of {self.id} cannot be read before it starts. Give the number of nodes."
+            yield Problem(nodes, f"the size of {self.id} cannot be read before it starts.", "Give the number of nodes.")
         if wanted > self.count and (self.count or self.state == "active"):
-            yield f"{path}.nodes: {wanted} nodes are asked of {self.id}, which holds {self.count}. Ask for fewer."
+            yield Problem(nodes, f"{wanted} nodes are asked of {self.id}, which holds {self.count}.", "Ask for fewer.")
         if (self.platform, self.tenancy) != ("Linux/UNIX", "default"):
-            yield (
-                f"{path}.reservation: {self.id} is for {self.platform} with {self.tenancy} tenancy. "
-                "EKS nodes need one for Linux/UNIX with default tenancy."
-            )
+            what = f"{self.id} is for {self.platform} with {self.tenancy} tenancy."
+            yield Problem(reservation, what, "EKS nodes need one for Linux/UNIX with default tenancy.")

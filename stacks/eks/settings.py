@@ -5,14 +5,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from gpuyard.hardware import INSTANCE_TYPES, InstanceType, default_instance_type
+from gpuyard.components.aws.cluster import ADDONS
+from gpuyard.components.aws.gpu_pool_args import image_parameter
+from gpuyard.components.aws.user_data import boot_script_problem
+from gpuyard.errors import InputError, Problem
+from gpuyard.files import read_text
+from gpuyard.hardware import InstanceType
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.config import StackConfig
+from gpuyard.stacks.eks.config import eks_config
+from gpuyard.stacks.eks.hardware import efa_on_every_card
+from gpuyard.stacks.instance_types import choose_instance_type
 from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.stacks.reference import given_under
 
 if TYPE_CHECKING:
-    from gpuyard.aws_clients import Clients
+    from gpuyard.stacks.eks.clients import Clients
 
 # List prices in us-east-1. Traffic and disks come on top.
 _CONTROL_PLANE, _NAT = 0.10, 0.045
@@ -34,21 +42,19 @@ class EksSettings:
     system_cost_per_hour: float | None
     assume_role: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The whole entry of aws:assumeRoles that `role_arn` comes from."""
+    boot_scripts: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """By pool, the text of the user's own."""
 
     def clients(self, attempts: int) -> "Clients":
         """boto3 clients with the provider's identity."""
-        from gpuyard.aws_clients import Clients  # Most previews need no boto3.
+        from gpuyard.stacks.eks.clients import Clients  # Most previews need no boto3.
 
         return Clients(self.region, self.profile, self.role_arn, attempts, assume_role=self.assume_role)
 
     @property
     def image_parameter(self) -> str:
         """The SSM parameter that names today's image."""
-        if self.os == "ubuntu":
-            return f"/aws/service/canonical/ubuntu/eks/24.04/{self.version}/stable/current/amd64/hvm/ebs-gp3/ami-id"
-        return (
-            f"/aws/service/eks/optimized-ami/{self.version}/amazon-linux-2023/x86_64/nvidia/recommended/release_version"
-        )
+        return image_parameter(self.os, self.version)
 
     @property
     def aws_flags(self) -> list[str]:
@@ -69,7 +75,7 @@ class EksSettings:
 
 def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettings:
     """`supplied_version` is that of an existing cluster, once it has been looked up."""
-    config, problems = stack.config, Problems(list(_without_effect(stack.config)))
+    config, problems = eks_config(stack.config), Problems(list(_without_effect(stack.config)))
     region = str(stack.raw.get("aws:region") or "")
     if re.fullmatch(r"[a-z]{2}-[a-z]+-\d[a-z]", region):
         problems.found.append(f"aws:region: {region} is a zone. Give its region, {region[:-1]}.")
@@ -87,21 +93,18 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
     if len(roles) > 1:
         problems.found.append("aws:assumeRoles: a kubeconfig can assume one role. Put the chain in an AWS profile.")
 
-    types, accelerator = {}, config.recipe.accelerator
-    on_eks = [item.name for item in INSTANCE_TYPES.values() if item.service == "eks"]
+    for addon in sorted(config.cluster.addons.keys() & set(ADDONS)):
+        problems.found.append(f"cluster.addons.{addon}: it is always installed. Remove it.")
+    types, scripts = {}, {}
     image_pattern, example = (r"ami-[0-9a-f]{8,17}", "an AMI id")
     if os == "amazonlinux":
         minor = r"1\.\d+" if config.cluster.name and not supplied_version else re.escape(version)
         image_pattern, example = rf"{minor}\.\d+-\d{{8}}", f"a release such as {version}.0-20261201"
     for name, pool in config.pools.items():
-        chosen = INSTANCE_TYPES[pool.instance_type] if pool.instance_type else default_instance_type("eks", accelerator)
-        if chosen and (chosen.service, chosen.accelerator) == ("eks", accelerator):
-            types[name] = chosen
-        else:
-            problems.found.append(
-                f"pools.{name}.instanceType: {pool.instance_type or 'no known type'} does not suit "
-                f"recipe.accelerator {accelerator} on EKS. Known: {', '.join(on_eks)}."
-            )
+        with problems.gathering():
+            types[name] = choose_instance_type(config, name, efa_on_every_card)
+        with problems.gathering():
+            scripts[name] = _boot_script(stack, f"pools.{name}.bootScript", pool.boot_script)
         if pool.reservation and not re.fullmatch(r"cr-[0-9a-f]{8,32}", pool.reservation):
             problems.found.append(
                 f"pools.{name}.reservation: {pool.reservation!r} is refused. Give an id such as cr-0123456789abcdef0."
@@ -123,11 +126,27 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         cost,
         config.cluster.system_nodes * system_node or None,
         role,
+        scripts,
     )
 
 
+def _boot_script(stack: Stack, path: str, file: str | None) -> str | None:
+    text = read_text(stack.path(file), f"{path}: {file}") if file else None
+    if text is not None and (problem := boot_script_problem(text)):
+        raise InputError(Problem(path, *problem))
+    return text
+
+
 def _without_effect(config: StackConfig) -> Iterator[str]:
-    for_new_cluster = ("adminRoles", "publicCidrs", "apiCidrs", "systemNodes", "systemInstanceType", "instanceTags")
+    for_new_cluster = (
+        "adminRoles",
+        "publicCidrs",
+        "apiCidrs",
+        "systemNodes",
+        "systemInstanceType",
+        "instanceTags",
+        "addons",
+    )
     has_network = bool(config.cluster.name or config.network.subnet_ids)
     for applies, paths, why in (
         (

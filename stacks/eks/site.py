@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard.components.aws.cluster import Cluster
+from gpuyard.components.aws.cluster import Addon, Cluster
 from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE, Network
 from gpuyard.components.aws.roles import RoleRules, role_arn
 from gpuyard.components.remembered import Choice, Remembered
-from gpuyard.stacks.config import StackConfig
+from gpuyard.stacks.eks.config import EksConfig
 from gpuyard.stacks.eks.launch_notes import note_launch
 from gpuyard.stacks.eks.lookups import Lookups
 from gpuyard.stacks.eks.refused_updates import confirm_cluster, confirm_size
@@ -31,6 +31,9 @@ class Site:
     security_group_id: Text
     service_cidr: Text
     node_role_arn: Text
+    oidc_issuer: pulumi.Input[str | None]
+    subnet_ids: pulumi.Input[Sequence[str]]
+    """Those that nodes can use."""
     subnet_of: Callable[[pulumi.Output[str]], Text]
     """From the remembered value of a pool's zone."""
     kubeconfig: pulumi.Output[str]
@@ -54,7 +57,12 @@ def _named_subnet(zone: pulumi.Output[str]) -> Text:
 
 
 def supplied_site(
-    cluster: SuppliedCluster, kubeconfig: str, version: str, rules: Rules, after: Sequence[pulumi.Resource]
+    cluster: SuppliedCluster,
+    subnets: Sequence[str],
+    kubeconfig: str,
+    version: str,
+    rules: Rules,
+    after: Sequence[pulumi.Resource],
 ) -> Site:
     access = pulumi.ComponentResource("gpuyard:aws:ClusterAccess", NAME)
     secret = pulumi.Output.secret(kubeconfig)
@@ -68,6 +76,8 @@ def supplied_site(
         security_group_id=cluster.security_group_id,
         service_cidr=cluster.service_cidr,
         node_role_arn=role_arn(access, NAME, "node", rules.roles, rules.tags, after=list(after)),
+        oidc_issuer=cluster.oidc_issuer,
+        subnet_ids=subnets,
         subnet_of=_named_subnet,
         kubeconfig=secret,
         provider=k8s.Provider(NAME, kubeconfig=secret, cluster_identifier=cluster.endpoint, opts=child),
@@ -79,7 +89,7 @@ def supplied_site(
 
 
 def new_site(
-    config: StackConfig,
+    config: EksConfig,
     settings: EksSettings,
     lookups: Lookups,
     rules: Rules,
@@ -90,6 +100,7 @@ def new_site(
     guarded = pulumi.ResourceOptions(depends_on=list(after))
     if lookups.subnets:
         vpc_id, subnet_of = lookups.subnets[0].vpc_id, _named_subnet
+        for_nodes: pulumi.Input[Sequence[str]] = [item.id for item in lookups.subnets]
         suitable = " ".join(sorted(item.id for item in lookups.subnets if item.zone_id not in NO_EKS_CONTROL_PLANE))
         # A subnet that is added later for a pool must not disturb the control plane.
         subnet_ids = Remembered(f"{NAME}-cluster-subnets", Choice(vpc_id, [suitable]), guarded).value.apply(str.split)
@@ -100,6 +111,7 @@ def new_site(
             guarded,
         )
         vpc_id, subnet_of, subnet_ids = network.vpc_id, network.private_subnet_id, network.cluster_subnet_ids
+        for_nodes = network.private_subnet_ids.apply(lambda by_zone: [by_zone[zone] for zone in sorted(by_zone)])
         # Nodes need the route out to join, and must go before it does.
         after = [*after, network]
     cluster = Cluster(
@@ -109,6 +121,14 @@ def new_site(
             "version": settings.version,
             "subnet_ids": subnet_ids,
             "addon_versions": lookups.addon_versions,
+            "addons": {
+                name: Addon(
+                    addon.version,
+                    addon.configuration,
+                    (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
+                )
+                for name, addon in config.cluster.addons.items()
+            },
             "system_nodes": config.cluster.system_nodes,
             "system_instance_type": config.cluster.system_instance_type,
             "admin_roles": list(dict.fromkeys(config.cluster.admin_roles)),
@@ -134,9 +154,11 @@ def new_site(
         version=eks.version,
         endpoint=eks.endpoint,
         vpc_id=vpc_id,
-        security_group_id=eks.vpc_config.apply(lambda vpc: vpc.cluster_security_group_id or ""),
-        service_cidr=eks.kubernetes_network_config.apply(lambda network: network.service_ipv4_cidr or ""),
+        security_group_id=cluster.security_group_id,
+        service_cidr=cluster.service_cidr,
         node_role_arn=cluster.node_role_arn,
+        oidc_issuer=cluster.oidc_issuer,
+        subnet_ids=for_nodes,
         subnet_of=subnet_of,
         kubeconfig=cluster.kubeconfig,
         provider=cluster.provider,

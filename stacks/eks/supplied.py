@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import pulumi_aws as aws
 
+from gpuyard.components.aws.cluster import oidc_issuer_of
 from gpuyard.components.aws.roles import SERVICES
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
 from gpuyard.stacks.asking import asking
+from gpuyard.stacks.eks.rules import absent_cluster
 from gpuyard.stacks.loading import Problems
 
 _WAYS_OUT = ("nat_gateway_id", "transit_gateway_id", "network_interface_id", "vpc_endpoint_id", "core_network_arn")
@@ -39,10 +41,11 @@ class SuppliedCluster:
     security_group_id: str
     service_cidr: str
     tags: Mapping[str, str]
+    oidc_issuer: str | None
 
 
 def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
-    with asking(name, f"cluster.name: there is no EKS cluster {name!r} here. Check the name and aws:region."):
+    with asking(name, absent_cluster(name)):
         found = aws.eks.get_cluster(name=name)
     problems, network = Problems(), found.kubernetes_network_configs[0]
     if found.status != "ACTIVE":
@@ -72,6 +75,7 @@ def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
         security_group_id=vpc.cluster_security_group_id,
         service_cidr=network.service_ipv4_cidr,
         tags=found.tags or {},
+        oidc_issuer=oidc_issuer_of(found.identities),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import pulumi
 
+from gpuyard.clouds import profile_for
 from gpuyard.components.gcp.cluster import Cluster
 from gpuyard.components.gcp.gpu_pool import DRIVER_VERSION, GpuPool
 from gpuyard.components.gcp.network import Network
@@ -17,8 +18,7 @@ from gpuyard.stacks.gke.reservations import pool_sizes
 from gpuyard.stacks.gke.settings import A4_ZONES, gke_settings
 from gpuyard.stacks.loading import Stack
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.fabric import profile_for
-from gpuyard.validation.spec import Published
+from gpuyard.validation.spec import Hardware, Published
 
 _NAME = "gpuyard"
 
@@ -134,6 +134,7 @@ class Gke:
             devices_per_node=settings.hardware.fabric_devices,
             fabric=profile_for(settings.hardware),
             published=Published.of(settings.hardware),
+            hardware=Hardware.of(settings.hardware),
             replace_command=f"gcloud compute instances delete {{instance_id}} {flags}",
             topology_labels=levels_of(settings.hardware),
             cluster_replaced_by=("gcp:project", "gcp:region", f"{path}.zone"),

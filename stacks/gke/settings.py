@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuyard.hardware import INSTANCE_TYPES, InstanceType
+from gpuyard.clouds import unknown_type_remedy
+from gpuyard.hardware import InstanceType
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.config import PoolConfig
+from gpuyard.stacks.gke.definition import A4
 from gpuyard.stacks.loading import Problems, Stack
 
 A4_ZONES = (
@@ -48,7 +50,7 @@ class GkeSettings:
 
 
 def gke_settings(stack: Stack) -> GkeSettings:
-    config, hardware = stack.config, INSTANCE_TYPES["a4-highgpu-8g"]
+    config, hardware = stack.config, A4
     project, region = (str(stack.raw.get(f"gcp:{key}") or "") for key in ("project", "region"))
     problems = Problems(list(_operator_problems(stack)))
     for key, value, pattern, remedy in (
@@ -88,7 +90,8 @@ def _pool_problems(name: str, pool: PoolConfig, hardware: InstanceType, region: 
     if not name[0].isalpha() or name == "default-pool":
         yield ": GKE does not accept this name. Start it with a letter, and do not use default-pool."
     if pool.instance_type not in (None, hardware.name):
-        yield f".instanceType: {pool.instance_type!r} is not built on GKE. Use {hardware.name}."
+        remedy = unknown_type_remedy(pool.instance_type or "", [hardware.name])
+        yield f".instanceType: {pool.instance_type!r} is not built on GKE. {remedy}"
     if not (pool.reservation or pool.spot):
         yield f".reservation: missing. Google does not sell {hardware.name} on demand. Name a reservation, or set spot."
     elif pool.reservation and not _RESERVATION.fullmatch(pool.reservation):

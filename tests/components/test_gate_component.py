@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard.components.kubernetes.gate import Gate
 from gpuyard.components.kubernetes.gate_provider import GateProvider
-from gpuyard.validation.fabric import EFA
+from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.spec import GateSpec
 from tests.aws_mocks import alone
 

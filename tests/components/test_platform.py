@@ -60,3 +60,20 @@ def test_manifests_get_the_components_namespace_and_are_otherwise_untouched(prog
         {"snake_case.key": "kept"},
     )
     assert "namespace" not in program.one("ClusterThing").inputs["metadata"]
+
+
+def test_a_cluster_scoped_kind_has_no_namespace_and_keeps_the_name_that_it_was_released_under():
+    spec = {"group": "example.com", "scope": "Cluster", "names": {"kind": "Rack"}}
+    objects = [
+        thing("networking.k8s.io/v1", "IngressClass", "web"),
+        thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", "racks") | {"spec": spec},
+        thing("example.com/v1", "Rack", "r1"),
+        thing("example.com/v1", "Queue", "q"),
+    ]
+    step = Step(name="own", namespace="ns", chart=None, values={}, needs=[], pre_manifests=[], manifests=objects)
+    made = alone(lambda: Platform("p", {"steps": [step]}).urn)
+    for kind, name in (("IngressClass", "web"), ("Rack", "r1")):
+        item = made.one(kind)
+        assert (item.name, "namespace" in item.inputs["metadata"]) == (f"p-own/{name}", False)
+        assert f"p-own/ns/{name}" in str([*item.request.aliases, *item.request.aliasURNs])
+    assert made.one("Queue").name == "p-own/ns/q"

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
+from gpuyard.clouds import INSTANCE_TYPES
 from gpuyard.components.aws import user_data
 from gpuyard.components.aws.gpu_pool import boot_script
-from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation.manifests import POD_SCRIPT
 from tests.support import LINTERS, ROOT, assert_current, write_files

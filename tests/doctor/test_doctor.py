@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from gpuyard.clouds import INSTANCE_TYPES
 from gpuyard.doctor.tools import check_tool
-from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.provider import Rejected
-from tests.aws_mocks import config_with
+from tests.aws_mocks import config_with, eks_stack
 from tests.support import gpuyard, write_files
 
 
@@ -175,4 +176,27 @@ def test_a_pulumi_that_corrupts_state_is_named(tmp_path, monkeypatch, version, s
     write_files(tmp_path, {"pulumi": f"#!/bin/sh\necho {version}\n"})
     (tmp_path / "pulumi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert [result[0] for result in check_tool("pulumi")] == [status]
+    assert [result[0] for result in check_tool("pulumi", "version", "Install it.")] == [status]
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"cluster.systemInstanceType": "m7g.xlarge"},
+        {"pools.gpu.zone": "us-east-2a"},
+        {"pools.gpu.zone": "use2-az9"},
+        {"cluster.addons": {"absent": {}}},
+        {"cluster.version": "1.37", "recipe.os": "ubuntu"},
+        {"pools.gpu.reservation": "cr-000000000000000e1"},
+    ],
+)
+def test_it_says_what_the_preview_says(doctor, edits):
+    with pytest.raises(InputError) as refusal:
+        eks_stack(edits)
+    said = [(item["message"], item["remedy"]) for item in doctor(edits)[1]["findings"] if item["status"] == "problem"]
+    assert said == [(problem.message, problem.remedy) for problem in refusal.value.problems]
+
+
+def test_an_l4_counts_against_the_g_quota(doctor, api):
+    api.quotas["L-DB2E81BA"] = 63
+    assert doctor({"recipe.accelerator": "l4"})[2] == {"on-demand vCPU quota": "problem"}

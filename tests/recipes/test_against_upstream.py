@@ -119,7 +119,7 @@ def test_operator_values_fit_the_cluster_policy_schema(reference):
 
 
 def test_the_efa_chart_lists_our_instance_types(reference):
-    from gpuyard.hardware import INSTANCE_TYPES
+    from gpuyard.clouds import INSTANCE_TYPES
 
     listed = load(chart_folder(reference, "aws-efa") / "values.yaml")["supportedInstanceLabels"]["values"]
     assert {name for name, item in INSTANCE_TYPES.items() if item.service == "eks"} <= set(listed)

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import pytest
 
-from gpuyard.hardware import INSTANCE_TYPES
+from gpuyard.clouds import INSTANCE_TYPES
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import KINDS
 from gpuyard.rehearsal.aws.region import GPU_TYPES, MANAGED_POLICIES, Region
@@ -119,6 +119,7 @@ def test_both_hardware_tables_match_awss_own_records(instance_records, name):
     record, simulated, ours = instance_records[name], GPU_TYPES[name], INSTANCE_TYPES[name]
     network, (gpus,) = record["NetworkInfo"], record["GpuInfo"]["Gpus"]
     assert gpus["Count"] == simulated.gpus == ours.gpus
+    assert gpus["MemoryInfo"]["SizeInMiB"] // 1024 == int(simulated.memory_gib) == ours.gpu_memory_gib
     assert gpus["Name"].lower() == ours.accelerator
     assert record["VCpuInfo"]["DefaultVCpus"] == ours.vcpus
     assert network["EfaInfo"]["MaximumEfaInterfaces"] == len(simulated.efa_cards) == ours.fabric_devices

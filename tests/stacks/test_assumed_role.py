@@ -6,14 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.aws_clients import AWS_ERRORS, Clients
 from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.provider import Rejected
-from gpuyard.testbed.lifecycle import _clients
+from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients
+from gpuyard.stacks.eks.sweep.deletion import sweep_of
+from gpuyard.stacks.sweeping import SweepScope
 from tests.aws_mocks import config_with, eks_stack
 from tests.support import gpuyard, write_files
 
@@ -99,7 +100,7 @@ def secret(value):
 def test_a_testbeds_sweep_signs_in_as_its_provider_did(sts, stored):
     sts.demands = {"ExternalId": "lab-7"}
     deployment = Deployment({"resources": [{"type": "pulumi:providers:aws", "inputs": {"assumeRoles": stored}}]})
-    _clients("us-east-2", deployment.aws_settings)("sts").get_caller_identity()
+    sweep_of(SweepScope("us-east-2", "gpuyard", print, deployment))._aws("sts").get_caller_identity()
     assert [request["ExternalId"] for request in sts.requests] == ["lab-7"]
 
 

@@ -7,10 +7,10 @@ from contextlib import nullcontext
 
 import pytest
 
+from gpuyard.clouds import definition_of
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.scenario import rehearse
-from gpuyard.stacks.registry import with_its_sdk
 from gpuyard.testing import CloudContract, declare_stack
 from gpuyard.validation.spec import GateSpec
 from tests.support import KUBECONFIG, REMOVE, ROOT, edited, shipped
@@ -50,11 +50,11 @@ class TestOke(CloudContract):
 
 
 def test_a_missing_sdk_names_its_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "gpuyard.stacks.aks", raising=False)
+    monkeypatch.delitem(sys.modules, "gpuyard.stacks.aks.lookups", raising=False)
     monkeypatch.delitem(sys.modules, "pulumi_azure_native.containerservice", raising=False)
     monkeypatch.setitem(sys.modules, "pulumi_azure_native", None)
     with pytest.raises(InputError, match="its `azure` extra"):
-        with_its_sdk("gpuyard.stacks.aks:aks_kubeconfig")
+        definition_of("aks").load(definition_of("aks").find_kubeconfig)
 
 
 @pytest.mark.bench

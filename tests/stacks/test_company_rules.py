@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
+from gpuyard.clouds import INSTANCE_TYPES
 from gpuyard.errors import InputError
-from gpuyard.hardware import INSTANCE_TYPES
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.recipes.trees import leaves, lookup, merged
 from gpuyard.rehearsal.aws.kinds import KINDS

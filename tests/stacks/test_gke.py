@@ -235,7 +235,7 @@ class TestFieldReports:
 def test_neither_the_platform_nor_the_gate_knows_a_cloud_by_name():
     sources = [*ROOT.glob("components/kubernetes/*.py"), *ROOT.glob("gpuyard/validation/*.py")]
     naming = [path.name for path in sources if re.search(r"""["'](eks|gke|aks|oke)["']""", path.read_text())]
-    assert naming == ["fabric.py"]
+    assert naming == []
 
 
 @pytest.mark.bench

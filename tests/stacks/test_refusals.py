@@ -60,7 +60,7 @@ def refusal(edits, **options):
         ({"expiry.at": "2099-01-01 18:00"}, "expiry.at:", "with its zone"),
         ({"expiry.at": "2020-01-01T18:00:00Z"}, "expiry.at: 2020-01-01T18:00:00Z has passed", "later time"),
         ({"testbed.id": "pr-1"}, "expiry.at: missing", "deadline"),
-        ({"recipe.accelerator": "a100"}, "recipe.accelerator: no overlay serves 'a100'", "b200"),
+        ({"recipe.accelerator": "v100"}, "recipe.accelerator: no overlay serves 'v100'", "b200"),
         ({"recipe.data": "nowhere"}, "recipe.data:", "project's root"),
         ({"recipe.overrides": {"gpu-operatr": {}}}, "recipe.overrides.gpu-operatr:", "Did you mean 'gpu-operator'"),
         (

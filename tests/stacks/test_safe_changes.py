@@ -16,6 +16,9 @@ from tests.support import guard_refusal, overlay, write_files
 UBUNTU = {"recipe.os": "ubuntu"}
 BUCKET = {"storage.checkpoints": True}
 TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
+ADDON = {"cluster.addons.gpu": {"serviceAccount": "a", "roleArn": "arn:aws:iam::123456789012:role/a"}}
+DESCRIBED = {"gpus": 4, "gpuMemoryGib": 44, "vcpus": 48, "fabricDevices": 1}
+OWN_TYPE = {"instanceTypes.gpu": DESCRIBED, "pools.gpu.instanceType": "gpu"}
 EDITS = {
     "recipe.intent": "inference",
     "recipe.os": "ubuntu",
@@ -54,6 +57,23 @@ EDITS = {
     "network.subnetIds": SUBNETS,
     "pools.<name>.securityGroupId": (NETWORK, GROUP),
     "pools.<name>.extraSecurityGroupIds": (NETWORK, [GROUP]),
+    "pools.<name>.taints": ["team=ml:NoExecute"],
+    "pools.<name>.bootScript": "boot.sh",
+    "cluster.addons.<name>.version": "v1.0.0-eksbuild.1",
+    "cluster.addons.<name>.configuration": {"replicas": 2},
+    "cluster.addons.<name>.serviceAccount": (ADDON, "other"),
+    "cluster.addons.<name>.roleArn": (ADDON, "arn:aws:iam::123456789012:role/other"),
+    **{
+        f"instanceTypes.<name>.{key}": (OWN_TYPE, value)
+        for key, value in {
+            **DESCRIBED,
+            "nvswitch": True,
+            "gpudirect": True,
+            "dollarsPerHour": 9,
+            "pairBusbw": 9,
+        }.items()
+    },
+    "instanceTypes.<name>.fabricDevices": (OWN_TYPE, 2),
     "cluster.apiCidrs": ["192.0.2.0/24"],
     "iam.permissionsBoundary": "arn:aws:iam::123456789012:policy/boundary",
     "iam.path": "/ml/",
@@ -103,6 +123,7 @@ def effect_on_nodes(before, after):
         json.loads(release["valueYamlFiles"][0].text)["driver"] for release in inputs("Release", "gpuyard-gpu-operator")
     ]
     rolled = any(old.get(key) != new.get(key) for key in ("version", "releaseVersion"))
+    rolled |= any(taint["effect"] == "NO_EXECUTE" for taint in new["taints"] if taint not in old["taints"])
     return "restarts" if rolled or templates[0] != templates[1] or drivers[0] != drivers[1] else "harmless"
 
 
@@ -115,6 +136,7 @@ def test_a_field_keeps_to_its_class(path, tmp_path):
     start, value = EDITS[path] if isinstance(EDITS[path], tuple) else ({}, EDITS[path])
     operator = {"name": "gpu-operator", "overrides": {"driver": {"version": "580.1"}}}
     write_files(tmp_path, {"data/mine.yaml": overlay("mine", criteria={"os": "ubuntu"}, componentRefs=[operator])})
+    write_files(tmp_path, {"boot.sh": "#!/bin/sh\n"})
     before, after = (
         declared(json.dumps(start)),
         eks_stack({**start, path.replace("<name>", "gpu"): value}, project=tmp_path),
@@ -143,6 +165,8 @@ def test_consent_is_good_for_one_change():
         ({}, {"pools.gpu.zone": "use2-az1"}, False),
         ({}, {"pools.gpu.image": "1.36.1-20261201"}, False),
         ({}, {"pools.more": {"nodes": 1}}, False),
+        ({}, {"pools.gpu.taints": ["team=ml:NoSchedule"]}, False),
+        (UBUNTU, {"pools.gpu.taints": ["team=ml:NoSchedule"]}, True),
         ({}, {"pools": {"renamed": {"nodes": 2}}}, True),
         ({"pools.gpu.nodes": 0}, {"pools.gpu.diskGib": 500}, False),
         ({}, {"recipe.overrides.gpu-operator.daemonsets.labels": {"a": "b"}}, False),
@@ -175,3 +199,18 @@ def test_without_word_from_the_cloud_an_unfinished_update_may_have_left_either_s
     assert refusal is None
     assert "2 of 2 nodes" in attempt(emptied, 2, "500", 1)[1], "the scale-in never finished"
     assert attempt(emptied, 2, "500", 2)[1] is None
+
+
+def test_a_token_that_an_interrupted_update_left_behind_does_not_cover_later_drift():
+    def attempt(stored, disk, image, consent=""):
+        pool = {"nodes": 2, "running": 2, "settings": {"diskGib": Choice.fixed(disk)}, "observed": {"image": image}}
+        found = RestartGuard.foresee(
+            {"digests": json.dumps(stored)}, {"pools": {"gpu": pool | {"applied": 1}}, "consent": consent}
+        )
+        return found.records, found.refusal
+
+    first, _ = attempt({}, "300", "a")
+    token = attempt(first, "500", "a")[1].rpartition(" ")[2]
+    unfinished, refusal = attempt(first, "500", "a", token)
+    assert (refusal, attempt(unfinished, "500", "a", token)[1]) == (None, None)
+    assert attempt(unfinished, "500", "b", token)[1]

@@ -142,3 +142,8 @@ def test_down_fails_when_it_cannot_prove_that_nothing_is_left(start_bench):
         "Could not list every volume"
         in command(bench, "down", "eks-b200-training", "--id", "pr-1", status=1)["errors"][0]
     )
+
+
+def test_a_testbed_of_no_gpu_nodes_runs_its_command(start_bench):
+    result = command(start_bench(), *UP, "--set", "pools.gpu.nodes=0", "--", "sh", "-c", "exit 5", status=5)
+    assert (result["outcome"], result["validation"]["status"], result["teardown"]["ok"]) == ("ready", "skipped", True)

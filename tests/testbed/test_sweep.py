@@ -9,10 +9,10 @@ from botocore.stub import Stubber
 from moto import mock_aws
 from moto.ec2.responses import EC2Response
 
-from gpuyard.aws_clients import Clients
-from gpuyard.testbed import listing
-from gpuyard.testbed.ownership import Ownership
-from gpuyard.testbed.sweep import Sweep
+from gpuyard.stacks.eks.clients import Clients
+from gpuyard.stacks.eks.sweep import listing
+from gpuyard.stacks.eks.sweep.deletion import Sweep
+from gpuyard.stacks.eks.sweep.ownership import Ownership
 from tests.support import gpuyard
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("moto")]

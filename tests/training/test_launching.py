@@ -8,6 +8,7 @@ import yaml
 from kubeflow_trainer_api.models import TrainerV1alpha1ClusterTrainingRuntime, TrainerV1alpha1TrainJob
 
 from gpuyard.hardware import GPUS
+from gpuyard.kube.watching import Watcher
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import Kind
 from gpuyard.training.kubernetes import Launch, Target
@@ -15,7 +16,6 @@ from gpuyard.training.models import MODELS
 from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.watching import Watcher
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT, gpuyard
 

@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.kube import client as kube_module
+from gpuyard.kube.client import Kube, KubeError
+from gpuyard.kube.kubeconfig import load_kubeconfig
+from gpuyard.kube.survey import survey
 from gpuyard.testing.mocks import declare_stack
-from gpuyard.validation import kube as kube_module
-from gpuyard.validation.kube import Kube, KubeError
-from gpuyard.validation.kubeconfig import load_kubeconfig
-from gpuyard.validation.survey import survey
 from tests.support import edited, gpuyard, shipped, write_files
 
 SECRET = "hunter2"

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from gpuyard.kube.client import Kube
 from gpuyard.labels import GPU_TOLERATION
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
@@ -19,10 +20,9 @@ from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import pod_status, running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation import manifests
-from gpuyard.validation.fabric import EFA
 from gpuyard.validation.gate import current_verdict, validate
-from gpuyard.validation.kube import Kube
 from gpuyard.validation.record import read_records
 from gpuyard.validation.spec import ExpectedResource, GateSpec, Published, Threshold
 from gpuyard.validation.verdict import Reason
@@ -413,3 +413,13 @@ def test_a_slow_switch_is_named_with_where_each_node_sits(pool):
     verdict = pool.validate()
     assert (codes(verdict), verdict.suspects, verdict.rounds) == (["low-bandwidth", "cross-switch"], [], 4)
     assert [path[-1] for path in verdict.placement.values()] == ["nn-20000"] * 4 + ["nn-20001"] * 4
+
+
+def test_another_fabric_is_not_held_to_the_default_types_published_figures(pool):
+    on_infiniband = {"network": "IB", "device_resource": "rdma/ib", "link_speed": 480 / 675}
+    pool.add(3, **on_infiniband).add(faults=["slow-node"], **on_infiniband)
+    done = gpuyard_process(
+        "validate", *command_line(pool), "--fabric", "infiniband", "--format", "json", cwd=pool.folder
+    )
+    verdict = json.loads(done.stdout)
+    assert (verdict["suspects"], verdict["published_busbw"]) == ([pool.machines[3].name], None)

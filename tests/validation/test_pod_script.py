@@ -12,9 +12,9 @@ import time
 import pytest
 
 from gpuyard.rehearsal.cluster.nccl import nccl_tests_log
+from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.assessment import assess
-from gpuyard.validation.fabric import EFA
-from gpuyard.validation.manifests import LARGEST_BYTES, RunManifests
+from gpuyard.validation.manifests import RunManifests
 from gpuyard.validation.rounds import GroupResult, PodResult
 from gpuyard.validation.spec import GateSpec, Threshold
 from tests.support import codes, write_files
@@ -66,7 +66,7 @@ class Job:
         self.spec = GateSpec(pool="p", selector={}, nodes=2, gpus_per_node=GPUS, devices_per_node=8, fabric=fabric)
         manifests = RunManifests(self.spec, "run")
         (self.container,) = manifests.job("job", ["a", "b"], 3600)["spec"]["template"]["spec"]["containers"]
-        table = [line for line in nccl_tests_log(["a", "b"], GPUS, LARGEST_BYTES, 680) if "Rank" not in line]
+        table = [line for line in nccl_tests_log(["a", "b"], GPUS, 2**34, 680) if "Rank" not in line]
         files = {
             **manifests.secret()["stringData"],
             "table": "\n".join(table) + "\n",

@@ -190,6 +190,9 @@ class Account:
                 return {
                     "arn": f"arn:aws:eks:{scope}:cluster/{id}",
                     "endpoint": self._plane.endpoint,
+                    "identities": [
+                        {"oidcs": [{"issuer": f"https://oidc.eks.{self.store.region.name}.amazonaws.com/id/{id}"}]}
+                    ],
                     "certificateAuthority": {"data": self._plane.certificate_data},
                     "vpcConfig": {**inputs["vpcConfig"], "clusterSecurityGroupId": group, "vpcId": vpc},
                     "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16", "ipFamily": "ipv4"},

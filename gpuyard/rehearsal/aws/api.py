@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api_model import service_model
-from gpuyard.rehearsal.aws.lookups import CALLER
+from gpuyard.rehearsal.aws.lookups import CALLER, architecture_of, offers_addon
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
 from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource
@@ -75,7 +75,13 @@ class Api:
                 # An xlarge has four vCPUs. Smaller sizes and metal are all given two.
                 multiple, xlarge, _ = name.partition(".")[2].partition("xlarge")
                 vcpus = 4 * int(multiple or 1) if xlarge else 2
-                return {"InstanceTypes": [{"InstanceType": name, "VCpuInfo": {"DefaultVCpus": vcpus}}]}
+                processor = {"ProcessorInfo": {"SupportedArchitectures": [architecture_of(name)]}}
+                return {"InstanceTypes": [{"InstanceType": name, "VCpuInfo": {"DefaultVCpus": vcpus}, **processor}]}
+            case "DescribeAvailabilityZones":
+                return {"AvailabilityZones": [{"ZoneName": name, "ZoneId": id} for name, id in region.zones.items()]}
+            case "DescribeAddonVersions":
+                is_offered = offers_addon(given["addonName"], given["kubernetesVersion"])
+                return {"addons": [{"addonName": given["addonName"]}] if is_offered else []}
             case "DescribeInstanceTypeOfferings":
                 return {
                     "InstanceTypeOfferings": [

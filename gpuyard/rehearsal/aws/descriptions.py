@@ -68,6 +68,7 @@ def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | 
             cluster = store.get(args["name"]).outputs
             return {
                 **{key: cluster[key] for key in ("arn", "version", "endpoint")},
+                "identities": cluster.get("identities", []),
                 "status": "ACTIVE",
                 "tags": cluster.get("tags", {}),
                 "computeConfigs": [cluster["computeConfig"]] if "computeConfig" in cluster else [],

@@ -5,7 +5,6 @@ import itertools
 import re
 from datetime import UTC, datetime, timedelta
 
-from gpuyard.rehearsal.aws.region import GPU_TYPES
 from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
@@ -47,7 +46,13 @@ class Fleet:
             self.scale(group, 0)
         for machine in self.machines.get(group.id, []):
             labels = dict.fromkeys(old.get("labels", {})) | group.inputs.get("labels", {})
-            self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{machine.name}", {"metadata": {"labels": labels}})
+            patch: Props = {"metadata": {"labels": labels}}
+            if old.get("taints") != group.inputs.get("taints"):
+                node = self._kubelet.kube.get(f"/api/v1/nodes/{machine.name}") or {"spec": {}}
+                before, after = _taints(old), _taints(group.inputs)
+                kept = [taint for taint in node["spec"].get("taints", []) if taint in after or taint not in before]
+                patch["spec"] = {"taints": [*kept, *(taint for taint in after if taint not in before)]}
+            self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{machine.name}", patch)
         self.scale(group)
 
     def scale(self, group: Resource, size: int | None = None) -> None:
@@ -106,7 +111,7 @@ class Fleet:
 
     def _require_capacity(self, group: Resource, more: int) -> None:
         instance_type = template_of(self._store, group.inputs).get("instanceType", "")
-        if instance_type not in GPU_TYPES:
+        if instance_type not in self._store.region.gpu_types:
             return
         if self._zone(group) not in self._store.region.zones_offering(instance_type):
             raise Rejected("Unsupported", f"{instance_type} is not offered in {self._zone(group)}")
@@ -145,7 +150,7 @@ class Fleet:
     def _machine(self, group: Resource) -> Machine:
         inputs, template, serial = group.inputs, template_of(self._store, group.inputs), next(self._serial)
         instance_type = template.get("instanceType") or inputs["instanceTypes"][0]
-        hardware, region = GPU_TYPES.get(instance_type), self._store.region
+        hardware, region = self._store.region.gpu_types.get(instance_type), self._store.region
         zone = next(name for name, id in region.zones.items() if id == self._zone(group))
         efa = [
             item for item in template.get("networkInterfaces", []) if item.get("interfaceType", "").startswith("efa")
@@ -156,7 +161,7 @@ class Fleet:
             name=f"ip-10-0-{serial // 200}-{serial % 200 + 10}.{region.name}.compute.internal",
             provider_id=f"aws:///{zone}/i-{serial:017x}",
             labels={**labels, "eks.amazonaws.com/nodegroup": inputs["nodeGroupName"], **inputs.get("labels", {})},
-            taints=[{**taint, "effect": _EFFECTS[taint["effect"]]} for taint in inputs.get("taints", [])],
+            taints=_taints(inputs),
             gpus=hardware.gpus if hardware else 0,
             fabric_devices=len(efa) if not ubuntu or "efa_installer.sh" in script else 0,
             full_fabric_devices=len(hardware.efa_cards) if hardware else 1,
@@ -169,7 +174,9 @@ class Fleet:
             fabric_is_open=lambda: all(any(map(self._is_open, item.get("securityGroups", []))) for item in efa),
         )
         if hardware:
-            layers = range(1, 5 if instance_type.startswith("p6-") else 4)
+            machine.gpu_memory_gib, machine.gpudirect = hardware.memory_gib, hardware.gpudirect
+            machine.reports_nvswitch = hardware.reports_nvswitch
+            layers = range(1, hardware.network_layers + 1)
             machine.place([f"topology.k8s.aws/network-node-layer-{layer}" for layer in layers], next(self._slot))
         return machine
 
@@ -177,6 +184,10 @@ class Fleet:
         """The cluster's own group gets no credit: its rules are EKS's to change, and older ones lack self-egress."""
         rule = {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"}
         return all(self._store.find(f"SecurityGroup{direction}Rule", **rule) for direction in ("Ingress", "Egress"))
+
+
+def _taints(group: Props) -> list[Props]:
+    return [{**taint, "effect": _EFFECTS[taint["effect"]]} for taint in group.get("taints", [])]
 
 
 def _user_data(template: Props) -> str:

@@ -1,6 +1,7 @@
 """Answers to pulumi-aws's data sources."""
 
 import random
+import re
 from collections.abc import Callable
 
 from gpuyard.rehearsal.aws.api_model import service_model
@@ -8,6 +9,15 @@ from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS, Region
 from gpuyard.rehearsal.provider import Props, Rejected
 
 CALLER = f"arn:aws:sts::{ACCOUNT}:assumed-role/rehearsal/session"
+
+
+def architecture_of(instance_type: str) -> str:
+    return "arm64" if re.match(r"[a-z]+\d+g", instance_type) else "x86_64"
+
+
+def offers_addon(name: str, version: str) -> bool:
+    """Every name is an add-on, except `absent`."""
+    return name != "absent" and version in KUBERNETES_VERSIONS
 
 
 def look_up(region: Region, function: str, args: Props, in_reservation: Callable[[str], int] = lambda _: 0) -> Props:
@@ -25,13 +35,12 @@ def look_up(region: Region, function: str, args: Props, in_reservation: Callable
                 zones = [name for name, zone in region.zones.items() if zone in zones]
             return {"locations": random.sample(zones, len(zones))}
         case "getInstanceType" if args["instanceType"] in service_model("ec2").shape_for("InstanceType").enum:
-            graviton = args["instanceType"].lstrip("abcdefghijklmnopqrstuvwxyz").lstrip("0123456789").startswith("g")
-            return {"supportedArchitectures": ["arm64" if graviton else "x86_64"]}
+            return {"supportedArchitectures": [architecture_of(args["instanceType"])]}
         case "getParameter" if value := region.parameter(args["name"]):
             return {"name": args["name"], "value": value}
         case "getAmi" if filters.get("image-id", "").startswith("ami-000000"):
             return {"id": filters["image-id"], "rootDeviceName": "/dev/sda1"}
-        case "getAddonVersion" if args["kubernetesVersion"] in KUBERNETES_VERSIONS:
+        case "getAddonVersion" if offers_addon(args["addonName"], args["kubernetesVersion"]):
             return {"version": f"v{args['kubernetesVersion']}.0-eksbuild.{region.image_release % 100}"}
         case "getCapacityBlockReservation" if found := region.reservations.get(args["id"]):
             return {

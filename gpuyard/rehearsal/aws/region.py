@@ -30,16 +30,46 @@ class GpuType(NamedTuple):
     zones: str
     link_speed: float = 1
     """In units of 3,200 Gbps."""
+    memory_gib: float = 179
+    reports_nvswitch: bool = True
+    gpudirect: bool = True
+    network_layers: int = 3
 
 
+_OHIO_AND_OREGON = "use2-az1 use2-az2 use2-az3 usw2-az1 usw2-az2 usw2-az3 usw2-az4"
 GPU_TYPES = {
-    "p6-b200.48xlarge": GpuType(8, 8, 4, range(8), "use1-az6 use2-az1 use2-az2 use2-az3 usw2-az1 usw2-az2 usw2-az4"),
-    "p6-b300.48xlarge": GpuType(8, 17, 4, range(1, 17), "use1-az2 use1-az6 usw2-az1 usw2-az2", 2),
+    "p6-b200.48xlarge": GpuType(
+        8, 8, 4, range(8), "use1-az6 use2-az1 use2-az2 use2-az3 usw2-az1 usw2-az2 usw2-az4", network_layers=4
+    ),
+    "p6-b300.48xlarge": GpuType(
+        8, 17, 4, range(1, 17), "use1-az2 use1-az6 usw2-az1 usw2-az2", 2, 268, network_layers=4
+    ),
     "p5en.48xlarge": GpuType(
-        8, 16, 4, range(16), "use1-az2 use1-az6 use2-az1 use2-az2 use2-az3 usw2-az2 usw2-az3 usw2-az4"
+        8, 16, 4, range(16), "use1-az2 use1-az6 use2-az1 use2-az2 use2-az3 usw2-az2 usw2-az3 usw2-az4", memory_gib=141
+    ),
+    "p5e.48xlarge": GpuType(8, 32, 2, range(32), "use2-az1 use2-az2 use2-az3 usw2-az3", memory_gib=141),
+    "p4d.24xlarge": GpuType(
+        8, 4, 15, range(4), f"use1-az1 use1-az2 use1-az4 use1-az6 {_OHIO_AND_OREGON}", 1 / 8, 40, reports_nvswitch=False
+    ),
+    "g6.8xlarge": GpuType(
+        1,
+        1,
+        8,
+        range(1),
+        f"use1-az1 use1-az2 use1-az4 use1-az5 use1-az6 {_OHIO_AND_OREGON}",
+        1 / 128,
+        22.35,
+        False,
+        False,
+        0,
     ),
     "p5.48xlarge": GpuType(
-        8, 32, 2, range(32), " ".join(f"{region}-az{n}" for region in ("use1", "use2", "usw2") for n in range(1, 7))
+        8,
+        32,
+        2,
+        range(32),
+        " ".join(f"{region}-az{n}" for region in ("use1", "use2", "usw2") for n in range(1, 7)),
+        memory_gib=80,
     ),
 }
 _ZONE_COUNTS = {"us-east-1": 6, "us-west-2": 4}
@@ -69,6 +99,7 @@ class Reservation:
 class Region:
     def __init__(self, name: str) -> None:
         self.name = name
+        self.gpu_types = dict(GPU_TYPES)
         area, direction, number = name.split("-")[:3]
         short = area + "".join(word[0] for word in re.findall("north|south|east|west|central", direction)) + number
         ids = [f"{short}-az{index + 1}" for index in range(_ZONE_COUNTS.get(name, 3))]
@@ -90,7 +121,7 @@ class Region:
 
     def zones_offering(self, instance_type: str) -> list[str]:
         zones = sorted(self.zones.values())
-        gpu = GPU_TYPES.get(instance_type)
+        gpu = self.gpu_types.get(instance_type)
         return [zone for zone in zones if zone in gpu.zones.split()] if gpu else zones
 
     def parameter(self, name: str) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from gpuyard.rehearsal.aws.api_model import service_model
-from gpuyard.rehearsal.aws.region import ACCOUNT, GPU_TYPES, KUBERNETES_VERSIONS, MANAGED_POLICIES, NO_CONTROL_PLANE
+from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS, MANAGED_POLICIES, NO_CONTROL_PLANE
 from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.provider import Props
 
@@ -116,9 +116,12 @@ def _addon(store: Store, addon: Resource) -> Iterator[str]:
             yield "Pod Identity needs its agent"
 
 
-def _template(_: Store, template: Resource) -> Iterator[str]:
+def _template(store: Store, template: Resource) -> Iterator[str]:
     inputs = template.inputs
-    interfaces, hardware = inputs.get("networkInterfaces", []), GPU_TYPES.get(inputs.get("instanceType", ""))
+    interfaces, hardware = (
+        inputs.get("networkInterfaces", []),
+        store.region.gpu_types.get(inputs.get("instanceType", "")),
+    )
     slots = [(item.get("networkCardIndex", 0), item.get("deviceIndex")) for item in interfaces]
     if len(set(slots)) < len(slots) or (slots and (0, 0) not in slots):
         yield "interfaces need distinct card and device indexes, and a primary at (0, 0)"
@@ -169,7 +172,7 @@ def _node_group(store: Store, group: Resource) -> Iterator[str]:
 
 def _purchase(store: Store, group: Props, template: Props) -> Iterator[str]:
     zones = {store.get(id).inputs["availabilityZoneId"] for id in group["subnetIds"]}
-    if len(zones) > 1 and template.get("instanceType") in GPU_TYPES:
+    if len(zones) > 1 and template.get("instanceType") in store.region.gpu_types:
         yield "EFA, placement groups and reservations all need a single zone"
     market = template.get("instanceMarketOptions", {}).get("marketType")
     target = template.get("capacityReservationSpecification", {}).get("capacityReservationTarget", {})

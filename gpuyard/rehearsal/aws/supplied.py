@@ -1,11 +1,12 @@
 """Put a healthy network, roles or cluster in the account, under the names that a stack's config gives."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.aws.account import Account
-from gpuyard.rehearsal.aws.region import ACCOUNT, GPU_TYPES, NO_CONTROL_PLANE
+from gpuyard.rehearsal.aws.region import ACCOUNT, GPU_TYPES, NO_CONTROL_PLANE, GpuType
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.given import given, given_pools
 
@@ -18,6 +19,9 @@ _ROLES = {
 
 def supply_aws(account: Account, config: dict[str, Any]) -> None:
     account.use_region(str(config.get("aws:region")))
+    for name, described in given(config, "instanceTypes", dict).items():
+        with suppress(KeyError, TypeError, ValueError):  # The program refuses it, with the better message.
+            _instance_type(account, name, described)
     cluster = given(config, "cluster.name", str)
     for purpose, arn in given(config, "iam.roles", dict).items():
         _role(account, str(arn).rpartition("/")[2], purpose)
@@ -38,6 +42,14 @@ def supply_aws(account: Account, config: dict[str, Any]) -> None:
 def _put(account: Account, kind: str, id: str, **inputs: Any) -> str:
     account.store.resources[id] = Resource(kind, id, inputs)
     return id
+
+
+def _instance_type(account: Account, name: str, described: dict[str, Any]) -> None:
+    """One that AWS's records here lack is taken to be as the user says, and to be sold in every zone."""
+    region, cards = account.store.region, int(described["fabricDevices"])
+    traits = float(described["gpuMemoryGib"]), bool(described.get("nvswitch")), bool(described.get("gpudirect"))
+    kind = GpuType(int(described["gpus"]), cards, 2, range(cards), " ".join(region.zones.values()), 1, *traits, 0)
+    region.gpu_types.setdefault(name, kind)
 
 
 def _role(account: Account, name: str, purpose: str) -> str:

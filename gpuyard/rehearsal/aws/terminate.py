@@ -2,8 +2,8 @@
 
 import click
 
-from gpuyard.aws_clients import AWS_ERRORS, Clients
 from gpuyard.stacks.conventions import is_simulated
+from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients
 
 
 @click.command(context_settings={"allow_extra_args": True})

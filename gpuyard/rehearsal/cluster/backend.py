@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import yaml
 
+from gpuyard.kube.client import Object, name_of
 from gpuyard.recipes.trees import lookup, merged, plain
 from gpuyard.rehearsal.cluster import charts
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.provider import Props, Rejected
-from gpuyard.validation.kube import Object, name_of
 
 _RELEASE = "kubernetes:helm.sh/v3:Release"
 _WAIT_SECONDS = 60
@@ -24,6 +24,8 @@ class KubernetesBackend:
         self.tokens_expire = True
         self.critical_pods_need_quota = False
         self.releases: dict[str, charts.Release] = {}
+        self.observers: list[Callable[[str, Object], None]] = []
+        """Told "apply" or "delete", with the object, as a cloud's own controller would see it."""
         self._paths: dict[str, list[str]] = {}
         """What each resource made."""
 
@@ -81,6 +83,8 @@ class KubernetesBackend:
             self.releases.pop(id, None)
         for path in self._paths.pop(f"{kind} {id}", []):
             self._kube.delete(path)
+        for observer in self.observers if kind != _RELEASE else []:
+            observer("delete", outputs)
 
     def wipe(self) -> None:
         """The cluster is gone, and all that was in it."""
@@ -88,6 +92,10 @@ class KubernetesBackend:
         self._paths, self.releases = {}, {}
         for path in [*reversed(paths), "/api/v1/namespaces/gpuyard/configmaps"]:
             self._kube.delete(path)
+
+    def define(self, api_version: str, kind: str, scope: str = "Namespaced") -> None:
+        """Add a CRD that accepts any content."""
+        self._apply(charts.definition(api_version, kind, scope), replace=True)
 
     def install(self, release: charts.Release) -> list[str]:
         """As `helm install --wait`. CRDs stay behind afterwards, so their paths are not among those returned."""
@@ -117,6 +125,8 @@ class KubernetesBackend:
             self._paths[f"{kind} {id}"] = [
                 self._apply(item, replace=replace) for item in (inputs, *charts.made_from(inputs))
             ]
+            for observer in self.observers:
+                observer("apply", inputs)
             return inputs
         values: Props = {}
         for layer in [

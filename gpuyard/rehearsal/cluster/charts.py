@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpuyard.kube.client import Object
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.validation.kube import Object
 
 PLUGIN_ANNOTATION = "rehearsal.gpuyard/plugin"
 
@@ -57,22 +57,25 @@ class Release:
 
 
 def definitions(release: Release) -> Iterator[Object]:
-    """CRDs that accept any content."""
-    for api_version, kind, scope in _CUSTOM_KINDS.get(release.chart, []):
-        group, version = api_version.split("/")
-        plural = kind.lower().removesuffix("y") + ("ies" if kind.endswith("y") else "s")
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        yield {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": f"{plural}.{group}"},
-            "spec": {
-                "group": group,
-                "scope": scope,
-                "names": {"kind": kind, "plural": plural},
-                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-            },
-        }
+    return (definition(*kind) for kind in _CUSTOM_KINDS.get(release.chart, []))
+
+
+def definition(api_version: str, kind: str, scope: str) -> Object:
+    """A CRD that accepts any content."""
+    group, version = api_version.split("/")
+    plural = kind.lower().removesuffix("y") + ("ies" if kind.endswith("y") else "s")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
 def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpuyard.errors import GpuyardError
+from gpuyard.kube.client import Kube, KubeError
 from gpuyard.processes import free_ports, server
-from gpuyard.validation.kube import Kube, KubeError
 
 _CONTROLLERS = (
     "job,daemonset,deployment,replicaset,statefulset,serviceaccount,namespace,garbagecollector,resourcequota,"

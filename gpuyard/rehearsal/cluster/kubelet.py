@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
+from gpuyard.kube.watching import Watcher
 from gpuyard.rehearsal.cluster import nccl
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.validation.kube import KubeError, Object, has_finished, labels_of, name_of
-from gpuyard.validation.watching import Watcher
 
 _JOB = "batch.kubernetes.io/job-name"
 _INDEX = "batch.kubernetes.io/job-completion-index"

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from gpuyard.validation.kube import Object
+from gpuyard.kube.client import Object
 
 
 @dataclass
@@ -32,6 +32,9 @@ class Machine:
     has_driver: bool = True
     """Whether its image brings one."""
     has_nvswitch_modules: bool = True
+    reports_nvswitch: bool = True
+    gpu_memory_gib: float = 179
+    gpudirect: bool = True
     os_image: str = "Amazon Linux 2023"
     kernel: str = "6.12.0"
     fabric_is_open: Callable[[], bool] = lambda: True

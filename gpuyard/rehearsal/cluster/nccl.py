@@ -36,8 +36,13 @@ def all_reduce(
     busbw *= _SLOW_NODE if len(leaves) > 1 and leaves & slow_leaves else 1
     if spans_nodes:
         share = min(machine.fabric_devices / machine.full_fabric_devices for machine in machines)
-        speed = machines[0].link_speed if len(machines) > 2 else 1  # NVLink limits a pair first.
-        busbw = _OVER_TCP if any(on_tcp) else busbw * share * speed
+        # On links that are faster than usual, NVLink limits a pair first.
+        speed = machines[0].link_speed if len(machines) > 2 else min(1, machines[0].link_speed)
+        # With one GPU on each node, there is no NVLink to flatter a pair.
+        speed *= _HEALTHY_RING / _HEALTHY[2] if (gpus, len(machines)) == (1, 2) else 1
+        busbw = min(_OVER_TCP, busbw * speed / 2) if any(on_tcp) else busbw * share * speed
+    # nccl-tests lowers a size that three buffers of would not fit.
+    largest = min(largest, *(int((machine.gpu_memory_gib - 1) / 3 * 2**30) for machine in machines))
 
     code, warning = 0, ""
     table = list(nccl_tests_log(hosts, gpus, largest, busbw, wrong="wrong-values" in faults))
@@ -55,6 +60,7 @@ def all_reduce(
     outcomes = []
     for index, (machine, tcp) in enumerate(zip(machines, on_tcp, strict=True)):
         state = "Completed, Success" if _nvswitch_is_up(machine) else "In Progress, N/A"
+        state = state if machine.reports_nvswitch else "[N/A], [N/A]"
         lines = [f"gpuyard-gpu: {gpu}, simulated GPU, 580.0, {state}" for gpu in range(gpus)]
         lines += table if index == 0 else []
         if code != 2:
@@ -92,4 +98,4 @@ def nccl_tests_log(
 
 
 def _nvswitch_is_up(machine: Machine) -> bool:
-    return machine.has_nvswitch_modules and "fabric-manager" not in machine.faults
+    return (machine.has_nvswitch_modules or not machine.reports_nvswitch) and "fabric-manager" not in machine.faults

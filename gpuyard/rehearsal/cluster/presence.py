@@ -1,6 +1,7 @@
 """The control plane answers only while a simulated cloud has a cluster."""
 
 import json
+import shlex
 from pathlib import Path
 
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
@@ -12,6 +13,7 @@ class Presence:
 
     def __init__(self, plane: ControlPlane, kubernetes: KubernetesBackend, tokens: Path) -> None:
         self.plane, self._kubernetes, self._tokens = plane, kubernetes, tokens
+        self.quoted_folder = shlex.quote(str(tokens))
         tokens.mkdir()
         kubernetes.is_reachable = lambda: any(tokens.iterdir())
 

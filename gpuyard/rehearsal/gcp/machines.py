@@ -2,11 +2,11 @@
 
 import secrets
 
+from gpuyard.kube.client import Kube, name_of
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.gcp.rules import Resources, roce_zone
 from gpuyard.rehearsal.provider import Props
-from gpuyard.validation.kube import Kube, name_of
 
 _API = "/apis/networking.gke.io/v1"
 

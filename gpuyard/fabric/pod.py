@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.kube.client import Object
 from gpuyard.labels import GPU_TOLERATION
-from gpuyard.validation.kube import Object
-from gpuyard.validation.spec import GateSpec
 
 
-def fabric_pod(spec: GateSpec, container: Object, settings: Object | None = None) -> Object:
+def fabric_pod(pool: PoolShape, container: Object, settings: Object | None = None) -> Object:
     """A pod template. What `container` and the pod's `settings` hold is kept, and their variables win."""
-    fabric, settings = spec.fabric, settings or {}
-    devices = {name: str(count) for name, count in spec.devices.items()}
+    fabric, settings = pool.fabric, settings or {}
+    devices = {name: str(count) for name, count in pool.devices.items()}
     own_env, resources = container.get("env", []), container.get("resources", {})
     named = {entry["name"] for entry in own_env}
     folders = {f"host-{number}": pair for number, pair in enumerate(fabric.host_paths.items())}
@@ -33,8 +33,8 @@ def fabric_pod(spec: GateSpec, container: Object, settings: Object | None = None
     pod = {
         **settings,
         **({"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"} if fabric.host_network else {}),
-        "nodeSelector": {**settings.get("nodeSelector", {}), **spec.selector},
-        "tolerations": [GPU_TOLERATION, *settings.get("tolerations", [])],
+        "nodeSelector": {**settings.get("nodeSelector", {}), **pool.selector},
+        "tolerations": [GPU_TOLERATION, *pool.tolerations, *settings.get("tolerations", [])],
         "containers": [container],
         "volumes": [
             {"name": "shm", "emptyDir": {"medium": "Memory"}},

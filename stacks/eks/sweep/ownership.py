@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, TESTBED_TAG
+from gpuyard.stacks.eks.sweep.listing import Item
 from gpuyard.stacks.fields import instant
-from gpuyard.testbed.listing import Item
 
 # How Kubernetes controllers and EKS mark what they make for a cluster.
 _CLUSTER_KEY_PREFIX = "kubernetes.io/cluster/"

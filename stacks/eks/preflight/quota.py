@@ -1,11 +1,11 @@
-"""The vCPU quotas: those of P instances for the GPU pools, and the Standard one for the CPU pool."""
+"""The vCPU quotas: those of P and G instances for the GPU pools, and the Standard one for the CPU pool."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuyard.aws_clients import Clients
-from gpuyard.doctor.findings import Result
+from gpuyard.stacks.eks.clients import Clients
+from gpuyard.stacks.preflight import Result
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,19 @@ class _Quota:
 
 _STANDARD = _Quota("on-demand Standard", "L-1216C47A", "on-demand", "(?!dl|hpc|inf|mac|trn)[acdhimrtz]")
 _ON_DEMAND_P = _Quota("on-demand P", "L-417A185B", "on-demand", "p")
+_ON_DEMAND_G = _Quota("on-demand G and VT", "L-DB2E81BA", "on-demand", "g|vt")
+_SPOT_G = _Quota("spot G and VT", "L-3819A6DF", "spot", "g|vt")
 _SPOT_P = _Quota("spot P", "L-7212CCBC", "spot", "p")
 _SPOT_P5 = _Quota("spot P5", "L-C4BD4855", "spot", "p[5-9]")
 
 
 def check_quota(aws: Clients, market: str, needed: int, instance_type: str = "p6") -> Iterator[Result]:
     """For GPU pools."""
-    if market == "on-demand":
+    if instance_type.startswith("g"):
+        yield _judge(aws, _SPOT_G if market == "spot" else _ON_DEMAND_G, needed)
+    elif market == "on-demand":
         yield _judge(aws, _ON_DEMAND_P, needed)
-    elif not _is_listed(aws, _SPOT_P5):
+    elif instance_type.startswith("p4") or not _is_listed(aws, _SPOT_P5):
         yield _judge(aws, _SPOT_P, needed)
     elif instance_type.startswith("p5"):
         yield _judge(aws, _SPOT_P5, needed)
@@ -42,14 +46,11 @@ def check_quota(aws: Clients, market: str, needed: int, instance_type: str = "p6
         )
 
 
-def check_cpu_quota(aws: Clients, instance_type: str, nodes: int) -> Iterator[Result]:
-    found = aws.find("InvalidInstanceType", "ec2", "describe_instance_types", InstanceTypes=[instance_type])
-    if not (found and found["InstanceTypes"]):
-        yield "problem", f"{aws.region} has no {instance_type}.", "Change cluster.systemInstanceType."
-    elif not re.match(_STANDARD.types, instance_type):
-        yield "warning", f"{instance_type} is not a Standard type.", "Check its family's quota by hand."
+def check_cpu_quota(aws: Clients, instance_type: str, needed: int) -> Iterator[Result]:
+    if re.match(_STANDARD.types, instance_type):
+        yield _judge(aws, _STANDARD, needed)
     else:
-        yield _judge(aws, _STANDARD, nodes * found["InstanceTypes"][0]["VCpuInfo"]["DefaultVCpus"])
+        yield "warning", f"{instance_type} is not a Standard type.", "Check its family's quota by hand."
 
 
 def _is_listed(aws: Clients, quota: _Quota) -> bool:

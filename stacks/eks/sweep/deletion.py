@@ -1,15 +1,16 @@
 """Delete expired testbeds by their tags, with no Pulumi state and no word from their clusters."""
 
+import json
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from datetime import datetime
 
-from gpuyard.aws_clients import AWS_ERRORS, Clients, error_code
 from gpuyard.labels import EXPIRY_TAG
+from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients, error_code
+from gpuyard.stacks.eks.sweep.listing import STAGES, Item, Lister, is_gone
+from gpuyard.stacks.eks.sweep.ownership import Ownership, deadline_of
 from gpuyard.stacks.fields import rfc3339
-from gpuyard.testbed.listing import STAGES, Item, Lister, is_gone
-from gpuyard.testbed.ownership import Ownership, deadline_of
+from gpuyard.stacks.sweeping import SweepReport, SweepScope
 
 _EVERYTHING = {kind: lister for stage in STAGES for kind, lister in stage.items()}
 _NOT_YET = (
@@ -25,21 +26,6 @@ _NOT_YET = (
 _POLL_SECONDS = 15
 # Large instances can take over 15 minutes to terminate.
 _STAGE_SECONDS = 30 * 60
-
-
-@dataclass
-class SweepReport:
-    expired: dict[str, list[str]] = field(default_factory=dict)
-    """What each selected testbed had when the sweep began."""
-    kept: dict[str, str] = field(default_factory=dict)
-    """Testbeds that were left alone, and why."""
-    deleted: list[str] = field(default_factory=list)
-    left_behind: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not (self.errors or self.left_behind)
 
 
 class Sweep:
@@ -137,6 +123,15 @@ class Sweep:
     def _error(self, message: str) -> None:
         if message not in self._report.errors:
             self._report.errors.append(message)
+
+
+def sweep_of(scope: SweepScope) -> Sweep:
+    """With the identity that the testbed's provider had."""
+    provider = scope.deployment.provider_settings("aws")
+    roles = provider.get("assumeRoles") or []
+    roles = json.loads(roles) if isinstance(roles, str) else roles
+    clients = Clients(scope.region, provider.get("profile"), assume_role=roles[-1] if roles else None)
+    return Sweep(clients, scope.owner, scope.say)
 
 
 def _names(items: Iterable[Item]) -> list[str]:

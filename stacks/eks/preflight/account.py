@@ -5,28 +5,33 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from gpuyard.aws_clients import AWS_ERRORS, Clients
-from gpuyard.doctor.findings import Check, Finding, Result, run_check
-from gpuyard.doctor.quota import check_cpu_quota, check_quota
-from gpuyard.doctor.tools import TOOLS, check_tool
+from gpuyard.errors import InputError
+from gpuyard.stacks.eks import rules
+from gpuyard.stacks.eks.clients import AWS_ERRORS
+from gpuyard.stacks.eks.config import eks_config
+from gpuyard.stacks.eks.preflight.quota import check_cpu_quota, check_quota
 from gpuyard.stacks.eks.reservations import Reservation
-from gpuyard.stacks.eks.settings import EksSettings, eks_settings
+from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.token_role import token_role_problems
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
+from gpuyard.stacks.preflight import Check, Finding, Result, results
 from gpuyard.stacks.reference import given_under
 
 _LEFT_TO_PREVIEW = ("network.subnetIds", "iam.roles", "pools.<name>.securityGroupId")
 
 
-class Doctor:
-    def __init__(self, stack: Stack, settings: EksSettings, clients: Clients) -> None:
-        self._stack, self._settings, self._aws = stack, settings, clients
+class AccountChecks:
+    def __init__(self, stack: Stack) -> None:
+        if "[secret]" in str(stack.raw.get("aws:assumeRoles")):
+            raise InputError("aws:assumeRoles: doctor cannot read a secret. Make it plain text, or use aws:profile.")
+        self._stack, self._settings = stack, eks_settings(stack)
+        self._aws = self._settings.clients(attempts=2)
         self._pools = stack.config.pools
         self._sizes = {name: pool.nodes for name, pool in self._pools.items() if pool.nodes is not None}
 
     def examine(self) -> list[Finding]:
-        local: dict[str, Check] = {name: partial(check_tool, name) for name in TOOLS}
+        local: dict[str, Check] = {}
         remote: dict[str, Check] = {"kubernetes version": self._version}
         vcpus: Counter[str] = Counter()
         for name, pool in self._pools.items():
@@ -41,9 +46,9 @@ class Doctor:
             # The pools share an accelerator, and so a family.
             instance_type = next(iter(self._settings.instance_types.values())).name
             remote[f"{market} vCPU quota"] = partial(check_quota, self._aws, market, needed, instance_type)
-        if not (cluster := self._stack.config.cluster).name:
-            cpu_pool = cluster.system_instance_type, cluster.system_nodes
-            remote["Standard vCPU quota"] = partial(check_cpu_quota, self._aws, *cpu_pool)
+        if not (cluster := eks_config(self._stack.config).cluster).name:
+            remote["Standard vCPU quota"] = self._cpu_pool
+            remote |= {f"cluster.addons.{name}": partial(self._addon, name) for name in cluster.addons}
         if self._settings.role_arn:
             remote["aws:assumeRoles"] = self._token_role
 
@@ -75,17 +80,30 @@ class Doctor:
             yield "ok", f"{identity['Arn']} in {self._settings.region}", ""
 
     def _token_role(self) -> Iterator[Result]:
-        for problem in token_role_problems(self._settings):
-            message, _, remedy = problem.partition(": ")[2].rpartition(". ")
-            yield "problem", f"{message}.", remedy
+        return results(token_role_problems(self._settings))
+
+    def _cpu_pool(self) -> Iterator[Result]:
+        cluster = self._stack.config.cluster
+        name = cluster.system_instance_type
+        found = self._aws.find("InvalidInstanceType", "ec2", "describe_instance_types", InstanceTypes=[name])
+        record = next(iter(found["InstanceTypes"] if found else []), {})
+        architectures = record.get("ProcessorInfo", {}).get("SupportedArchitectures", [])
+        if problems := list(rules.system_type_problems(name, self._settings.region, architectures)):
+            return results(problems)
+        return check_cpu_quota(self._aws, name, cluster.system_nodes * record["VCpuInfo"]["DefaultVCpus"])
+
+    def _addon(self, name: str) -> Iterator[Result]:
+        version = self._settings.version
+        listed = self._aws.every("eks", "describe_addon_versions", "addons", addonName=name, kubernetesVersion=version)
+        return results([] if any(listed) else [rules.absent_addon(name, version)], f"EKS offers it for {version}.")
 
     def _supplied_cluster(self) -> Iterator[Result]:
         name = self._stack.config.cluster.name
         if found := self._aws.find("ResourceNotFound", "eks", "describe_cluster", name=name):
             self._settings = eks_settings(self._stack, found["cluster"]["version"])
-            yield "ok", f"{name} exists. `pulumi preview` checks its network and add-ons.", ""
-        else:
-            yield "problem", f"There is no cluster {name}.", "Check cluster.name and aws:region."
+            problems = rules.node_version_problems(self._settings.version, found["cluster"]["version"])
+            return results(problems, f"{name} exists. `pulumi preview` checks its network and add-ons.")
+        return results([rules.absent_cluster(name or "")])
 
     def _version(self) -> Iterator[Result]:
         version = self._settings.version
@@ -98,7 +116,7 @@ class Doctor:
         elif support.get(version) == "EXTENDED_SUPPORT":
             yield "warning", f"{version} is in extended support, which costs about $0.50 an hour more.", remedy
         else:
-            yield "problem", f"EKS does not offer {version}.", remedy
+            yield "problem", rules.absent_version(version).message, remedy
 
     def _zone(self, name: str) -> Iterator[Result]:
         instance_type, wanted = self._settings.instance_types[name].name, self._pools[name].zone
@@ -109,22 +127,19 @@ class Doctor:
             LocationType="availability-zone-id",
             Filters=[{"Name": "instance-type", "Values": [instance_type]}],
         )
-        zones = sorted(offerings)
-        if not zones:
-            yield "problem", f"No zone of {self._settings.region} offers {instance_type}.", "Change aws:region."
-        elif wanted and wanted.startswith(self._settings.region):
-            yield "problem", f"{wanted} is a zone name, not an id.", f"Use one of {', '.join(zones)}."
-        elif wanted and wanted not in zones:
-            yield "problem", f"{wanted} does not offer {instance_type}.", f"Use one of {', '.join(zones)}."
-        else:
-            yield "ok", f"{instance_type} is offered in {', '.join(zones)}. An offering does not promise stock.", ""
+        ordinary = [{"Name": "opt-in-status", "Values": ["opt-in-not-required"]}]
+        listed = self._aws.every("ec2", "describe_availability_zones", "AvailabilityZones", Filters=ordinary)
+        zones = {zone["ZoneName"]: zone["ZoneId"] for zone in listed}
+        offered = sorted(set(offerings) & set(zones.values()))
+        fine = f"{instance_type} is offered in {', '.join(offered)}. An offering does not promise stock."
+        return results(rules.zone_problems(name, wanted, instance_type, offered, zones), fine)
 
     def _reservation(self, name: str) -> Iterator[Result]:
         pool = self._pools[name]
         query = {"CapacityReservationIds": [pool.reservation]}
         found = self._aws.find("InvalidCapacityReservationId", "ec2", "describe_capacity_reservations", **query)
         if not (found and found.get("CapacityReservations")):
-            yield "problem", f"{pool.reservation} is not in {self._settings.region}.", "Check the id and aws:region."
+            yield from results([rules.absent_reservation(name, pool.reservation or "", self._settings.region)])
             return
         reservation = Reservation.from_api(found["CapacityReservations"][0])
         self._sizes.setdefault(name, reservation.count)
@@ -132,10 +147,8 @@ class Doctor:
         wanted = sum(reservation.count if other.nodes is None else other.nodes for other in sharing)
         instance_type = self._settings.instance_types[name].name
         problems = list(reservation.mismatches(name, pool, instance_type, wanted, self._stack.now))
-        for problem in problems:
-            message, _, remedy = problem.partition(": ")[2].partition(". ")
-            yield "problem", f"{message}.", remedy
         if problems:
+            yield from results(problems)
             return
         until = f", usable until {rfc3339(reservation.usable_until)}" if reservation.usable_until else ""
         start = f", from {rfc3339(reservation.start)}" if reservation.is_waiting and reservation.start else ""
@@ -154,15 +167,20 @@ class Doctor:
             if found and found["Images"]:
                 yield "ok", f"{pinned} exists.", ""
             else:
-                remedy = "Give an AMI of this region, or remove the setting."
-                yield "problem", f"{pinned} is not in {settings.region}.", remedy
+                yield from results([rules.absent_ami(name, pinned, settings.region)])
         elif found := self._aws.find("ParameterNotFound", "ssm", "get_parameter", Name=settings.image_parameter):
             newest = found["Parameter"]["Value"]
             caveat = f" The pinned {pinned} is checked only by EKS." if pinned and pinned != newest else ""
             yield "ok", f"The newest is {newest}.{caveat}", ""
         else:
-            message = f"No {settings.os} GPU image is published for {settings.version}."
-            yield "problem", message, "Change cluster.version."
+            yield from results([rules.absent_image(settings.os, settings.version)])
+
+
+def run_check(name: str, check: Check) -> list[Finding]:
+    try:
+        return [Finding(name, *result) for result in check()]
+    except AWS_ERRORS as error:
+        return [Finding(name, "unknown", str(error), "Allow that call, or check this by hand.")]
 
 
 def _not_checked() -> Iterator[Result]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from gpuyard.aws_clients import Clients, error_code
 from gpuyard.labels import OWNER_TAG, REGION_TAG
+from gpuyard.stacks.eks.clients import Clients, error_code
 
 _GONE_STATES = ("deleted", "terminated")
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import urllib3
 
-from gpuyard.validation.kube import Kube, KubeError, Object
+from gpuyard.kube.client import Kube, KubeError, Object
 
 
 class Mirror:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuyard.validation.kube import Kube, labels_of, name_of
+from gpuyard.kube.client import Kube, labels_of, name_of
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Collection
 
-from gpuyard.validation.kube import Kube, name_of
-from gpuyard.validation.watching import Watcher
+from gpuyard.kube.client import Kube, name_of
+from gpuyard.kube.watching import Watcher
 
 # An operator that is told to start nothing must not fail the update, so one that stays idle this long is believed.
 _START_SECONDS = 60

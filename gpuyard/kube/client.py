@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpuyard.errors import GpuyardError, InputError
-from gpuyard.validation.credentials import authorization, connect
+from gpuyard.kube.credentials import authorization, connect
 
 Object = dict[str, Any]
 

@@ -1,0 +1,2 @@
+name: gpuyard
+runtime: python

@@ -1,0 +1,3 @@
+import gpuyard
+
+gpuyard.run()

@@ -1,0 +1,24 @@
+"""Check a stack's file, this machine and, through its cloud, the account."""
+
+from gpuyard.clouds import definition_of, definitions
+from gpuyard.doctor.tools import check_tool
+from gpuyard.errors import InputError
+from gpuyard.stacks.loading import Stack
+from gpuyard.stacks.preflight import Finding, Preflight
+from gpuyard.stacks.preparation import checked_cloud
+
+
+def diagnose(stack: Stack) -> tuple[list[Finding], float | None]:
+    """The findings and the hourly cost. What a preview would refuse without asking the cloud is raised."""
+    if stack.config.attach.is_set:
+        raise InputError("attach: this stack uses no cloud account. `pulumi preview` checks its cluster.")
+    service = stack.config.recipe.service
+    cloud = definition_of(service)
+    if cloud.preflight is None:
+        served = ", ".join(name for name, other in definitions().items() if other.preflight)
+        raise InputError(f"recipe.service: doctor has checks for {served}, and this stack is for {service}.")
+    checked_cloud(stack)
+    preflight: Preflight = cloud.load(cloud.preflight)(stack)
+    tools = {"pulumi": ("version", "Install the Pulumi CLI: https://www.pulumi.com/docs/install/"), **cloud.tools}
+    findings = [Finding(name, *result) for name, how in tools.items() for result in check_tool(name, *how)]
+    return findings + preflight.examine(), preflight.cost_per_hour()

@@ -1,0 +1,68 @@
+"""AWS in a rehearsal: the provider, the API that boto3 calls, and the `aws` command."""
+
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gpuyard.labels import GPU_TOLERATION
+from gpuyard.recipes.trees import lookup
+from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.api import Api
+from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.rehearsal.aws.supplied import supply_aws
+from gpuyard.rehearsal.aws.wire import serving_api
+from gpuyard.rehearsal.cluster.charts import Release
+from gpuyard.rehearsal.stand_in import Remains, Rig, StandIn
+
+_AWS_COMMAND = """\
+#!/bin/sh
+case "$*" in
+--version) echo "aws-cli/2 (rehearsal stand-in)" ;;
+"eks get-token --cluster-name "*)
+  [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
+  cat {tokens}/"$4" ;;
+"autoscaling terminate-instance-in-auto-scaling-group "*) exec {python} -m gpuyard.rehearsal.aws.terminate "$@" ;;
+*) echo "This stand-in only gives tokens and replaces nodes." >&2; exit 2 ;;
+esac
+"""
+
+
+class Aws(StandIn):
+    def __init__(self, rig: Rig) -> None:
+        super().__init__(rig)
+        self.account = Account(rig.plane, rig.kubelet, rig.faults)
+        self.account.observers.append(self._follow_clusters)
+        self.api = Api(self.account)
+        self.providers = {"aws": self.account}
+        self.variables = {"AWS_ENDPOINT_URL": rig.exits.enter_context(serving_api(self.api.answer))}
+        self.commands = {
+            "aws": _AWS_COMMAND.format(tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable))
+        }
+
+    def supply(self, config: Mapping[str, Any]) -> Iterable[str]:
+        supply_aws(self.account, dict(config))
+        is_theirs = lookup(config, "gpuyard:cluster.name") or config.get("gpuyard:attach")
+        if is_theirs and lookup(config, "gpuyard:recipe.overrides.aws-efa.enabled") is False:
+            values = {"tolerations": [GPU_TOLERATION]}
+            self.rig.kubernetes.install(
+                Release("theirs", "kube-system", "aws-efa-k8s-device-plugin", "v0.5.30", values)
+            )
+        return ()
+
+    def remains(self) -> Remains:
+        store = self.account.store
+        return Remains(
+            [f"{item.kind} {item.id}" for item in store.added()],
+            [f"{item.kind} {item.id}" for item in store.added() if item.kind.startswith("Bucket")],
+            store.damaged(),
+            [
+                group.inputs["nodeGroupName"]
+                for group in store.find("NodeGroup")
+                if group.computed.get("status") != "ACTIVE"
+            ],
+        )
+
+    def _follow_clusters(self, action: str, resource: Resource) -> None:
+        if resource.kind == "Cluster" and action != "update":
+            (self.rig.presence.created if action == "create" else self.rig.presence.deleted)(resource.id)

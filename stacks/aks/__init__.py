@@ -1,0 +1,1 @@
+"""AKS: gpuyard attaches to a cluster there, and creates none."""

@@ -1,0 +1,1 @@
+"""Check, read-only, that an AWS account can run a stack."""

@@ -1,0 +1,60 @@
+"""Hold a stack against what the account offers. The preview and `gpuyard doctor` each ask AWS, and judge here."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from gpuyard.errors import Problem
+from gpuyard.recipes.constraints import holds
+
+
+def zone_problems(
+    pool: str, wanted: str | None, instance_type: str, offered: Collection[str], zones: Mapping[str, str]
+) -> Iterator[Problem]:
+    """`offered` holds zone ids, and `zones` gives them by name."""
+    path = f"pools.{pool}.zone"
+    if not offered:
+        yield Problem("aws:region", f"no zone here offers {instance_type}.", "Choose a region that has it.")
+    elif wanted and wanted in zones:
+        yield Problem(
+            path, f"{wanted} is a zone name, which differs between accounts.", f"Give its id: {zones[wanted]}."
+        )
+    elif wanted and wanted not in offered:
+        yield Problem(path, f"{wanted} does not offer {instance_type}.", f"Use one of {', '.join(sorted(offered))}.")
+
+
+def system_type_problems(name: str, region: str, architectures: Collection[str]) -> Iterator[Problem]:
+    """A type that the region lacks has no architectures."""
+    if "x86_64" not in architectures:
+        what = f"{name} is not an x86 type offered in {region}."
+        yield Problem("cluster.systemInstanceType", what, "Use one such as m6i.xlarge.")
+
+
+def node_version_problems(version: str, cluster_version: str) -> Iterator[Problem]:
+    if not holds(f"<= {cluster_version}", version):
+        yield Problem("cluster.version", f"nodes cannot be newer than the cluster's {cluster_version}.", "Lower it.")
+
+
+def absent_version(version: str) -> Problem:
+    return Problem("cluster.version", f"EKS does not offer {version}.", "Use a supported version.")
+
+
+def absent_addon(addon: str, version: str) -> Problem:
+    what = f"EKS has no such add-on for Kubernetes {version}."
+    return Problem(f"cluster.addons.{addon}", what, "`aws eks describe-addon-versions` lists them.")
+
+
+def absent_image(os: str, version: str) -> Problem:
+    return Problem("cluster.version", f"no {os} GPU image is published for {version}.", "Use another version.")
+
+
+def absent_ami(pool: str, image: str, region: str) -> Problem:
+    return Problem(f"pools.{pool}.image", f"{image} is not in {region}.", "Give an AMI of this region.")
+
+
+def absent_reservation(pool: str, id: str, region: str) -> Problem:
+    return Problem(
+        f"pools.{pool}.reservation", f"{id} is not in {region} for this account.", "Check the id and aws:region."
+    )
+
+
+def absent_cluster(name: str) -> Problem:
+    return Problem("cluster.name", f"there is no EKS cluster {name!r} here.", "Check the name and aws:region.")

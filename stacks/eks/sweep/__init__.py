@@ -1,0 +1,1 @@
+"""Find testbeds in an AWS account by their tags, and delete them."""

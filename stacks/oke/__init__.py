@@ -1,0 +1,1 @@
+"""OKE: gpuyard attaches to a cluster there, and creates none."""

@@ -1,0 +1,38 @@
+"""What a cloud gives `gpuyard doctor`: read-only checks of an account, before any `pulumi up`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gpuyard.errors import Problem
+
+Status = Literal["ok", "warning", "problem", "unknown"]
+Result = tuple[Status, str, str]
+"""With a message and a remedy."""
+Check = Callable[[], Iterator[Result]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    message: str
+    remedy: str = ""
+
+
+class Preflight(Protocol):
+    """Made from a Stack that has passed every rule that needs no account."""
+
+    def examine(self) -> list[Finding]: ...
+
+    def cost_per_hour(self) -> float | None:
+        """Asked after `examine`."""
+        ...
+
+
+def results(problems: Iterable[Problem], otherwise: str | None = None) -> Iterator[Result]:
+    """What the preview would refuse, as doctor shows it. `otherwise` is the message when there is nothing."""
+    found: list[Result] = [("problem", item.message, item.remedy) for item in problems]
+    yield from found
+    if otherwise and not found:
+        yield "ok", otherwise, ""
