@@ -419,7 +419,19 @@ def test_another_fabric_is_not_held_to_the_default_types_published_figures(pool)
     on_infiniband = {"network": "IB", "device_resource": "rdma/ib", "link_speed": 480 / 675}
     pool.add(3, **on_infiniband).add(faults=["slow-node"], **on_infiniband)
     done = gpuyard_process(
-        "validate", *command_line(pool), "--fabric", "infiniband", "--format", "json", cwd=pool.folder
+        "validate",
+        *command_line(pool),
+        "--selector",
+        f"pool={pool.name}",
+        "--nodes",
+        4,
+        "--min-busbw",
+        350,
+        "--fabric",
+        "infiniband",
+        "--format",
+        "json",
+        cwd=pool.folder,
     )
     verdict = json.loads(done.stdout)
     assert (verdict["suspects"], verdict["published_busbw"]) == ([pool.machines[3].name], None)
