@@ -52,6 +52,12 @@ class InstanceType:
     """Whether nvidia-smi gives an NVSwitch fabric state, as it does on 8-GPU boards from H100 on."""
     gpudirect: bool = False
     """Whether its adapters read GPU memory directly when healthy."""
+    nvlinks: int | None = None
+    """Of each GPU."""
+    node_busbw: float | None = None
+    """Published all-reduce bus bandwidth inside one node, in GB/s, without NVLink SHARP."""
+    fabric_gbps: int | None = None
+    """The line rate of all its adapters together."""
 
     @property
     def fabric_devices(self) -> int:

@@ -43,6 +43,8 @@ class PoolPlan:
     usable_until: datetime | None = None
     """When its reservation ends."""
     hardware: Hardware = field(default_factory=Hardware)
+    reboot_command: str = ""
+    """May hold {node} and {instance_id}."""
 
 
 @dataclass(frozen=True)

@@ -225,6 +225,13 @@ class ValidationConfig(Section):
     image: Annotated[Text, matching(r"\w[\w./:@-]*", "Give an image reference.")] | None = setting(
         "harmless", "The nccl-tests image. It must have the default image's paths.", None
     )
+    dcgm_level: Whole = setting(
+        "harmless",
+        "Also run `dcgmi diag` on each node at this level: 1 takes seconds, 2 up to ten minutes.",
+        0,
+        ge=0,
+        le=4,
+    )
     timeout: Duration = setting("harmless", "The gate's deadline, all rounds included.", "1h")
     node_wait: Duration = setting("harmless", "How much of that the nodes get to become ready.", "30m")
 

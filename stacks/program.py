@@ -30,13 +30,13 @@ from gpuyard.stacks.retyped import retyped
 from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.spec import DCGM_IMAGE, GateSpec
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
 
 _NAME = "gpuyard"
 _REFUSED = "gpuyard refused this configuration, and declared nothing:"
 # Pulumi prints outputs after the diagnosis, and these would scroll it away. `gpuyard status` has them.
-_BULKY = {"curve", "pairs", "placement"}
+_BULKY = {"curve", "pairs", "placement", "node_results"}
 
 
 @dataclass(frozen=True)
@@ -230,6 +230,10 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         published=plan.published,
         hardware=plan.hardware,
         replace_command=plan.replace_command,
+        reboot_command=plan.reboot_command,
+        holds_pair_bar=not validation.min_busbw,
+        dcgm_level=validation.dcgm_level,
+        dcgm_image=mirrored_image(DCGM_IMAGE, mirror),
         timeout_seconds=seconds(validation.timeout),
         node_wait_seconds=seconds(validation.node_wait),
         skipped=skipped,

@@ -1,7 +1,10 @@
 """The dynamic provider behind the gate. State holds this module's path and the property names used here."""
 
+import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from pulumi import dynamic
@@ -22,6 +25,10 @@ class GateProvider(dynamic.ResourceProvider):
 
     serialize_as_secret_always = False
 
+    def check(self, _olds: dict[str, Any], news: dict[str, Any]) -> dynamic.CheckResult:
+        _allow_more_gates()
+        return dynamic.CheckResult(news, [])
+
     def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=not _is_settled(_olds, _news))
 
@@ -36,6 +43,14 @@ class GateProvider(dynamic.ResourceProvider):
         # The GPUs are next in line. Nothing here may keep them running, least of all a cluster that is gone.
         with suppress(Exception):
             delete_record(Kube(_props["kubeconfig"], patient=False), _id)
+
+
+@cache
+def _allow_more_gates() -> None:
+    """Pulumi gives all dynamic providers four threads, with no setting for it, and a gate holds one for minutes."""
+    for item in gc.get_objects():
+        if type(item) is ThreadPoolExecutor and item._max_workers == 4:
+            item._max_workers = 256
 
 
 def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:

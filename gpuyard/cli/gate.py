@@ -2,6 +2,7 @@
 
 import math
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,10 @@ from gpuyard.stacks.conventions import is_simulated
 from gpuyard.stacks.fields import instant, rfc3339
 from gpuyard.validation import gate
 from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
+from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import read_records
 from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
-from gpuyard.validation.verdict import Reason, Verdict, across_pools
+from gpuyard.validation.verdict import Verdict, across_pools
 
 # Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -40,7 +42,7 @@ _cluster_options = options(
 
 @click.command()
 @_cluster_options
-@click.option("--selector", multiple=True, metavar="KEY=VALUE", help="Validate nodes that no stack describes.")
+@click.option("--selector", multiple=True, metavar="KEY=VALUE[,...]", help="Validate nodes that no stack describes.")
 @click.option("--nodes", type=click.IntRange(1), help="With --selector: how many nodes there must be.")
 @click.option(
     "--instance-type",
@@ -77,7 +79,13 @@ def validate(
     verdicts = {}
     for spec in specs:
         adjusted = _adjusted(spec, given, kube)
-        verdicts[spec.pool] = gate.validate(kube, adjusted, lambda message, pool=spec.pool: say(f"{pool}: {message}"))
+        # With --selector, the flags are all that describes the pool.
+        own = (
+            adjusted
+            if given["selector"]
+            else spec.model_copy(update={"skipped": adjusted.skipped, "pending": adjusted.pending})
+        )
+        verdicts[spec.pool] = gate.validate(kube, adjusted, partial(_progress, spec.pool), own_spec=own)
     report(list(verdicts.values()), across_pools(verdicts), **output)
 
 
@@ -94,7 +102,7 @@ def status(
     """
     kube, known = _connect(named or stack, kubeconfig, context)
     records = read_records(kube)
-    absent = Reason(code="no-record", message="The cluster holds no verdict for it.", remedy="Run `gpuyard validate`.")
+    absent = reason("no-record")
     verdicts = {
         spec.pool: gate.current_verdict(kube, records[spec.pool], spec)
         if spec.pool in records
@@ -102,6 +110,10 @@ def status(
         for spec in _choose(known, pool)
     }
     report(list(verdicts.values()), across_pools(verdicts), **output)
+
+
+def _progress(pool: str, message: str) -> None:
+    say(f"{pool}: {message}")
 
 
 def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
@@ -141,7 +153,7 @@ def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:
     is_known = given["instance_type"] or not given["fabric"] or _read_profile(given["fabric"]) == profile_for(hardware)
     return GateSpec(
         pool=name,
-        selector=pairs("--selector", given["selector"]),
+        selector=pairs("--selector", [pair for text in given["selector"] for pair in text.split(",")]),
         nodes=given["nodes"],
         gpus_per_node=hardware.gpus,
         devices_per_node=hardware.fabric_devices,
@@ -163,6 +175,7 @@ def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
         else spec.threshold,
         # A figure for one network says nothing of another.
         "published": spec.published if fabric.transport == spec.fabric.transport else Published(),
+        "holds_pair_bar": spec.holds_pair_bar and not given["min_busbw"],
         "timeout_seconds": given["timeout"] or spec.timeout_seconds,
         "node_wait_seconds": given["node_wait"] or spec.node_wait_seconds,
         # Asking for a run overrules validation.enabled, and a block that was waiting may have started since.

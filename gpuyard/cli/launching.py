@@ -11,9 +11,10 @@ import click
 from gpuyard.cli.output import as_yaml, print_json, warn
 from gpuyard.clouds import default_instance_type, profile_for
 from gpuyard.deployment import Deployment
-from gpuyard.errors import InputError, suggest
+from gpuyard.errors import GpuyardError, InputError, suggest
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.hardware import GPUS
+from gpuyard.kube.client import Kube
 from gpuyard.labels import POOL_LABEL
 from gpuyard.project import Project
 from gpuyard.recipes.mirror import mirrored_image
@@ -21,6 +22,8 @@ from gpuyard.recipes.trees import lookup
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch, Target
 from gpuyard.training.plan import Plan
 from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
+from gpuyard.validation.record import read_records
+from gpuyard.validation.standing import current_verdict
 
 
 class Launcher:
@@ -91,8 +94,8 @@ class Launcher:
             )
         if self._kind == "trainjob" and "kubeflow-trainer" not in lookup(self._outputs, "recipe.charts", {}):
             raise InputError("--emit trainjob: the stack lacks Kubeflow. Set recipe.platform, or use --emit job.")
-        if (status := deployment.verdicts[pool].status) != "passed":
-            warn([f"The last update's verdict on pool {pool} is {status}, so these pod settings are unproven."])
+        if (status := _live_status(deployment, pool)) != "passed":
+            warn([f"The verdict on pool {pool} is {status}, so these pod settings are unproven."])
         target = Target(spec)
         if storage := lookup(self._outputs, "cluster.checkpoints"):
             target = Target(spec, storage["namespace"], storage["service_account"], storage["bucket"])
@@ -101,6 +104,16 @@ class Launcher:
             if queue["namespace"] != target.namespace:
                 warn([f"The job runs in {target.namespace}, which needs a LocalQueue named {queue['name']}."])
         return target
+
+
+def _live_status(deployment: Deployment, pool: str) -> str:
+    """The cluster's record, since `gpuyard validate` may have run, or a node gone, since the last update."""
+    try:
+        kube = Kube(deployment.kubeconfig or "", patient=False)
+        record = read_records(kube).get(pool)
+        return current_verdict(kube, record, deployment.specs[pool]).status if record else "not recorded"
+    except GpuyardError as error:
+        return f"unknown ({error})"
 
 
 def _deployment(stack: str | None) -> Deployment | None:

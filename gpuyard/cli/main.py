@@ -21,6 +21,7 @@ _MODULES = {
     "validate": "gate",
     "status": "gate",
     "nccl": "nccl",
+    "gpu": "gpu",
     "topology": "topology",
     "plan": "plan",
     "testbed": "testbed",

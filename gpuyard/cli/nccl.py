@@ -20,7 +20,8 @@ from gpuyard.validation.nccl_log import read_runs
 from gpuyard.validation.reports.text import printable
 from gpuyard.validation.spec import Published, Threshold
 
-_LINE = re.compile(r".{1,8192}\n?|\n")  # A longer one comes in pieces.
+# A longer line comes in pieces. A whole run in JSON is one line.
+_LINE = re.compile(r'\{".{1,4000000}\n?|.{1,8192}\n?|\n')
 _log_argument = click.argument("file", type=click.File("rb"), default="-")
 
 

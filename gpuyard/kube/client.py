@@ -16,7 +16,16 @@ Object = dict[str, Any]
 
 _TIMEOUT = urllib3.Timeout(connect=10, read=60)
 # Every write here is safe to repeat: names are unique, and a conflict on create counts as done.
-_RETRY = urllib3.Retry(3, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=0.3)
+# An API server in trouble gets about 40 seconds.
+_RETRY = urllib3.Retry(
+    8,
+    connect=4,
+    allowed_methods=None,
+    status_forcelist=(429, 500, 502, 503, 504),
+    backoff_factor=0.3,
+    backoff_max=10,
+    raise_on_status=False,
+)
 _PAGE = 500
 _MAX_ANSWER_BYTES = 128 * 2**20
 

@@ -97,8 +97,11 @@ class Watcher:
         """Until `done`, or a time.monotonic() deadline. `done` is asked on each change, and once a second."""
         while True:
             self.changed.clear()
+            began = time.thread_time()
             if done():
                 return True
+            # On a large pool every node's change would otherwise cost a look at all of them.
+            time.sleep(min(1, 10 * (time.thread_time() - began)))
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             self.changed.wait(min(left, 1))

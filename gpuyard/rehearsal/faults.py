@@ -14,7 +14,8 @@ _RESERVATION_NODES = 4
 _OF_THE_ACCOUNT = ("no-capacity", "no-capacity-once")
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
-    *("fabric-manager", "wrong-values", "hang", "slow-switch", *_OF_THE_ACCOUNT),
+    *("fabric-manager", "wrong-values", "hang", "slow-switch", "half-fabric", "bad-gpu", "gpu-needs-reset"),
+    *("no-pod-address", "gpudirect-off", "missing-adapter", *_OF_THE_ACCOUNT),
 )
 
 

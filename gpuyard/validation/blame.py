@@ -1,17 +1,20 @@
 """After a pool fails, find out why in at most three rounds of pairs."""
 
+import math
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuyard.errors import some
-from gpuyard.topology.model import shared_depth
+from gpuyard.validation.reasons import reason
+from gpuyard.validation.spec import HEALTHY_PAIR
 from gpuyard.validation.verdict import Pair, Reason
 
 PAIR_ROUNDS = 3
-# Half a fabric still gives a pair 375 GB/s, so the pool's own threshold would let it through.
-_OF_PUBLISHED = 0.8
+UNKNOWN = math.nan
+"""The reading of a pair that never ran, or whose log was lost. It counts neither for its nodes nor against them."""
 _OF_MEDIAN = 0.85
+_PARTNERS_TRIED = 64
 
 Nodes = tuple[str, str]
 Measure = Callable[[list[Nodes]], list[float | None] | None]
@@ -34,141 +37,193 @@ def find_blame(
     placement: Mapping[str, Sequence[str]] | None = None,
 ) -> Blame:
     if len(nodes) < 3:
-        message = "With two nodes there is no third to compare with, so neither can be blamed."
-        return Blame(reasons=[Reason(code="inconclusive", message=message, remedy="Add a node, and validate again.")])
+        message = "Neither node fails a test of its own, and there is no third to compare with."
+        return Blame(reasons=[reason("inconclusive", message, "Add a node, and validate again.")])
     search = _Search(nodes, placement or {})
-    bar = published_pair * _OF_PUBLISHED if published_pair else threshold
+    bar = published_pair * HEALTHY_PAIR if published_pair else threshold
     for number in range(2, 2 + PAIR_ROUNDS):
-        pairs = search.next_pairs() or search.far_pairs()
+        pairs = search.next_pairs()
         readings = measure(pairs) if pairs else None
         if readings is None:
             break
+        known = [
+            (pair, busbw) for pair, busbw in zip(pairs, readings, strict=True) if busbw is None or not math.isnan(busbw)
+        ]
         # Only the first round is a fair sample of the pool. Later ones are mostly suspects.
-        if number == 2 and len(finished := [value for value in readings if value is not None]) > 1:
+        if number == 2 and len(finished := [busbw for _, busbw in known if busbw is not None]) > 1:
             bar = max(bar, statistics.median(finished) * _OF_MEDIAN)
-        for pair, busbw in zip(pairs, readings, strict=True):
+        for pair, busbw in known:
             search.add(Pair(round=number, nodes=pair, busbw=busbw, healthy=busbw is not None and busbw >= bar))
     return search.conclusion(bar)
 
 
 class _Search:
-    """A node is good once it has been in a healthy pair, and bad once it has failed with two good partners."""
+    """A node is bad once it has never worked, and has failed with two partners that nothing else speaks against.
+
+    A partner could be flaky itself, or sit behind a slow switch. So the nodes that are spare keep testing each other.
+    """
 
     def __init__(self, nodes: list[str], placement: Mapping[str, Sequence[str]]) -> None:
         self.paths = {node: tuple(placement.get(node, ())) for node in nodes}
         self.nodes = sorted(nodes, key=lambda node: (self.paths[node], node))
         self.pairs: list[Pair] = []
-        self.good: set[str] = set()
+        self.passes = dict.fromkeys(nodes, 0)
+        self.cleared: set[str] = set()
+        """The switches that a healthy pair has crossed."""
         self.history: dict[str, dict[str, list[Pair]]] = {node: {} for node in nodes}
 
     def add(self, pair: Pair) -> None:
         self.pairs.append(pair)
         for node, partner in (pair.nodes, pair.nodes[::-1]):
             self.history[node].setdefault(partner, []).append(pair)
+            self.passes[node] += pair.healthy
         if pair.healthy:
-            self.good.update(pair.nodes)
+            self.cleared |= self.crossed(*pair.nodes)
 
-    def closeness(self, first: str, second: str) -> int:
-        return shared_depth(self.paths[first], self.paths[second])
+    def crossed(self, first: str, second: str) -> set[str]:
+        """The switches whose uplinks carry their traffic."""
+        return set(self.paths[first]) ^ set(self.paths[second])
+
+    def is_steady(self, node: str) -> bool:
+        """It has worked, and has failed only with nodes that never have."""
+        failed_with = (other for other, runs in self.history[node].items() if not all(run.healthy for run in runs))
+        return bool(self.passes[node]) and not any(self.passes[other] for other in failed_with)
 
     def witnesses(self, node: str) -> list[str]:
-        return [] if node in self.good else [partner for partner in self.history[node] if partner in self.good]
-
-    def unsettled(self) -> list[str]:
-        return [node for node in self.nodes if node not in self.good and len(self.witnesses(node)) < 2]
+        partners = [] if self.passes[node] else self.history[node]
+        return [other for other in partners if self.is_steady(other) and self.crossed(node, other) <= self.cleared]
 
     def failed_paths(self) -> dict[Nodes, int]:
-        """Pairs of good nodes that have never worked together, with the number of tries."""
+        """Pairs of nodes that each work with another and never together, with the number of tries."""
         tries = {pair.nodes: self.history[pair.nodes[0]][pair.nodes[1]] for pair in self.pairs}
         return {
             nodes: len(runs)
             for nodes, runs in tries.items()
-            if self.good.issuperset(nodes) and not any(run.healthy for run in runs)
+            if all(map(self.passes.get, nodes)) and not any(run.healthy for run in runs)
         }
 
     def next_pairs(self) -> list[Nodes]:
-        waiting = sorted(self.unsettled(), key=lambda node: len(self.history[node]))
-        good, suspects = dict.fromkeys(sorted(self.good)), dict.fromkeys(waiting)
+        unproven = sorted(
+            (node for node in self.nodes if not self.passes[node]), key=lambda node: len(self.history[node])
+        )
+        if not unproven and all(pair.healthy for pair in self.pairs):
+            return self.far_pairs(self.nodes, only_new=True)
+        # The partners that have proved the most come first.
+        proven = sorted(
+            filter(self.passes.get, self.nodes), key=lambda node: (not self.is_steady(node), -self.passes[node])
+        )
+        good, suspects = _Candidates(proven, self.paths), _Candidates(unproven, self.paths)
         pairs: list[Nodes] = []
-        for node in waiting:
-            if node not in suspects:
-                continue
-            # Good partners first. When they run out, suspects meet each other, which can still clear both.
-            if partner := self.nearest_untried(node, good) or self.nearest_untried(node, suspects):
+        for node in unproven:
+            # When good partners run out, suspects meet each other, which can still clear both.
+            if suspects.take(node) and (partner := self.partner(node, good) or self.partner(node, suspects)):
                 pairs.append((node, partner))
-                del suspects[node], (good if partner in good else suspects)[partner]
-        return pairs + [path for path, tries in self.failed_paths().items() if tries == 1 and good.keys() >= set(path)]
+        for path, tries in self.failed_paths().items():
+            if tries == 1 and all(node in good.free for node in path):
+                pairs.append(path)
+                good.take(path[0])
+                good.take(path[1])
+        spare = [node for node in self.nodes if node in good.free]
+        return pairs + self.far_pairs(spare, only_new=False) if pairs else []
 
-    def nearest_untried(self, node: str, others: Collection[str]) -> str | None:
-        """A near partner tests the node, where a far one would also test the links between them."""
+    def partner(self, node: str, among: "_Candidates") -> str | None:
+        """A near one tests the node, where a far one would also test the links between them."""
         path = self.paths[node]
         for depth in range(len(path), -1, -1):
-            for other in others:
-                if self.paths[other][:depth] == path[:depth] and other != node and other not in self.history[node]:
-                    return other
+            near = [other for other in among.under(path[:depth]) if other not in self.history[node]]
+            if near:
+                best = min(near, key=lambda other: len(self.crossed(node, other) - self.cleared))
+                among.take(best)
+                return best
         return None
 
-    def far_pairs(self) -> list[Nodes]:
-        """When every pair so far was healthy, the links between switches are what is left to try."""
-        if not all(pair.healthy for pair in self.pairs):
-            return []
-        pairs = zip(self.nodes[: len(self.nodes) // 2], self.nodes[(len(self.nodes) + 1) // 2 :], strict=True)
+    def far_pairs(self, nodes: list[str], *, only_new: bool) -> list[Nodes]:
+        """Across the switches where they can be. Of an odd number, the one that has proved the most rests."""
+        if len(nodes) % 2:
+            resting = max(nodes, key=lambda node: (self.passes[node], not self.failed(node)))
+            nodes = [node for node in nodes if node != resting]
+        pairs = zip(nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :], strict=True)
         return [
             (one, other)
             for one, other in pairs
-            if self.paths[one] != self.paths[other] and other not in self.history[one]
+            if not only_new or (self.crossed(one, other) and other not in self.history[one])
         ]
 
-    def slow_crossing(self) -> Reason | None:
-        """Set if every slow pair, and no healthy one, leaves some switch."""
-        slow, healthy = ([pair.nodes for pair in self.pairs if pair.healthy == wanted] for wanted in (False, True))
-        if not (slow and healthy and all(self.paths.values())):
-            return None
-        deepest = max(self.closeness(*nodes) for nodes in slow)
-        if deepest < min(self.closeness(*nodes) for nodes in healthy):
-            switches = {self.paths[node][deepest:][0] for nodes in slow for node in nodes if self.paths[node][deepest:]}
-        else:
-            switches = set(filter(self.explains, {*self.paths[slow[0][0]], *self.paths[slow[0][1]]}))
-        if not switches:
-            return None
-        message = f"The slow pairs are the ones that cross a switch: {some(sorted(switches))}. No healthy pair does."
-        return Reason(code="cross-switch", message=message, remedy="Report these switches to the cloud provider.")
+    def failed(self, node: str) -> bool:
+        return any(not run.healthy for runs in self.history[node].values() for run in runs)
 
-    def explains(self, switch: str) -> bool:
-        """Whether the slow pairs are exactly those with one node under it."""
-        return all(pair.healthy != (sum(switch in self.paths[node] for node in pair.nodes) == 1) for pair in self.pairs)
+    def slow_switches(self, bad_nodes: Collection[str]) -> set[str]:
+        """Those that explain every slow pair, when each of them leaves a switch that no healthy pair has left."""
+        slow = [pair.nodes for pair in self.pairs if not pair.healthy and not set(pair.nodes) & set(bad_nodes)]
+        doubted = [self.crossed(*nodes) - self.cleared for nodes in slow]
+        if not (slow and all(doubted) and any(pair.healthy for pair in self.pairs)):
+            return set()
+        return set.intersection(*doubted) or set.union(*doubted)
 
     def conclusion(self, bar: float) -> Blame:
-        crossing = self.slow_crossing()
-        blame = Blame(pairs=self.pairs, reasons=[crossing] if crossing else [])
-        # A node that is alone under its switch looks the same as that switch, and can at least be replaced.
-        if crossing and not set(self.nodes).intersection(*(pair.nodes for pair in self.pairs if not pair.healthy)):
-            return blame
+        blame = Blame(pairs=self.pairs)
+        # Once any node is seen to work only at times, two partners are too few.
+        is_flaky = any(self.passes[node] and not self.is_steady(node) for node in self.nodes)
+        # With three nodes, the other two can meet only once.
+        enough = 2 if len(self.nodes) == 3 else 4
         for node in self.nodes:
-            if len(witnesses := self.witnesses(node)) >= 2:
+            witnesses = self.witnesses(node)
+            are_proven = not is_flaky and sum(self.passes[other] for other in witnesses) >= enough
+            if len(witnesses) >= (2 if are_proven else 3):
                 runs = ", ".join(f"{_reading(self.history[node][other][-1])} with {other}" for other in witnesses)
                 blame.bad_nodes[node] = f"{runs}; each of those reached at least {bar:.0f} GB/s with another node"
-        for (first, second), tries in self.failed_paths().items():
-            times = "twice" if tries > 1 else "in their one run"
-            message = f"{first} and {second} failed together {times}, and each is healthy with another node."
-            remedy = "If it repeats, report the two instances to the cloud provider, or replace either one."
-            blame.reasons.append(Reason(code="bad-path", message=message, remedy=remedy))
-        if not self.good and len({pair.round for pair in self.pairs}) == PAIR_ROUNDS:
-            message = f"All {len(self.pairs)} pairs failed or stayed below {bar:.0f} GB/s, whatever the partner."
-            remedy = "Look at what the nodes share: security group, image, driver and plugin."
-            blame.reasons.append(Reason(code="common-fault", message=message, remedy=remedy))
-        elif unsettled := self.unsettled():
-            message = f"The pairs that could be run neither clear nor blame {some(unsettled)}."
-            blame.reasons.append(Reason(code="inconclusive", message=message, remedy="Validate again."))
-        elif not (blame.bad_nodes or blame.reasons):
+        unsettled = [node for node in self.nodes if not self.passes[node] and node not in blame.bad_nodes]
+        if switches := self.slow_switches(blame.bad_nodes):
+            message = (
+                f"The slow pairs are the ones that cross a switch: {some(sorted(switches))}. No healthy pair does."
+            )
+            if unsettled:
+                message += f" The fault may instead be in {some(unsettled)}, which worked with no partner."
+            blame.reasons.append(reason("cross-switch", message))
+            return blame
+        if paths := self.failed_paths():
+            named = [
+                f"{first} and {second} {'twice' if tries > 1 else 'once'}" for (first, second), tries in paths.items()
+            ]
             blame.reasons.append(
-                Reason(
-                    code="inconclusive",
-                    message="Every node is healthy in a pair. The fault shows only at full size, or it has passed.",
-                    remedy="Check that the threshold suits this many nodes, and validate again.",
-                )
+                reason("bad-path", f"Failed together, though each is healthy with another node: {some(named)}.")
+            )
+        if not any(self.passes.values()) and len({pair.round for pair in self.pairs}) == PAIR_ROUNDS:
+            message = f"All {len(self.pairs)} pairs failed or stayed below {bar:.0f} GB/s, whatever the partner."
+            blame.reasons.append(reason("common-fault", message))
+        elif unsettled:
+            blame.reasons.append(
+                reason("inconclusive", f"The pairs that could be run neither clear nor blame {some(unsettled)}.")
+            )
+        elif not (blame.bad_nodes or blame.reasons):
+            message = "Every node is healthy in a pair. The fault shows only at full size, or it has passed."
+            blame.reasons.append(
+                reason("inconclusive", message, "Check that the threshold suits this many nodes, and validate again.")
             )
         return blame
+
+
+class _Candidates:
+    """The nodes that are still free for a round, by the switches above them, in the order given."""
+
+    def __init__(self, nodes: list[str], paths: Mapping[str, tuple[str, ...]]) -> None:
+        self.free, self._paths = set(nodes), paths
+        self._under: dict[tuple[str, ...], dict[str, None]] = {}
+        for node in nodes:
+            for depth in range(len(paths[node]) + 1):
+                self._under.setdefault(paths[node][:depth], {})[node] = None
+
+    def under(self, switches: tuple[str, ...]) -> list[str]:
+        return [node for node, _ in zip(self._under.get(switches, {}), range(_PARTNERS_TRIED), strict=False)]
+
+    def take(self, node: str) -> bool:
+        """False if it has been taken already."""
+        if node not in self.free:
+            return False
+        self.free.remove(node)
+        for depth in range(len(self._paths[node]) + 1):
+            del self._under[self._paths[node][:depth]][node]
+        return True
 
 
 def _reading(pair: Pair) -> str:

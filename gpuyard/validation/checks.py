@@ -14,7 +14,8 @@ from gpuyard.validation.verdict import Check
 
 IN_NODE = "nccl-in-node"
 NVIDIA_SMI = "check-nvidia-smi"
-MEASURED = (BANDWIDTH, TRANSPORT, IN_NODE, NVIDIA_SMI)
+OF_THE_RUN = (BANDWIDTH, TRANSPORT, IN_NODE)
+MEASURED = (*OF_THE_RUN, NVIDIA_SMI)
 """Answered by the test pods, not by the API."""
 
 _OPERATOR_VERSION = "Deployment.gpu-operator.version"

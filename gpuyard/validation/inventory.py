@@ -1,57 +1,85 @@
 """Compare a pool's nodes with what was configured. The counts never come from what is found."""
 
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from gpuyard.kube.client import Kube, Object, is_ready, labels_of, name_of
+from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
 from gpuyard.labels import GPU_RESOURCE
+from gpuyard.validation.findings import Finding, fault, warning
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Reason
 
-_DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
+DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
 _DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
+# Those that EKS's node monitoring agent sets. They are absent where it does not run.
+_AGENT_CONDITIONS = (
+    "AcceleratedHardwareReady",
+    "NetworkingReady",
+    "KernelReady",
+    "ContainerRuntimeReady",
+    "StorageReady",
+)
+# NVIDIA says to ignore Xid 63, and that a reset cannot cure these.
+_HARMLESS_XIDS, _LASTING_XIDS = {63}, {54, 64, 157}
 
 
-class NodeFault(NamedTuple):
-    node: str
-    reason: Reason
-
-
-def count_fault(nodes: list[Object], spec: GateSpec) -> Reason | None:
+def count_fault(nodes: list[Object], spec: GateSpec) -> Finding | None:
     found = f"{len(nodes)} nodes match {spec.label_selector}, and {spec.nodes} are configured."
-    if len(nodes) < spec.nodes:
-        remedy = "Read the node group's health and scaling activity, then the boot log of any instance that is running."
-        return Reason(code="missing-node", message=found, remedy=remedy)
-    if len(nodes) > spec.nodes:
-        remedy = "Let the pool finish scaling in, or remove the label from nodes that are not part of it."
-        return Reason(code="extra-node", message=found, remedy=remedy)
-    return None
+    return (
+        None if len(nodes) == spec.nodes else fault("missing-node" if len(nodes) < spec.nodes else "extra-node", found)
+    )
 
 
-def node_faults(nodes: list[Object], spec: GateSpec) -> list[NodeFault]:
-    return [NodeFault(name_of(node), reason) for node in nodes for reason in _faults_of(node, spec)]
+def node_faults(nodes: list[Object], spec: GateSpec) -> list[Finding]:
+    """All that keeps a node from being tested, some of which passes while it starts."""
+    return [found for node in nodes for found in _faults_of(node, spec)]
 
 
-def _faults_of(node: Object, spec: GateSpec) -> Iterator[Reason]:
+def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
+    name = name_of(node)
     if not is_ready(node):
-        yield Reason(code="node-not-ready", message="not Ready", remedy="Read `kubectl describe node`.")
+        yield fault("node-not-ready", "not Ready", name)
         return
     if node["spec"].get("unschedulable"):
-        yield Reason(code="node-cordoned", message="cordoned", remedy="Run `kubectl uncordon` once its work is done.")
+        yield fault("node-cordoned", "cordoned", name)
     if labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") != "upgrade-done":
-        remedy = "Let gpu-operator finish. It waits for GPU pods to end."
-        yield Reason(code="driver-upgrading", message="its driver is being upgraded", remedy=remedy)
-    gpu_remedy = "With none, read gpu-operator's pods on the node. With too few, look for Xid in its kernel log."
-    device_remedy = "With none, check that the device plugin runs there. Otherwise check the node's interfaces."
-    network_remedy = "Check that the cluster has this network, and that the node has an interface on it."
-    for code, resource, expected, remedy in (
-        ("missing-gpu", GPU_RESOURCE, spec.gpus_per_node, gpu_remedy),
-        ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node, device_remedy),
-        *(("fabric-devices", resource, 1, network_remedy) for resource in spec.fabric.node_resources),
+        yield fault("driver-upgrading", "its driver is being upgraded", name)
+    if condition(node, "DiskPressure").get("status") == "True":
+        yield fault("disk-pressure", "short of disk", name)
+    yield from (found for found in agent_findings(node) if not found.is_warning)
+    for code, resource, expected in (
+        ("missing-gpu", GPU_RESOURCE, spec.gpus_per_node),
+        ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node),
+        *(("fabric-devices", resource, 1) for resource in spec.fabric.node_resources),
     ):
         found = node["status"].get("allocatable", {}).get(resource, "0")
         if resource and found != str(expected):
-            yield Reason(code=code, message=f"{found} of {expected} {resource}", remedy=remedy)
+            # With none at all, a plugin that never started is likelier than the hardware.
+            yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
+
+
+def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
+    """Whether a fault is of a kind that does not pass while a node starts."""
+    allocatable = node["status"].get("allocatable", {})
+    return {
+        "node-not-ready": condition(node, "Ready").get("status") == "Unknown",
+        "missing-gpu": allocatable.get(GPU_RESOURCE, "0") != "0",
+        "fabric-devices": allocatable.get(spec.fabric.device_resource, "0") != "0",
+    }.get(found.reason.code, found.reason.code in ("disk-pressure", "node-condition"))
+
+
+def agent_findings(node: Object) -> Iterator[Finding]:
+    for kind in _AGENT_CONDITIONS:
+        if (state := condition(node, kind)).get("status") != "False":
+            continue
+        why, message = state.get("reason", ""), state.get("message", "")
+        said = f"{kind} is False, {why}: {message[:300]}"
+        xids = set(map(int, re.findall(r"XID-?(\d{1,4})", f"{why} {message}")))
+        # DCGMError is the agent's own trouble, and P6's idle NVSwitch bridges are named ibp.
+        is_false_alarm = why == "DCGMError" or (why.startswith("InterfaceNot") and "ibp" in message)
+        if (xids and xids <= _HARMLESS_XIDS) or (is_false_alarm and not xids):
+            yield warning("health-unknown" if is_false_alarm else "gpu-warning", said, name_of(node))
+        else:
+            yield fault("node-condition", said, name_of(node), "replace" if xids & _LASTING_XIDS else "reboot")
 
 
 def identity(node: Object) -> dict[str, str]:
@@ -61,22 +89,28 @@ def identity(node: Object) -> dict[str, str]:
         "instance": node["spec"].get("providerID", ""),
         "boot": info.get("bootID", ""),
         "image": f"{info.get('osImage', '')} {info.get('kernelVersion', '')}",
-        "driver": labels_of(node).get(_DRIVER_VERSION, ""),
+        "driver": labels_of(node).get(DRIVER_VERSION, ""),
     }
 
 
-def gpu_users(kube: Kube, nodes: list[str], ours: str, operator_namespace: str) -> list[str]:
-    """Pods that hold GPUs on these nodes, apart from this run's and the operator's brief self-test."""
-    pool = set(nodes)
+def gpu_pods(kube: Kube, operator_namespace: str) -> list[Object]:
+    """The pods that hold GPUs, apart from the operator's brief self-test."""
     running = kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
-    return sorted(
-        f"{pod['metadata']['namespace']}/{name_of(pod)}"
+    return [
+        pod
         for pod in running
-        if pod["spec"].get("nodeName") in pool
-        and not name_of(pod).startswith(ours)
-        and not (pod["metadata"]["namespace"] == operator_namespace and "validator" in name_of(pod))
-        and any(
-            container.get("resources", {}).get("limits", {}).get(GPU_RESOURCE, "0") != "0"
-            for container in [*pod["spec"]["containers"], *pod["spec"].get("initContainers", [])]
-        )
-    )
+        if gpus_of(pod) and not (pod["metadata"]["namespace"] == operator_namespace and "validator" in name_of(pod))
+    ]
+
+
+def gpus_of(pod: Object) -> int:
+    def limits(kind: str) -> list[int]:
+        return [
+            int(item.get("resources", {}).get("limits", {}).get(GPU_RESOURCE, 0)) for item in pod["spec"].get(kind, [])
+        ]
+
+    return max([sum(limits("containers")), *limits("initContainers")])
+
+
+def qualified_name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{name_of(pod)}"

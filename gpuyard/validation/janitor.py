@@ -7,7 +7,7 @@ and cleans up when that pipe closes. A gate that has cleaned up by itself stops 
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -38,7 +38,9 @@ def _save_pod_logs(kube: Kube, selector: str, folder: Path) -> None:
 
 
 @contextmanager
-def deleted_on_exit(kube: Kube, selector: str, log_folder: Path) -> Iterator[None]:
+def deleted_on_exit(
+    kube: Kube, selector: str, log_folder: Path, on_failure: Callable[[KubeError], None]
+) -> Iterator[None]:
     """If the block is interrupted or killed, the logs of its pods are saved first."""
     janitor = subprocess.Popen(
         [sys.executable, "-m", __spec__.name],
@@ -58,9 +60,14 @@ def deleted_on_exit(kube: Kube, selector: str, log_folder: Path) -> Iterator[Non
             _save_pod_logs(kube, selector, log_folder)
             raise
         finally:
-            delete_objects(kube, selector)
-            janitor.kill()
-            janitor.wait()
+            try:
+                delete_objects(kube, selector)
+            except KubeError as error:
+                # The second process tries again.
+                on_failure(error)
+            else:
+                janitor.kill()
+                janitor.wait()
 
 
 def _main() -> None:
@@ -68,6 +75,7 @@ def _main() -> None:
     kube = Kube(kubeconfig)
     _save_pod_logs(kube, selector, Path(folder))
     delete_objects(kube, selector)
+    kube.delete(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases", labelSelector=selector)
 
 
 if __name__ == "__main__":

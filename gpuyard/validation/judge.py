@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpuyard.validation.nccl_run import Evidence, Half, Run
+from gpuyard.validation.reasons import CODES, reason
 from gpuyard.validation.signatures import SIGNATURES
 from gpuyard.validation.spec import Published, Threshold
 from gpuyard.validation.verdict import Reason, Verdict
@@ -31,64 +32,79 @@ class Expectation:
 def faults(run: Run, expected: Expectation) -> list[Reason]:
     """Why the run does not pass. Empty only if it does."""
     found = [*_completeness(run, expected), *_correctness(run), *_shape(run, expected)]
+    if run.complete and "test-error" in run.evidence.signatures:
+        found.append(reason("test-error", "The table is whole, but the log also holds a run that crashed."))
     if expected.nodes > 1 and expected.transport != "any":
         found += transport_faults(run.evidence, expected.transport, run.complete)
     if run.complete and run.busbw is not None and expected.threshold and not expected.threshold.met_by(run.busbw):
         floor = expected.threshold
         message = f"Bus bandwidth is {run.busbw:g} GB/s, short of {floor.busbw:g} (set by {floor.source})."
-        found.append(Reason(code="low-bandwidth", message=message))
+        found.append(reason("low-bandwidth", message))
     return found
 
 
 def transport_faults(evidence: Evidence, wanted: str, complete: bool) -> Iterator[Reason]:
     if evidence.transport == "socket":
-        remedy = next(signature.remedy for signature in SIGNATURES if signature.code == "tcp-fallback")
-        yield Reason(code="tcp-fallback", message=f"NCCL used TCP sockets, not {wanted}.", remedy=remedy)
+        yield reason("tcp-fallback", f"NCCL used TCP sockets, not {wanted}.")
     elif evidence.transport == "unknown" and complete:
-        message = f"The log does not show {wanted} in use."
-        yield Reason(code="transport-unproven", message=message, remedy="Run with NCCL_DEBUG=INFO and keep its lines.")
+        yield reason("transport-unproven", f"The log does not show {wanted} in use.")
     elif evidence.transport not in (wanted, "unknown"):
-        yield Reason(code="wrong-transport", message=f"NCCL used {evidence.transport}, not {wanted}.")
+        yield reason("wrong-transport", f"NCCL used {evidence.transport}, not {wanted}.")
 
 
-def causes(evidence: Evidence) -> list[Reason]:
-    """The known failure texts in a log, the most telling first."""
-    lines = dict(evidence.signatures)
+def causes(evidence: Evidence, rows: int = 0) -> list[Reason]:
+    """The known failure texts in a log, the most telling first. `rows` is how far the run got."""
+    lines = {code: line for code, line in evidence.signatures.items() if code not in evidence.explained}
     if evidence.transport in ("ib", "efa"):
         lines.pop("tcp-fallback", None)  # A missing plugin is harmless where the fabric was used all the same.
-    return [
-        Reason(code=item.code, message=f'{item.cause}: "{lines[item.code]}".', remedy=item.remedy)
-        for item in SIGNATURES
-        if item.code in lines
-    ]
+    if rows and "security-group" in lines:
+        lines["peer-died"] = lines.pop("security-group")  # Traffic had been getting through.
+    codes = dict.fromkeys(item.code for item in SIGNATURES if item.code in lines)
+    return [quoted(code, lines[code]) for code in codes]
+
+
+def quoted(code: str, line: str) -> Reason:
+    return reason(code, f'{CODES[code].meaning}: "{line}".')
 
 
 def distinct(reasons: Iterable[Reason]) -> list[Reason]:
     """The first reason of each code."""
     by_code: dict[str, Reason] = {}
-    for reason in reasons:
-        by_code.setdefault(reason.code, reason)
+    for item in reasons:
+        by_code.setdefault(item.code, item)
     return list(by_code.values())
 
 
 def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) -> Verdict:
     """The verdict on a log. If it holds several all-reduce runs, each must pass, and the worst is shown."""
-    chosen, found = None, []
+    chosen, found, unfinished = None, [], Evidence()
     for run in runs:
         if run.collective == "all_reduce" or (run.collective is None and not run.rows):
             own = faults(run, expected)
-            if chosen is None or (not own, run.busbw or 0) < (not found, chosen.busbw or 0):
+            # Among runs that never got to a figure, the one that says the most.
+            rank = (not own, run.busbw or 0, not run.hosts)
+            if chosen is None or rank < (not found, chosen.busbw or 0, not chosen.hosts):
                 chosen, found = run, own
+            if not run.complete:
+                unfinished.add(run.evidence)
     if chosen is None:
-        chosen, found = Run(), [Reason(code="no-run", message="The log holds no all-reduce run.")]
+        chosen, found = Run(), [reason("no-run")]
+    chosen.evidence.add(unfinished)
+    if chosen.repeats_rank_zero:
+        found.insert(0, reason("mpi-not-joined"))
     verdict = Verdict(
         status="failed" if found else "passed",
-        reasons=distinct([*causes(chosen.evidence), *found]) if found else [],
+        reasons=distinct([*causes(chosen.evidence, chosen.rows), *found]) if found else [],
         nodes=sorted(set(chosen.hosts.values())),
         rounds=int(bool(chosen.rows or chosen.hosts)),
         threshold=expected.threshold.busbw if expected.threshold else None,
         threshold_source=expected.threshold.source if expected.threshold else None,
     )
+    if expected.nodes > 1 and (line := chosen.evidence.gpudirect_off):
+        verdict.warnings.append(quoted("gpudirect-off", line))
+    if chosen.reduced_max_bytes:
+        message = f"nccl-tests lowered the largest size to {chosen.reduced_max_bytes:,} bytes to fit the GPU's memory."
+        verdict.warnings.append(reason("size-reduced", message))
     describe_measurement(verdict, chosen, expected.nodes, published)
     return verdict
 
@@ -105,8 +121,7 @@ def describe_measurement(verdict: Verdict, run: Run, nodes: int, published: Publ
         return
     if reference and verdict.busbw < reference * _WELL_BELOW_PUBLISHED:
         message = f"{verdict.busbw:g} GB/s passes, but is well below the published {reference:g} for this size of pool."
-        remedy = "Part of the fabric may be down. Raise validation.minBusbw to have the gate look for the cause."
-        verdict.warnings.append(Reason(code="below-published", message=message, remedy=remedy))
+        verdict.warnings.append(reason("below-published", message))
     elif verdict.fabric_measured and not verdict.simulated:
         supported = math.floor(verdict.busbw * _SUGGESTED_MARGIN / 5) * 5
         if supported > (verdict.threshold or 0):
@@ -115,49 +130,49 @@ def describe_measurement(verdict: Verdict, run: Run, nodes: int, published: Publ
 
 def _completeness(run: Run, expected: Expectation) -> Iterator[Reason]:
     if not run.complete or run.largest is None:
-        yield Reason(code="incomplete", message=f"The run did not finish: it ends after {run.rows} rows.")
+        yield reason("incomplete", f"The run did not finish: it ends after {run.rows} rows.")
         return
     if run.broken_rows:
-        yield Reason(code="corrupt-log", message=f"{run.broken_rows} rows of the table cannot be read.")
-    reached, wanted = run.largest.size, expected.size_bytes or run.max_bytes
+        yield reason("corrupt-log", f"{run.broken_rows} rows of the table cannot be read.")
+    reached, wanted = run.largest.size, expected.size_bytes or run.reduced_max_bytes or run.max_bytes
     if wanted is None:
-        yield Reason(code="size-unknown", message="The log lacks the header that gives the requested size.")
+        yield reason("size-unknown")
         return
     # A sweep need not land on its upper limit. It is short only if one more step would have fitted.
     step, kind = run.step if run.step and not expected.size_bytes else (1, "bytes")
     if (reached * step if kind == "factor" else reached + step) <= wanted:
-        yield Reason(code="size-not-reached", message=f"The run stopped at {reached:,} of {wanted:,} bytes.")
+        why = ", for want of GPU memory" if run.reduced_max_bytes else ""
+        yield reason("size-not-reached", f"The run stopped at {reached:,} of {wanted:,} bytes{why}.")
 
 
 def _correctness(run: Run) -> Iterator[Reason]:
     if run.wrong_rows or run.out_of_bounds or run.footer_failed:
-        yield Reason(
-            code="wrong-values",
-            message=f"The all-reduce returned wrong values, in {run.wrong_rows} rows of the table.",
-            remedy="Data is being corrupted. Do not train on these nodes until the faulty one is replaced.",
-        )
+        yield reason("wrong-values", f"The all-reduce returned wrong values, in {run.wrong_rows} rows of the table.")
     elif run.unchecked_rows:
-        yield Reason(code="values-unchecked", message="The results were not checked.", remedy="Run with `-c 1`.")
+        yield reason("values-unchecked")
 
 
 def _shape(run: Run, expected: Expectation) -> Iterator[Reason]:
     wanted = f"{expected.ranks} ranks on {expected.nodes} hosts"
     if run.nodes is None:
         if run.complete:
-            yield Reason(code="ranks-unknown", message=f"The log does not list every rank, so it cannot show {wanted}.")
+            yield reason("ranks-unknown", f"The log does not list every rank, so it cannot show {wanted}.")
     elif list(Counter(run.hosts.values()).values()) != [expected.gpus_per_node] * expected.nodes:
         message = f"The run had {run.ranks} ranks on {run.nodes} hosts. Expected {wanted}, spread evenly."
-        yield Reason(code="wrong-ranks", message=message)
+        yield reason("wrong-ranks", message)
     elif row := run.largest:
         halves = row.out_of_place, row.in_place
         if not (row.spans_buffer and all(_adds_up(row.size, half, expected.ranks, run) for half in halves)):
             message = f"The largest row does not add up as an all-reduce over {expected.ranks} ranks."
-            yield Reason(code="corrupt-log", message=message)
+            yield reason("corrupt-log", message)
 
 
 def _adds_up(size: int, half: Half, ranks: int, run: Run) -> bool:
     """Each column follows from the one before, within what printing rounds away."""
-    if not math.isclose(half.busbw, half.algbw * 2 * (ranks - 1) / ranks, abs_tol=0.02):
+    # A column has a fixed width, so from 1000 GB/s it keeps fewer decimals.
+    if not math.isclose(
+        half.busbw, half.algbw * 2 * (ranks - 1) / ranks, abs_tol=0.02, rel_tol=2e-4 * (half.busbw >= 1000)
+    ):
         return False
     timed = size / half.microseconds / 1000 if half.microseconds else math.inf
     return run.times_are_cpu or math.isclose(half.algbw, timed, rel_tol=0.06, abs_tol=0.01)

@@ -9,12 +9,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.kube.client import Object
 from gpuyard.labels import GPU_TOLERATION, POOL_LABEL
+from gpuyard.validation.pod_checks import POD_CHECKS, PodCheck, check_variables
 from gpuyard.validation.spec import GateSpec
 
 NAMESPACE = "gpuyard"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN_LABEL = "gpuyard/run"
 TEST_LABEL = "gpuyard/test"
+CONTAINER = "nccl"
 POD_SCRIPT = Path(__file__).with_name("pod.sh")
 
 _KEYS = "/etc/gpuyard-ssh"
@@ -22,6 +24,7 @@ PRIORITY_CLASS = "gpuyard-gate"
 _POD: Object = {"priorityClassName": PRIORITY_CLASS, "automountServiceAccountToken": False, "enableServiceLinks": False}
 _PEER_WAIT = 900
 _RUN_LIMIT = 600
+_CHECK_LIMIT = 120
 _FABRIC_WAIT = 120
 
 
@@ -83,7 +86,26 @@ class RunManifests:
         spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
         return {"metadata": self.metadata(f"{self.run}-pull"), "spec": spec}
 
-    def job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
+    def job(
+        self, name: str, nodes: list[str], seconds_left: float, checks: tuple[PodCheck, ...] = POD_CHECKS
+    ) -> Object:
+        """An all-reduce across the nodes."""
+        return self._job(name, nodes, seconds_left, self._container(name, len(nodes), seconds_left, checks))
+
+    def dcgm_job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
+        limit = max(1, int(seconds_left * 0.9))
+        diagnostic = (
+            f"-r {self.spec.dcgm_level} -j --timeout {limit} --expectedNumEntities gpu:{self.spec.gpus_per_node}"
+        )
+        container = {
+            "name": CONTAINER,
+            "image": self.spec.dcgm_image,
+            "command": ["sh", "-c", f"nv-hostengine >/dev/null && dcgmi diag {diagnostic}"],
+            "securityContext": {"runAsUser": 0, "capabilities": {"add": ["SYS_ADMIN"]}},
+        }
+        return self._job(name, nodes, seconds_left, container)
+
+    def _job(self, name: str, nodes: list[str], seconds_left: float, container: Object) -> Object:
         pod = {
             **_POD,
             "restartPolicy": "Never",
@@ -96,7 +118,7 @@ class RunManifests:
             terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
             required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
             pod["affinity"] = {"nodeAffinity": required}
-        template = fabric_pod(self.spec, self._container(name, len(nodes), seconds_left), pod)
+        template = fabric_pod(self.spec, container, pod)
         template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
             "completionMode": "Indexed",
@@ -111,7 +133,7 @@ class RunManifests:
         }
         return {"metadata": self.metadata(name), "spec": spec}
 
-    def _container(self, job: str, nodes: int, seconds_left: float) -> Object:
+    def _container(self, job: str, nodes: int, seconds_left: float, checks: tuple[PodCheck, ...]) -> Object:
         fabric = self.spec.fabric
         env = {
             **fabric.test_env,
@@ -129,11 +151,13 @@ class RunManifests:
             "GPUYARD_PEER_WAIT": _PEER_WAIT,
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
+            "GPUYARD_CHECK_LIMIT": max(1, int(min(_CHECK_LIMIT, seconds_left * 0.1))),
+            **check_variables(self.spec, checks),
         }
         largest = str(self.spec.hardware.largest_bytes)
         test = [fabric.binary, "-b", "8", "-e", largest, "-f", "2", "-g", "1", "-c", "1", "-n", "20"]
         return {
-            "name": "nccl",
+            "name": CONTAINER,
             "image": fabric.image,
             "command": ["bash", "-c", literal(POD_SCRIPT.read_text()), "pod.sh", *map(literal, test)],
             "env": variables(env),

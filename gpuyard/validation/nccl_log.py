@@ -1,28 +1,39 @@
 """Read nccl-tests output in one pass, whatever launcher or terminal it came through."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import IntEnum
 
+from gpuyard.validation.nccl_json import lines_of_json
 from gpuyard.validation.nccl_run import DATA_TYPES, Evidence, Half, Row, Run
-from gpuyard.validation.signatures import codes_in
+from gpuyard.validation.signatures import signatures_in
 
 # mpirun's tags also turn up in the middle of rows.
 _ANYWHERE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\[[\w.@-]{1,200},\d+\] ?<std(?:out|err)>:")
-_PREFIXES = re.compile(r"\ufeff?(?:\[pod/[^\] ]+\] )?(?:\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) )?(?: *\d+: )?[# \t]*")
-_ROW_START = re.compile(r"([0-9]{1,18})\s+([0-9]{1,18})\s+([a-z]\w+)")
+# Launchers, container runtimes and CI systems put anything at all before a line, so these are searched for.
+_ROW_START = re.compile(rf"(?<![\w.-])[0-9]{{1,18}} +[0-9]{{1,18}} +(?:{'|'.join(sorted(DATA_TYPES))})\b")
+_STRUCTURE = re.compile(
+    r"nccl-tests version|Collective test starting:|nThread|Reducing maxBytes|Rank +[0-9]|(?:size|bytes) .*busbw"
+    r"|Out of bounds values|Avg bus bandwidth"
+)
+_HOST = re.compile(r"([\w.-]{1,253}):\d+:\d+ \[")
 _DEBUG_START = re.compile(r"[A-Za-z][\w.-]{0,253}:\d+:\d+ \[\d+\] ")
 _NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]*)?(e[-+][0-9]{1,2})?")
 _TIMESTAMP = re.compile(r"\s\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
-_REST_OF_ROW = re.compile(r"[0-9][0-9.e+\-NA/ ]*")
+_REST_OF_ROW = re.compile(
+    r"(?<!\S)(?:[0-9][0-9.e+-]*|N/A)(?: +(?:[0-9][0-9.e+-]*|N/A)){3,15}(?=$| *[A-Za-z][\w.-]*:\d)"
+)
 _RANK = re.compile(r"Rank\s+([0-9]{1,7})\s.*?\bon\s+(\S+)\s+device")
 _LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*([0-9]{1,18})\s+(OK|FAILED)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_NUMBER.pattern})")
+_QUOTE = 400
 _REDOPS = ("sum", "prod", "max", "min", "avg", "mulsum", "none")
 _NETWORKS = {
     "socket": re.compile(r"Using network Socket|via NET/Socket|Selected [Pp]rovider is (tcp|sockets)"),
-    "ib": re.compile(r"(Using network |via NET/)g?IB"),
+    "ib": re.compile(r"(Using network |via NET/)(g?IB|NCCL RDMA Plugin)"),
     "efa": re.compile(r"Selected [Pp]rovider is efa\b"),
 }
 
@@ -45,11 +56,22 @@ _REPEATING = (_Stage.RANKS, _Stage.ROWS, _Stage.FOOTER)
 def read_runs(lines: Iterable[str]) -> Iterator[Run]:
     """Yield each run as it ends. A log with known errors but no run gives one empty run that holds them."""
     reader = _Reader()
-    for line in lines:
+    for line in _unwrapped(lines):
         if finished := reader.feed(line):
             yield finished
     if last := reader.finish():
         yield last
+
+
+def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
+    """Docker's log driver wraps each line in JSON, and `-J` writes a whole run as one line of it."""
+    for line in lines:
+        if line.startswith('{"'):
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                document = json.loads(line)
+                yield from [str(document["log"])] if "log" in document else lines_of_json(document)
+                continue
+        yield line
 
 
 def read_evidence(text: str) -> Evidence:
@@ -71,16 +93,14 @@ class _Reader:
     def feed(self, raw: str) -> Run | None:
         self.finished = None
         line = _ANYWHERE.sub("", raw) if "<std" in raw or "\x1b" in raw else raw
-        prefix = _PREFIXES.match(line)
-        line = line[prefix.end() if prefix else 0 :].rstrip()
-        start = _ROW_START.match(line)
-        if start and start[3] in DATA_TYPES:
+        line = line.rstrip()
+        if start := _ROW_START.search(line):
             self.enter(_Stage.ROWS)
             self.run.broken_rows += bool(self.interrupted_row)
-            self.row(line)
-        elif self.interrupted_row and _REST_OF_ROW.match(line):
-            self.row(f"{self.interrupted_row} {line}")
-        elif not self.structure(line):
+            self.row(line[start.start() :])
+        elif self.interrupted_row and (rest := _REST_OF_ROW.search(line)) and "NCCL" not in line[: rest.start()]:
+            self.row(f"{self.interrupted_row} {line[rest.start() :]}")
+        elif not ((start := _STRUCTURE.search(line)) and self.structure(line[start.start() :])):
             self.remark(line)
         return self.finished
 
@@ -108,7 +128,10 @@ class _Reader:
             self.run.step = (int(limits[2]), limits[3]) if limits[2] else None
         elif rank := _RANK.match(line):
             self.enter(_Stage.RANKS)
+            self.run.repeats_rank_zero |= int(rank[1]) == 0 and 0 in self.run.hosts
             self.run.hosts[int(rank[1])] = rank[2]
+        elif reduced := re.match(r"Reducing maxBytes to ([0-9]{1,18})", line):
+            self.run.reduced_max_bytes = int(reduced[1])
         elif line.startswith(("size ", "bytes ")) and "busbw" in line:
             self.enter(_Stage.COLUMNS)
             self.columns = line.split()
@@ -141,10 +164,16 @@ class _Reader:
         evidence = self.after_footer if self.run.complete else self.run.evidence
         if "NET/" in line or "Using network" in line or "Selected " in line:
             evidence.networks.update(name for name, pattern in _NETWORKS.items() if pattern.search(line))
-            if "via NET/" in line and "Libfabric" in line and "GDRDMA" not in line:
-                evidence.signatures.setdefault("gpudirect-off", line[:300])
-        for code in codes_in(line):
-            evidence.signatures.setdefault(code, line[:300])
+            if "via NET/" in line and "Socket" not in line:
+                host = _HOST.search(line)
+                evidence.channels.setdefault((host[1] if host else "", "GDRDMA" in line), line.strip()[:_QUOTE])
+            elif opened := re.search(r"found ([0-9]{1,4}) nics", line):
+                evidence.add(Evidence(adapters=int(opened[1])))
+        elif version := "NCCL version" in line and re.search(r"NCCL version ([\w.+]{1,40})", line):
+            evidence.nccl_version = version[1]
+        for signature in signatures_in(line):
+            evidence.signatures.setdefault(signature.code, line.strip()[:_QUOTE])
+            evidence.explained.update(signature.explains)
 
 
 def _parse_row(line: str, columns: list[str]) -> Row | None:

@@ -43,10 +43,27 @@ class Evidence:
     networks: set[str] = field(default_factory=set)
     signatures: dict[str, str] = field(default_factory=dict)
     """The first line that showed each code."""
+    explained: set[str] = field(default_factory=set)
+    """Codes that a more telling line accounts for."""
+    channels: dict[tuple[str, bool], str] = field(default_factory=dict)
+    """The first network channel of each host, with GPUDirect and without."""
+    adapters: int | None = None
+    """The fewest that any rank opened."""
+    nccl_version: str | None = None
 
     def add(self, other: "Evidence") -> None:
         self.networks |= other.networks
         self.signatures = other.signatures | self.signatures
+        self.explained |= other.explained
+        self.channels = other.channels | self.channels
+        self.adapters = min(filter(None, [self.adapters, other.adapters]), default=None)
+        self.nccl_version = self.nccl_version or other.nccl_version
+
+    @property
+    def gpudirect_off(self) -> str | None:
+        """The line that shows it. A healthy host may have some channels without GPUDirect, but not all."""
+        plain = (line for (host, _), line in self.channels.items() if (host, True) not in self.channels)
+        return self.signatures.get("gpudirect-off") or next(plain, None)
 
     @property
     def transport(self) -> str:
@@ -58,9 +75,12 @@ class Evidence:
 class Run:
     named_collective: str | None = None
     max_bytes: int | None = None
+    reduced_max_bytes: int | None = None
+    """What nccl-tests lowered it to, for want of GPU memory."""
     step: tuple[int, str] | None = None
     hosts: dict[int, str] = field(default_factory=dict)
     """By rank."""
+    repeats_rank_zero: bool = False
     times_are_cpu: bool = False
     rows: int = 0
     broken_rows: int = 0

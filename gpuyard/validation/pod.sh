@@ -7,22 +7,37 @@ set -u
 PATH=$PATH:/usr/local/nvidia/bin
 state=/run/gpuyard
 mkdir -p "$state/nccl" /run/sshd
+# shellcheck disable=SC2034  # The checks' commands use it.
+binary=$1
 
-report_gpus() {
+run_checks() {
+  # The gate reads each check's output from between its two marks.
+  local name command
+  for name in $1; do
+    command=GPUYARD_CHECK_$name
+    echo "gpuyard-begin: $name"
+    (eval "${!command}") 2>&1 </dev/null &
+    wait $!
+    printf '\ngpuyard-end: %s %s\n' "$name" $?
+  done
+}
+
+settled_gpus() {
   # Fabric manager may still be training the NVSwitch links when the GPUs are first advertised.
   local gpus until=$((SECONDS + GPUYARD_FABRIC_WAIT))
   while :; do
-    gpus=$(timeout 60 nvidia-smi --query-gpu=index,name,driver_version,fabric.state,fabric.status --format=csv,noheader 2>&1)
-    [[ $gpus == *"In Progress"* && $SECONDS -lt $until ]] || break
+    gpus=$(timeout 60 nvidia-smi -q -x 2>&1)
+    [[ $gpus == *"<state>In Progress<"* && $SECONDS -lt $until ]] || break
     sleep 1
   done
-  printf 'gpuyard-gpu: %s\n' "${gpus//$'\n'/$'\n'gpuyard-gpu: }"
+  printf '%s\n' "$gpus"
 }
 
 report_nccl() {
   # NCCL's debug lines go to files: on stdout they would split rows, and a large pool's would rotate the log away.
   local pattern
-  for pattern in 'Selected [Pp]rovider.*|Using network.*|via NET/.*' 'NCCL WARN.*|NET/Plugin: Could not find.*'; do
+  for pattern in 'Selected [Pp]rovider.*|Using network.*|NCCL version.*' 'via NET/.*' \
+    '[^ ]* ?NCCL WARN.*|NET/Plugin: Could not find.*'; do
     cat "$state"/nccl/* 2>/dev/null | grep -aoE "$pattern" | sort -u | head -n 60
   done
   [[ -z ${GPUYARD_PROOF:-} ]] || cat "$state"/nccl/* 2>/dev/null | grep -aF -m 1 -- "$GPUYARD_PROOF"
@@ -59,6 +74,8 @@ EOF
 
 release_peers() {
   local peer releases=()
+  [[ $JOB_COMPLETION_INDEX == 0 && ! -f $state/released ]] || return 0
+  touch "$state/released"
   for peer in "${hosts[@]:1}"; do
     timeout 20 ssh -n -F "$state/ssh_config" "$peer" touch "$state/released" 2>/dev/null &
     releases+=($!)
@@ -67,7 +84,7 @@ release_peers() {
 }
 
 finish() {
-  [[ $JOB_COMPLETION_INDEX == 0 ]] && release_peers
+  release_peers
   report_nccl
   [[ -f $state/sshd.pid ]] && kill "$(cat "$state/sshd.pid")"
 }
@@ -86,16 +103,18 @@ await_peers() {
   done
 }
 
-launch() {
-  local name forwarded=() status
-  printf "%s slots=$GPUYARD_GPUS\n" "${hosts[@]}" >"$state/hosts"
-  if [[ -n ${GPUYARD_SETUP:-} ]]; then
-    set +u
-    # shellcheck source=/dev/null
-    source "$GPUYARD_SETUP" || return
-    set -u
-  fi
-  export NCCL_DEBUG=INFO NCCL_DEBUG_FILE="$state/nccl/%h.%p"
+set_up() {
+  [[ -n ${GPUYARD_SETUP:-} ]] || return 0
+  set +u
+  # shellcheck source=/dev/null
+  source "$GPUYARD_SETUP" || return
+  set -u
+}
+
+run_ranks() {
+  # The arguments are a time limit, then mpirun's own.
+  local limit=$1 name forwarded=() status started=$SECONDS
+  shift
   # Ranks that start through sshd do not inherit the container's environment.
   for name in $(compgen -e); do
     case " $GPUYARD_FORWARD PATH LD_LIBRARY_PATH LD_PRELOAD " in *" $name "*) forwarded+=(-x "$name") && continue ;; esac
@@ -106,22 +125,41 @@ launch() {
   export OMPI_MCA_plm_rsh_no_tree_spawn=1 PRTE_MCA_plm_ssh_no_tree_spawn=1
   export OMPI_MCA_orte_keep_fqdn_hostnames=1 PRTE_MCA_prte_keep_fqdn_hostnames=1
   # MPI only starts the ranks, so it keeps off the fabric that is under test.
-  timeout --kill-after=10 "$GPUYARD_RUN_LIMIT" "$GPUYARD_MPIRUN" --allow-run-as-root --hostfile "$state/hosts" \
-    -np $((GPUYARD_NODES * GPUYARD_GPUS)) -N "$GPUYARD_GPUS" --bind-to none --mca pml ob1 --mca btl tcp,self \
-    "${forwarded[@]}" "$@" 2>&1 </dev/null &
-  local started=$SECONDS
+  timeout --kill-after=10 "$limit" "$GPUYARD_MPIRUN" --allow-run-as-root --bind-to none --mca pml ob1 \
+    --mca btl tcp,self "${forwarded[@]}" "$@" 2>&1 </dev/null &
   wait $!
   status=$?
-  if ((status == 124 || (status == 137 && SECONDS - started >= GPUYARD_RUN_LIMIT))); then
-    printf '\ngpuyard: the test hung, and was stopped after %s seconds\n' "$GPUYARD_RUN_LIMIT"
+  if ((status == 124 || (status == 137 && SECONDS - started >= limit))); then
+    printf '\ngpuyard: the test hung, and was stopped after %s seconds\n' "$limit"
     return 124
   fi
   return $status
 }
 
+across_nodes() {
+  local limit=$1
+  shift
+  printf "%s slots=$GPUYARD_GPUS\n" "${hosts[@]}" >"$state/hosts"
+  run_ranks "$limit" --hostfile "$state/hosts" -np $((GPUYARD_NODES * GPUYARD_GPUS)) -N "$GPUYARD_GPUS" "$@"
+}
+
+# For the checks. Their NCCL lines stay out of the files that prove the main run's transport.
+on_this_node() {
+  NCCL_DEBUG=WARN run_ranks "$GPUYARD_CHECK_LIMIT" --host "localhost:$GPUYARD_GPUS" -np "$GPUYARD_GPUS" "$@"
+}
+
+on_all_nodes() {
+  NCCL_DEBUG=WARN across_nodes "$GPUYARD_CHECK_LIMIT" "$@"
+}
+
+launch() {
+  NCCL_DEBUG=INFO NCCL_DEBUG_FILE="$state/nccl/%h.%p" across_nodes "$GPUYARD_RUN_LIMIT" "$@" || return
+  run_checks "$GPUYARD_TOGETHER"
+}
+
 await_release() {
   # Later than the launcher's own limits, so that this matters only if the launcher has died.
-  local until=$((SECONDS + 2 * GPUYARD_PEER_WAIT + GPUYARD_RUN_LIMIT + 5))
+  local until=$((SECONDS + 2 * GPUYARD_PEER_WAIT + GPUYARD_RUN_LIMIT + GPUYARD_CHECK_LIMIT + 5))
   until [[ -f $state/released ]]; do
     if ((SECONDS >= until)); then
       echo "gpuyard: the launcher never released this pod"
@@ -138,10 +176,16 @@ done
 trap finish EXIT
 trap 'exit 143' TERM INT
 
-report_gpus
+set_up || exit 1
+run_checks "$GPUYARD_BEFORE"
+# Only now, so that the launcher waits for every node's own checks.
 serve_ssh || exit 1
 if [[ $JOB_COMPLETION_INDEX == 0 ]]; then
   await_peers && launch "$@"
 else
   await_release
 fi
+status=$?
+release_peers
+GPUYARD_FABRIC_WAIT=0 run_checks "$GPUYARD_AFTER"
+exit $status

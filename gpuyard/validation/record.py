@@ -1,4 +1,4 @@
-"""Each pool's last verdict, kept in a ConfigMap, and whether it still holds."""
+"""Each pool's last verdict, kept in a ConfigMap with what it was about."""
 
 import base64
 import gzip
@@ -17,7 +17,8 @@ from gpuyard.validation.verdict import Verdict
 
 _CONFIG_MAPS = f"/api/v1/namespaces/{manifests.NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
-_MAX_LOG_BYTES = 500_000  # A ConfigMap holds 1 MiB in all.
+# A ConfigMap holds 1 MiB in all.
+_MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 500_000, 400_000
 
 
 class Measured(BaseModel):
@@ -54,12 +55,17 @@ class Record:
 
 
 def write_record(kube: Kube, record: Record) -> None:
-    _ensure_namespace(kube)
+    ensure_namespace(kube)
     name = f"verdict-{record.spec.pool}"
+    parts = {f"{part}.json": getattr(record, part).model_dump_json() for part in ("spec", "verdict", "measured")}
+    packed = {}
+    if sum(map(len, parts.values())) > _MAX_PLAIN_BYTES:
+        packed, parts = {f"{part}.gz": gzip.compress(text.encode(), mtime=0) for part, text in parts.items()}, {}
+    packed["logs.json.gz"] = _packed(record.logs)
     body = {
         "metadata": {"name": name, "labels": {_LABEL: "true"}},
-        "data": {f"{part}.json": getattr(record, part).model_dump_json() for part in ("spec", "verdict", "measured")},
-        "binaryData": {"logs.json.gz": base64.b64encode(_packed(record.logs)).decode()},
+        "data": parts,
+        "binaryData": {key: base64.b64encode(data).decode() for key, data in packed.items()},
     }
     if kube.create(_CONFIG_MAPS, body) is None:
         kube.send("PUT", f"{_CONFIG_MAPS}/{name}", body)
@@ -81,15 +87,7 @@ def delete_record(kube: Kube, pool: str) -> None:
             kube.delete(namespace)
 
 
-def staleness(kube: Kube, record: Record, spec: GateSpec) -> list[str]:
-    """Why a recorded pass no longer describes the pool. Empty while it does."""
-    nodes = kube.items("/api/v1/nodes", labelSelector=spec.label_selector)
-    # Cordoning a node is routine, and changes nothing that was measured.
-    faults = [fault for fault in inventory.node_faults(nodes, spec) if fault.reason.code != "node-cordoned"]
-    return record.measured.changes_to(Measured.of(spec, nodes)) + [f"{node}: {why.message}" for node, why in faults]
-
-
-def _ensure_namespace(kube: Kube) -> None:
+def ensure_namespace(kube: Kube) -> None:
     """One that an earlier destroy is still deleting accepts nothing, so it is waited out."""
     if kube.create("/api/v1/namespaces", manifests.namespace()) is None:
         with Watcher(kube) as watcher:
@@ -105,19 +103,22 @@ def _ensure_namespace(kube: Kube) -> None:
 def _packed(logs: dict[str, str]) -> bytes:
     """If the logs are too large, launchers' logs are the last to go."""
     kept = sorted(logs.items(), key=lambda item: not item[0].endswith("-0.log"))
-    while len(data := gzip.compress(json.dumps(dict(kept)).encode(), mtime=0)) > _MAX_LOG_BYTES:
-        kept = kept[: len(kept) // 2]
+    while len(data := gzip.compress(json.dumps(dict(kept)).encode(), 3, mtime=0)) > _MAX_LOG_BYTES:
+        kept = kept[: int(len(kept) * 0.8 * _MAX_LOG_BYTES / len(data))]
     return data
 
 
 def _unpacked(config_map: Object) -> Record | None:
     try:
-        data = config_map["data"]
+        packed = config_map["binaryData"].items()
+        data = config_map.get("data", {}) | {
+            key.removesuffix(".gz"): gzip.decompress(base64.b64decode(text)) for key, text in packed
+        }
         return Record(
             GateSpec.model_validate_json(data["spec.json"]),
             Verdict.model_validate_json(data["verdict.json"]),
             Measured.model_validate_json(data["measured.json"]),
-            json.loads(gzip.decompress(base64.b64decode(config_map["binaryData"]["logs.json.gz"]))),
+            json.loads(data["logs.json"]),
         )
     except (KeyError, ValidationError, ValueError, OSError, EOFError):
         return None

@@ -1,21 +1,31 @@
-"""Run NCCL Jobs side by side, one for each group of nodes, and bring back their logs."""
+"""Run Jobs side by side, one for each group of nodes, and bring back their logs."""
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from gpuyard.kube.client import Kube, KubeError, Object, condition, has_finished, labels_of, name_of
+from gpuyard.kube.client import Kube, KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
+from gpuyard.validation import inventory
+from gpuyard.validation.findings import Finding, fault
 from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, TEST_LABEL, RunManifests
-from gpuyard.validation.verdict import Reason
+from gpuyard.validation.nccl_log import read_evidence
+from gpuyard.validation.nccl_run import Evidence
+from gpuyard.validation.obstacles import Patience, container_state, events_by_object, pod_obstacle
+from gpuyard.validation.pod_checks import PodCheck, Section, Value, split_log
 
 _JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 _PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-_EVENTS = f"/api/v1/namespaces/{NAMESPACE}/events"
-_PATIENCE_SECONDS = 120
 _RELEASE_SECONDS = 30
-_STILL_STARTING = ("ContainerCreating", "PodInitializing", "")
+# Nothing brings the test back after one of these, so there is no waiting for it to pass.
+_FINAL = ("job-deleted", "pod-evicted", "node-lost", "oom")
+_BREAKING_A_RUN = ("node-not-ready", "disk-pressure", "missing-gpu", "fabric-devices")
+
+MakeJob = Callable[[str, list[str], float], Object]
+"""From a name, nodes and the seconds left."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +33,29 @@ class PodResult:
     index: int
     node: str
     exit_code: int | None
-    stop_reason: str
     log: str
+    log_error: str = ""
+    """Why the log could not be fetched."""
+
+    @cached_property
+    def _parts(self) -> tuple[str, dict[str, Section]]:
+        return split_log(self.log)
+
+    @property
+    def all_reduce_log(self) -> str:
+        return self._parts[0]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return read_evidence(self.all_reduce_log)
+
+    def section(self, check: PodCheck) -> Section | None:
+        return self._parts[1].get(check.name)
+
+    def read(self, check: PodCheck[Value]) -> Value | None:
+        """None if the pod did not get to it."""
+        section = self.section(check)
+        return section and check.read(section)
 
 
 @dataclass
@@ -32,16 +63,16 @@ class GroupResult:
     job: str
     nodes: list[str]
     pods: list[PodResult] = field(default_factory=list)
-    obstacle: Reason | None = None
-    """Why the test never ran."""
+    obstacles: list[Finding] = field(default_factory=list)
+    """Why the test never ran, or was broken off."""
     overdue: bool = False
 
 
 class Rounds:
     def __init__(self, kube: Kube, watcher: Watcher, manifests: RunManifests, deadline: float) -> None:
         self._kube, self._watcher, self._manifests, self._deadline = kube, watcher, manifests, deadline
-        # A pull or an admission webhook may fail once and then work.
-        self._patience = min(_PATIENCE_SECONDS, manifests.spec.node_wait_seconds)
+        self._seen_jobs: set[str] = set()
+        self._seen_pods: dict[str, dict[str, str]] = defaultdict(dict)
         self.count = 0
         self.logs: dict[str, str] = {}
 
@@ -49,76 +80,103 @@ class Rounds:
     def seconds_left(self) -> float:
         return max(0, self._deadline - time.monotonic())
 
-    def run(self, groups: list[list[str]]) -> list[GroupResult]:
+    def run(self, groups: list[list[str]], make_job: MakeJob) -> list[GroupResult]:
         self.count += 1
         prefix = f"{self._manifests.run}-r{self.count}"
         results = [GroupResult(f"{prefix}-{number}", nodes) for number, nodes in enumerate(groups)]
+        self._jobs()  # Watched from before they exist, so that none can come and go unseen.
         for result in results:
-            self._create(result)
-        troubled_since: dict[str, float] = {}
+            self._create(result, make_job)
+        running = {result.job: (result, Patience(self._manifests.spec)) for result in results if not result.obstacles}
 
         def all_ended() -> bool:
-            pods, now = self._pods_by_job(), time.monotonic()
-            running = [item for item in results if not self._has_ended(item, pods[item.job], troubled_since, now)]
+            pods, obstacles = self._pods_by_job(), self._obstacles([result for result, _ in running.values()])
+            for job, (result, patience) in list(running.items()):
+                result.obstacles, finished = obstacles[job], sum(map(has_finished, pods[job]))
+                # Pods end together, so one that has ended alone has left the rest waiting for nothing.
+                troubles = [
+                    *((found.reason.code, found.node) for found in result.obstacles),
+                    *["alone"] * bool(finished),
+                ]
+                is_final = any(found.reason.code in _FINAL for found in result.obstacles)
+                if finished == len(result.nodes) or is_final or patience.outlasted(troubles):
+                    del running[job]
             return not running
 
         self._watcher.wait(all_ended, self._deadline)
         pods = self._pods_by_job()
         with ThreadPoolExecutor(8) as pool:
-            for result in results:
-                own = pods[result.job]
-                result.obstacle = result.obstacle or self._obstacle(result, own)
-                result.overdue = not any(_index(pod) == 0 and has_finished(pod) for pod in own)
-                result.obstacle = result.obstacle or _unstarted(result, own)
-                result.pods = sorted(pool.map(self._collect, own), key=lambda pod: pod.index)
-                self.logs |= {f"{result.job}-{pod.index}.log": f"node: {pod.node}\n{pod.log}" for pod in result.pods}
+            collected = [pool.map(self._collect, pods[result.job]) for result in results]
+            for result, own in zip(results, collected, strict=True):
+                result.overdue = not any(_index(pod) == 0 and has_finished(pod) for pod in pods[result.job])
+                result.obstacles = result.obstacles or _unstarted(result, pods[result.job])
+                result.pods = sorted(own, key=lambda pod: pod.index)
+                for pod in result.pods:
+                    self.logs[f"{result.job}-{pod.index}.log"] = f"node: {pod.node}\n{pod.log_error}{pod.log}"
         self._free_gpus()
         return results
 
-    def _create(self, result: GroupResult) -> None:
+    def _create(self, result: GroupResult, make_job: MakeJob) -> None:
         try:
-            self._kube.create(_JOBS, self._manifests.job(result.job, result.nodes, self.seconds_left))
+            self._kube.create(_JOBS, make_job(result.job, result.nodes, self.seconds_left))
         except KubeError as error:
             if error.status not in (400, 403, 422):
                 raise
-            result.obstacle = _refused(str(error))
+            result.obstacles = [_refused(str(error))]
+
+    def _jobs(self) -> set[str]:
+        jobs = self._watcher.items(_JOBS, labelSelector=f"{RUN_LABEL}={self._manifests.run}")
+        return {name_of(job) for job in jobs if "deletionTimestamp" not in job["metadata"]}
 
     def _pods_by_job(self) -> dict[str, list[Object]]:
         by_job = defaultdict(list)
         for pod in self._watcher.items(_PODS, labelSelector=f"{TEST_LABEL}={self._manifests.run}"):
-            by_job[labels_of(pod)["batch.kubernetes.io/job-name"]].append(pod)
+            by_job[labels_of(pod).get("batch.kubernetes.io/job-name")].append(pod)
         return by_job
 
-    def _has_ended(self, result: GroupResult, pods: list[Object], since: dict[str, float], now: float) -> bool:
-        finished = sum(map(has_finished, pods))
-        if result.obstacle or finished == len(result.nodes):
-            return True
-        # Pods end together, so one that has ended alone has left the rest waiting for nothing.
-        if finished or self._obstacle(result, pods):
-            return now - since.setdefault(result.job, now) >= self._patience
-        since.pop(result.job, None)
-        return False
-
-    def _obstacle(self, result: GroupResult, pods: list[Object]) -> Reason | None:
-        if len(pods) < len(result.nodes):
+    def _obstacles(self, results: list[GroupResult]) -> dict[str, list[Finding]]:
+        """By job, the nearest to the root: a node's trouble before what that did to the pods."""
+        spec, jobs, pods, events = (
+            self._manifests.spec,
+            self._jobs(),
+            self._pods_by_job(),
+            events_by_object(self._watcher),
+        )
+        nodes = {
+            name_of(node): node for node in self._watcher.items("/api/v1/nodes", labelSelector=spec.label_selector)
+        }
+        self._seen_jobs |= jobs
+        found = {}
+        for result in results:
+            own, seen = pods[result.job], self._seen_pods[result.job]
+            staying = {name_of(pod) for pod in own if "deletionTimestamp" not in pod["metadata"]}
+            seen |= {name_of(pod): pod["spec"].get("nodeName", "") for pod in own}
+            faults = inventory.node_faults([nodes[name] for name in result.nodes if name in nodes], spec)
             # A pod that admission refuses never exists. Only the Job's events tell of it.
-            for event in self._watcher.items(_EVENTS, fieldSelector="reason=FailedCreate"):
-                if event["involvedObject"].get("name") == result.job:
-                    return _refused(event.get("message", ""))
-        return next(filter(None, map(_pod_obstacle, pods)), None)
+            refusal = events[result.job].get("FailedCreate") if len(own) < len(result.nodes) else None
+            of_nodes = [fault("node-lost", "it left the cluster", name) for name in result.nodes if name not in nodes]
+            of_nodes += [item for item in faults if item.reason.code in _BREAKING_A_RUN]
+            of_pods = list(filter(None, (pod_obstacle(pod, events[name_of(pod)]) for pod in own)))
+            deleted = [
+                fault("pod-evicted", "its test pod was deleted", seen[name] or None) for name in seen.keys() - staying
+            ]
+            if result.job in self._seen_jobs - jobs:
+                found[result.job] = [fault("job-deleted", f"The Job {result.job} was deleted while it ran.")]
+            elif of_nodes:
+                found[result.job] = of_nodes + [item for item in of_pods if item.reason.code == "pod-evicted"]
+            else:
+                found[result.job] = [_refused(refusal)] if refusal else of_pods or deleted
+        return found
 
     def _collect(self, pod: Object) -> PodResult:
-        state = _container_state(pod)
-        log = ""
+        state, log, error = container_state(pod), "", ""
         if "running" in state or "terminated" in state:
             try:
                 log = self._kube.text(f"{_PODS}/{name_of(pod)}/log", limitBytes=8 * 2**20)
-            except KubeError as error:
-                log = f"gpuyard: the log could not be read: {error}\n"
-        ended = state.get("terminated", {})
-        return PodResult(
-            _index(pod), pod["spec"].get("nodeName", ""), ended.get("exitCode"), ended.get("reason", ""), log
-        )
+            except KubeError as failure:
+                error = str(failure)
+        exit_code = state.get("terminated", {}).get("exitCode")
+        return PodResult(_index(pod), pod["spec"].get("nodeName", ""), exit_code, log, error)
 
     def _free_gpus(self) -> None:
         self._kube.delete(_JOBS, labelSelector=f"{RUN_LABEL}={self._manifests.run}")
@@ -134,47 +192,14 @@ def _index(pod: Object) -> int:
     return int(pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"])
 
 
-def _container_state(pod: Object) -> Object:
-    statuses = pod.get("status", {}).get("containerStatuses", [])
-    return next((status.get("state", {}) for status in statuses if status["name"] == "nccl"), {})
-
-
-def _unstarted(result: GroupResult, pods: list[Object]) -> Reason | None:
+def _unstarted(result: GroupResult, pods: list[Object]) -> list[Finding]:
     """The launcher gives up on a peer that never comes, and that says nothing of the peer's hardware."""
-    waiting = [pod for pod in pods if not {"running", "terminated"} & _container_state(pod).keys()]
+    waiting = [pod for pod in pods if not {"running", "terminated"} & container_state(pod).keys()]
     if not (waiting or (result.overdue and len(pods) < len(result.nodes))):
-        return None
+        return []
     nodes = ", ".join(sorted(filter(None, (pod["spec"].get("nodeName") for pod in waiting))))
-    message = f"The test pods had not all started in time{f' on {nodes}' if nodes else ''}."
-    remedy = "Read the nodes' events. If the image is still being pulled, run again or raise validation.timeout."
-    return Reason(code="deadline", message=message, remedy=remedy)
+    return [fault("deadline", f"The test pods had not all started in time{f' on {nodes}' if nodes else ''}.")]
 
 
-def _refused(detail: str) -> Reason:
-    remedy = f"Allow root pods with the IPC_LOCK capability in the {NAMESPACE} namespace, and check its quotas."
-    return Reason(code="admission-refused", message=f"The cluster refused the test pods: {detail}", remedy=remedy)
-
-
-def _pod_obstacle(pod: Object) -> Reason | None:
-    status, state, node = pod.get("status", {}), _container_state(pod), pod["spec"].get("nodeName", "")
-    scheduled = condition(pod, "PodScheduled")
-    if scheduled.get("reason") == "Unschedulable":
-        message = f"A test pod cannot be scheduled: {scheduled.get('message', '')}"
-        remedy = "Remove extra taints from the pool's nodes, and leave 32 GiB of memory free on each."
-        return Reason(code="unschedulable", message=message, remedy=remedy)
-    waiting = state.get("waiting", {})
-    if "Image" in waiting.get("reason", ""):
-        message = f"{node} cannot pull the test image: {waiting.get('message', waiting['reason'])}"
-        remedy = "Check validation.image, and the nodes' route and rights to its registry."
-        return Reason(code="image-pull", message=message, remedy=remedy)
-    ended = state.get("terminated", {})
-    for cause, failed in (
-        (waiting, waiting.get("reason", "") not in _STILL_STARTING),
-        (ended, ended.get("reason") in ("StartError", "ContainerCannotRun")),
-        (status, status.get("phase") == "Failed" and "reason" in status),
-    ):
-        if failed:
-            message = f"The test pod could not run on {node}: {cause['reason']}: {cause.get('message', '')}"
-            remedy = "Read the node's events, and the device plugins' logs there."
-            return Reason(code="pod-failed", message=message, remedy=remedy)
-    return None
+def _refused(detail: str) -> Finding:
+    return fault("admission-refused", f"The cluster refused the test pods: {detail}")

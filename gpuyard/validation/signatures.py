@@ -1,4 +1,4 @@
-"""Known failure texts of nccl-tests, NCCL, libfabric and MPI, each with its cause and remedy."""
+"""Known failure texts of nccl-tests, NCCL, libfabric and MPI. reasons.py has each code's cause and remedy."""
 
 import re
 from typing import NamedTuple
@@ -7,121 +7,76 @@ from typing import NamedTuple
 class Signature(NamedTuple):
     code: str
     texts: tuple[str, ...]
-    cause: str
-    remedy: str
+    only_with: str = ""
+    """A pattern that the line must also match."""
+    explains: tuple[str, ...] = ()
+    """Vaguer codes that are left out beside this one."""
 
 
+_TRANSFER = ("completed with error",)
+# The most telling first. A code may have several rows.
 SIGNATURES = (
-    Signature(
-        "fabric-manager",
-        ("system not yet initialized", "Failed to bind NVLink SHARP"),
-        "The NVSwitch fabric is not up",
-        "Read fabric manager's log on the node. B200 also needs the mlx5_ib and ib_umad modules loaded.",
-    ),
-    Signature(
-        "no-gpu-code",
-        ("no kernel image is available",),
-        "The test image was not built for this GPU",
-        "Set validation.image to an image built for it (sm_100 on B200).",
-    ),
-    Signature(
-        "driver-too-old",
-        ("CUDA driver version is insufficient",),
-        "The driver is older than the image's CUDA",
-        "Use a newer driver, or an older CUDA in validation.image. CUDA 13 needs R580.",
-    ),
+    Signature("fabric-manager", ("system not yet initialized", "Failed to bind NVLink SHARP"), explains=("gpu-error",)),
+    Signature("fabric-manager", ("nvls.cc",), r"WARN Cuda failure (?!2 |'out of memory)", ("gpu-error",)),
+    Signature("no-gpu-code", ("no kernel image is available",), explains=("gpu-error",)),
+    Signature("driver-too-old", ("CUDA driver version is insufficient",), explains=("gpu-error",)),
     Signature(
         "tcp-fallback",
         (
-            "Using network Socket",
-            "via NET/Socket",
-            "NET/Plugin: Could not find",
-            "aws-ofi-nccl initialization failed",
-            "No eligible providers were found",
+            *("Using network Socket", "via NET/Socket", "NET/Plugin: Could not find"),
+            *("aws-ofi-nccl initialization failed", "No eligible providers were found"),
         ),
-        "NCCL could not use its network plugin and fell back to TCP",
-        "Check that the pod gets its fabric devices, that the image has the plugin, and that nothing mounts "
-        "/dev/infiniband from the host.",
     ),
     Signature(
         "provider-not-efa",
         ("Provider is tcp", "provider is tcp", "Provider is sockets", "provider is sockets", "-61 (No data available)"),
-        "libfabric found no EFA device",
-        "Run `fi_info -p efa` in a pod on the node, and check the efa kernel module and the device plugin.",
     ),
+    Signature("gpudirect-off", ("GDR disabled on GDR-supported instance type", "dma-buf attach failed")),
     Signature(
-        "gpudirect-off",
-        ("GDR disabled on GDR-supported instance type", "dma-buf attach failed"),
-        "GPUDirect RDMA is off, so traffic passes through host memory",
-        "Use the open kernel modules and a current EFA driver, and look for dma-buf errors in the kernel log.",
+        "memlock",
+        ("(-12) Cannot allocate memory", "Failure to post internal receive buffers"),
+        explains=("memory-registration",),
     ),
     Signature(
         "memlock",
-        ("(-12) Cannot allocate memory", "Failure to post internal receive buffers", "Unable to register memory"),
-        "The locked-memory limit is too low",
-        "Give containerd LimitMEMLOCK=infinity, and allow the IPC_LOCK capability.",
+        ("Unable to register memory", "ibv_reg_mr"),
+        r"RC: -12\b|Cannot allocate memory",
+        ("memory-registration",),
     ),
+    Signature("memory-registration", ("Unable to register memory", "ibv_reg_mr"), r"Unable|failed"),
+    Signature("rdma-link", ("Got completion from peer", "Got completion with error"), explains=("peer-died",)),
     Signature(
         "peer-died",
-        ("Invalid receiver queue pair number", "remote process exited or there was a network error"),
-        "A peer died or could not be reached",
-        "Look for an OOM kill or a crash on the other nodes. Each pod needs 32 GiB or more.",
+        ("Invalid receiver queue pair number", "Bad queue pair"),
+        explains=("security-group", "fabric-error"),
     ),
+    Signature("peer-died", _TRANSFER, r"Error: (9|4124)\b|previously established", ("security-group", "fabric-error")),
     Signature(
-        "security-group",
-        ("completed with error", "Unable to insert remote address", "Unresponsive receiver"),
-        "Fabric traffic is being dropped",
-        "The nodes' security group needs all-traffic rules that name the group itself, inbound and outbound. "
-        "0.0.0.0/0 does not match EFA.",
+        "security-group", ("Unable to insert remote address", "Unresponsive receiver"), explains=("fabric-error",)
     ),
-    Signature(
-        "gpu-error",
-        ("NVRM: Xid", "unhandled cuda error", "launch failure", "ECC error"),
-        "A GPU reported an error",
-        "Search the node's kernel log for Xid, then reboot or replace the node.",
-    ),
-    Signature(
-        "socket-interface",
-        ("no socket interface found",),
-        "NCCL found no network interface to start over",
-        "Check NCCL_SOCKET_IFNAME in the image against the pod's interfaces.",
-    ),
-    Signature(
-        "shared-memory",
-        ("Error while creating shared memory segment",),
-        "/dev/shm is too small",
-        "Check that no policy removes or caps the pod's memory-backed /dev/shm.",
-    ),
+    Signature("security-group", _TRANSFER, r"Error: (15|4126)\b|security group", ("fabric-error",)),
+    Signature("fabric-error", _TRANSFER),
+    Signature("peer-died", ("remote process exited or there was a network error", "Connection closed by remote peer")),
+    Signature("gpu-error", ("NVRM: Xid", "unhandled cuda error", "launch failure", "ECC error")),
+    Signature("socket-interface", ("no socket interface found",)),
+    Signature("shared-memory", ("Error while creating shared memory segment",)),
     Signature(
         "peer-unreachable",
         (
-            "Could not resolve hostname",
-            "Connection refused",
-            "Permission denied (publickey",
-            "unable to reliably start one or more daemons",
-            "gpuyard: no answer from",
+            *("Could not resolve hostname", "Permission denied (publickey", "ssh: connect to host"),
+            *("unable to reliably start one or more daemons", "gpuyard: no answer from"),
         ),
-        "The launcher could not reach a peer over SSH",
-        "Check CoreDNS, and that no network policy blocks traffic between pods in the gpuyard namespace.",
     ),
+    Signature("rank-connection", ("Connection refused", "No route to host"), r"^(?!.*\bssh\b)"),
+    Signature("hang", ("Test timeout", "gpuyard: the test hung")),
     Signature(
-        "hang",
-        ("Test timeout", "gpuyard: the test hung"),
-        "The test stopped making progress",
-        "Check the security group's rules to itself, then each node's kernel log for Xid.",
-    ),
-    Signature(
-        "test-error",
-        ("Test NCCL failure", "Test CUDA failure"),
-        "The test stopped on an error",
-        "Read the NCCL WARN lines in the saved logs.",
+        "test-error", ("Test NCCL failure", "Test CUDA failure", "exited on signal", "An error occurred in MPI_")
     ),
 )
-
-BY_CODE = {signature.code: signature for signature in SIGNATURES}
-_CODE_OF_TEXT = {text: signature.code for signature in SIGNATURES for text in signature.texts}
-_ANY_TEXT = re.compile("|".join(map(re.escape, _CODE_OF_TEXT)))
+_ANY_TEXT = re.compile("|".join(re.escape(text) for signature in SIGNATURES for text in signature.texts))
 
 
-def codes_in(line: str) -> list[str]:
-    return [_CODE_OF_TEXT[text] for text in _ANY_TEXT.findall(line)]
+def signatures_in(line: str) -> list[Signature]:
+    if not _ANY_TEXT.search(line):
+        return []
+    return [item for item in SIGNATURES if any(text in line for text in item.texts) and re.search(item.only_with, line)]

@@ -12,6 +12,9 @@ from gpuyard.validation.verdict import Reason
 
 TRANSPORT = "nccl-transport"
 """The check for hardware with no published bandwidth: the nodes must all-reduce over their fabric, at any speed."""
+DCGM_IMAGE = "nvcr.io/nvidia/cloud-native/dcgm:4.6.0-1-ubuntu24.04"
+HEALTHY_PAIR = 0.8
+"""Of the published figure for two nodes."""
 _LARGEST_GIB = 16
 DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
 
@@ -30,10 +33,12 @@ class Published(StrictModel, frozen=True):
 
     pair: float | None = None
     ring: float | None = None
+    node: float | None = None
+    """Inside one node, without NVLink SHARP."""
 
     @classmethod
     def of(cls, hardware: InstanceType | None) -> "Published":
-        return cls(pair=hardware.pair_busbw, ring=hardware.ring_busbw) if hardware else cls()
+        return cls(pair=hardware.pair_busbw, ring=hardware.ring_busbw, node=hardware.node_busbw) if hardware else cls()
 
     def for_nodes(self, nodes: int) -> float | None:
         return None if nodes < 2 else self.pair if nodes == 2 else self.ring
@@ -53,6 +58,9 @@ class Hardware(StrictModel, frozen=True):
     reports_nvswitch: bool = False
     """Whether nvidia-smi gives a fabric state. On an A100, and with no NVSwitch, a healthy one reads N/A."""
     gpudirect: bool = False
+    nvlinks: int | None = None
+    rail_speed: float | None = None
+    """The fabric's line rate for each GPU, in GB/s."""
 
     @classmethod
     def of(cls, kind: InstanceType | None) -> "Hardware":
@@ -63,6 +71,8 @@ class Hardware(StrictModel, frozen=True):
             gpu_memory_gib=kind.gpu_memory_gib,
             reports_nvswitch=kind.reports_nvswitch,
             gpudirect=kind.gpudirect,
+            nvlinks=kind.nvlinks,
+            rail_speed=kind.fabric_gbps / 8 / kind.gpus if kind.fabric_gbps else None,
         )
 
     @property
@@ -88,6 +98,12 @@ class GateSpec(PoolShape, frozen=True):
     hardware: Hardware = Hardware()
     replace_command: str = DRAIN_COMMAND
     """May hold {node} and {instance_id}."""
+    reboot_command: str = ""
+    holds_pair_bar: bool = False
+    """Whether two nodes must also reach the bar for a healthy pair. Half a fabric can clear a ring's threshold."""
+    dcgm_level: int = 0
+    """Of `dcgmi diag`. 0 leaves it out."""
+    dcgm_image: str = DCGM_IMAGE
     timeout_seconds: float = 3600
     node_wait_seconds: float = 1800
     skipped: Reason | None = None
@@ -97,6 +113,15 @@ class GateSpec(PoolShape, frozen=True):
     @property
     def crosses_fabric(self) -> bool:
         return self.nodes > 1 and (self.threshold is not None or TRANSPORT in self.checks)
+
+    def bar_for(self, nodes: int) -> Threshold | None:
+        """What an all-reduce across that many of its nodes must reach."""
+        pair = round(self.published.pair * HEALTHY_PAIR) if self.published.pair and self.holds_pair_bar else 0
+        if nodes == 2 and self.threshold and pair > self.threshold.busbw:
+            return Threshold(
+                busbw=pair, source=f"{HEALTHY_PAIR:.0%} of the {self.published.pair:g} published for two nodes"
+            )
+        return self.threshold
 
     def inconsistencies(self) -> Iterator[tuple[str, str, str]]:
         for name, least in (("nodes", 0), ("gpus_per_node", 1), ("devices_per_node", 0)):
@@ -114,5 +139,6 @@ class GateSpec(PoolShape, frozen=True):
             "checks": [self.checks, self.constraints, [item.model_dump() for item in self.expected_resources]],
             "charts or values": self.platform_digest,
             "simulation": self.simulated,
+            "DCGM level": self.dcgm_level,
         }
         return {name: digest(value) for name, value in inputs.items()}

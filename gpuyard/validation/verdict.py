@@ -1,10 +1,13 @@
 """The verdict. Its fields are public JSON, and are stored in Pulumi state and in the cluster."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 Status = Literal["passed", "failed", "pending", "busy", "skipped"]
+Action = Literal["none", "reboot", "replace"]
+ACTIONS: tuple[Action, ...] = ("none", "reboot", "replace")
+"""The mildest first."""
 _WORST_FIRST: tuple[Status, ...] = ("failed", "busy", "pending", "skipped", "passed")
 
 
@@ -32,6 +35,20 @@ class Suspect(BaseModel):
     instance_id: str
     evidence: str
     replace_command: str
+    action: Action = "replace"
+    reboot_command: str = ""
+    codes: list[str] = []
+    gpu_uuids: list[str] = []
+
+
+class NodeResult(BaseModel):
+    """What one node showed by itself. Bandwidth is in GB/s."""
+
+    in_node_busbw: float | None = None
+    own_fabric_busbw: float | None = None
+    """Among its own GPUs, through its fabric adapters."""
+    gpu_uuid: str | None = None
+    """The lowest of its GPUs', which tells a host that has been seen before."""
 
 
 class Verdict(BaseModel):
@@ -59,6 +76,11 @@ class Verdict(BaseModel):
     logs: str | None = None
     fingerprint: str | None = None
     measured_at: str | None = None
+    rail_busbw: float | None = None
+    """Across the nodes with no help from NVLink, for the slowest GPU."""
+    node_results: dict[str, NodeResult] = {}
+    environment: dict[str, Any] = {}
+    """The instance type, image, kernel, driver, NCCL and so on. A value that differs between nodes lists them all."""
 
     @property
     def exit_code(self) -> int:

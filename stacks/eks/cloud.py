@@ -254,6 +254,7 @@ class Eks:
             published=Published.of(hardware),
             hardware=Hardware.of(hardware),
             replace_command=f"{terminate} --instance-id {{instance_id}} {account}",
+            reboot_command=f"aws ec2 reboot-instances --instance-ids {{instance_id}} {account}",
             restarted_by=self._restarted_by(name),
             cost_per_hour=hardware.cost_per_hour(found.nodes),
             pending=pending,

@@ -17,7 +17,9 @@ def _efa_from_the_primary(cards: int) -> tuple[Interface, ...]:
 
 # Card 0 of p6-b300 cannot carry EFA.
 _B300 = (Interface(0, 0, "interface"), *(Interface(card, 0, "efa-only") for card in range(1, 17)))
-_hgx = partial(InstanceType, service="eks", gpus=8, vcpus=192, reports_nvswitch=True, gpudirect=True)
+_hgx = partial(
+    InstanceType, service="eks", gpus=8, vcpus=192, reports_nvswitch=True, gpudirect=True, nvlinks=18, fabric_gbps=3200
+)
 
 # An accelerator's first type is its default.
 INSTANCE_TYPES = (
@@ -29,6 +31,7 @@ INSTANCE_TYPES = (
         dollars_per_hour=113.9328,
         pair_busbw=684,
         ring_busbw=377,
+        node_busbw=682,
         network_layers=4,
     ),
     _hgx(
@@ -39,6 +42,7 @@ INSTANCE_TYPES = (
         dollars_per_hour=142.416,
         pair_busbw=654,
         ring_busbw=765,
+        fabric_gbps=6400,
         cuda=13,
         network_layers=4,
     ),
@@ -48,6 +52,7 @@ INSTANCE_TYPES = (
         gpu_memory_gib=141,
         interfaces=efa_on_every_card(16),
         dollars_per_hour=63.296,
+        node_busbw=368,
         pair_busbw=None,
         ring_busbw=None,
     ),
@@ -75,6 +80,8 @@ INSTANCE_TYPES = (
         vcpus=96,
         gpu_memory_gib=40,
         reports_nvswitch=False,
+        nvlinks=12,
+        fabric_gbps=400,
         interfaces=_efa_from_the_primary(4),
         dollars_per_hour=21.9576,
         pair_busbw=None,

@@ -37,6 +37,7 @@ _B200 = InstanceType(
     gpu_memory_gib=179,
     reports_nvswitch=True,
     gpudirect=True,
+    nvlinks=18,
     interfaces=tuple(Interface(card, 0, "interface" if card < 2 else "rdma") for card in range(10)),
     dollars_per_hour=None,
     pair_busbw=None,

@@ -117,3 +117,20 @@ def test_life_on_capacity_blocks(start_bench):
     store.region.reservations[NEXT_BLOCK].end = datetime.now(UTC)
     assert bench.pulumi("destroy").ok, "an expired block must not stop a destroy"
     assert not store.resources
+
+
+def test_a_fifth_pools_gate_does_not_queue_behind_four_others(start_bench, monkeypatch):
+    bench, waiting = (
+        start_bench("gpuyard:validation.timeout=90s", *(f"gpuyard:pools.{name}.nodes=1" for name in "abcd")),
+        {},
+    )
+    run_test = bench.kubelet._run_test
+
+    def once_all_have_begun(pods):
+        waiting[pods[0]["metadata"]["labels"]["gpuyard/pool"]] = True
+        if len(waiting) == 5:
+            run_test(pods)
+
+    monkeypatch.setattr(bench.kubelet, "_run_test", once_all_have_begun)
+    up(bench)
+    assert {pool["status"] for pool in bench.outputs()["validation"]["pools"].values()} == {"passed"}

@@ -44,6 +44,7 @@ EDITS = {
     "validation.required": ({"validation.required": False}, False),
     "validation.minBusbw": 600,
     "validation.image": "example.com/nccl:1",
+    "validation.dcgmLevel": 2,
     "validation.timeout": "2h",
     "validation.nodeWait": "5m",
     "expiry.at": (TESTBED, "2099-02-01T00:00:00Z"),

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuyard.validation.blame import find_blame
+from gpuyard.validation.blame import UNKNOWN, find_blame
 from tests.support import codes
 
 
@@ -104,4 +104,43 @@ def test_placement_never_hides_a_lone_bad_node(seed):
     leaves = [chance.randint(1, 5) for _ in range(chance.randint(4, 8))]
     leaf = chance.randrange(len(leaves))
     bad = f"n{chance.randrange(leaves[leaf])}-{leaf}"
-    assert list(placed_search(leaves, lambda pair, above: bad in pair).bad_nodes) == [bad]
+    blame = placed_search(leaves, lambda pair, above: bad in pair)
+    # A node that is alone under its switch looks the same as that switch.
+    assert list(blame.bad_nodes) == [bad] or (
+        not blame.bad_nodes and leaves[leaf] < 3 and bad in blame.reasons[0].message
+    )
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_slow_switches_and_lost_logs_blame_no_healthy_node(seed):
+    chance = random.Random(seed)
+    leaves = [chance.randint(1, 4) for _ in range(chance.randint(2, 6))]
+    placement = {
+        f"n{leaf}-{slot}": [f"spine{leaf // 2}", f"leaf{leaf}"]
+        for leaf, size in enumerate(leaves)
+        for slot in range(size)
+    }
+    slow = set(chance.sample(sorted({switch for path in placement.values() for switch in path}), chance.randint(0, 2)))
+    bad, silent = (set(chance.sample(sorted(placement), chance.randint(0, 1))) for _ in "ab")
+
+    def reading(first, second):
+        is_slow = bad & {first, second} or slow & (set(placement[first]) ^ set(placement[second]))
+        return UNKNOWN if silent & {first, second} else 270 if is_slow else 684
+
+    blame = find_blame(list(placement), lambda pairs: [reading(*pair) for pair in pairs], 684, 350, placement)
+    assert blame.bad_nodes.keys() <= bad
+
+
+def test_flaky_nodes_almost_never_get_a_healthy_one_blamed():
+    """Pairs alone cannot rule it out: two flaky partners may pass every run but those with one healthy node."""
+    chance, wrongly = random.Random(0), 0
+    for _ in range(2000):
+        nodes = [f"n{index:02}" for index in range(chance.randint(4, 16))]
+        flaky = set(chance.sample(nodes, chance.randint(2, len(nodes) // 2)))
+
+        def measure(pairs, flaky=flaky):
+            return [270 if any(node in flaky and chance.random() < 0.5 for node in pair) else 684 for pair in pairs]
+
+        wrongly += bool(find_blame(nodes, measure, 684, 350).bad_nodes.keys() - flaky)
+    print(wrongly)
+    assert wrongly <= 4

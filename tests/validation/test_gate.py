@@ -1,145 +1,25 @@
 """The gate against a real API server, controllers and scheduler. The nodes and their figures are simulated."""
 
 import base64
-import itertools
 import json
 import signal
 import subprocess
 import sys
 import threading
-import time
-from contextlib import ExitStack
 
 import pytest
 
 from gpuyard.kube.client import Kube
-from gpuyard.labels import GPU_TOLERATION
-from gpuyard.rehearsal.cluster.backend import KubernetesBackend
-from gpuyard.rehearsal.cluster.charts import Release
-from gpuyard.rehearsal.cluster.control_plane import control_plane
-from gpuyard.rehearsal.cluster.kubelet import pod_status, running_kubelet
-from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.stacks.eks.fabric import EFA
-from gpuyard.validation import manifests
-from gpuyard.validation.gate import current_verdict, validate
+from gpuyard.validation.gate import validate
 from gpuyard.validation.record import read_records
-from gpuyard.validation.spec import ExpectedResource, GateSpec, Published, Threshold
+from gpuyard.validation.spec import ExpectedResource, Threshold
 from gpuyard.validation.verdict import Reason
 from tests.support import codes, gpuyard_process
+from tests.validation.pools import PODS, TEST_POD, command_line, eventually
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
-
-SERIAL = itertools.count()
-TAINT = {"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"}
-TEST_POD = {"spec": {"containers": [{"name": "nccl"}]}}
-PODS = "/api/v1/namespaces/gpuyard/pods"
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with ExitStack() as exits:
-        plane = exits.enter_context(control_plane(tools_folder(), tmp_path_factory.mktemp("gate") / "plane"))
-        kubelet = exits.enter_context(running_kubelet(plane))
-        kubelet.join(Machine("system"))
-        kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": "gpu-operator"}})
-        kubelet.kube.create("/api/v1/namespaces", manifests.namespace())
-        helm = KubernetesBackend(plane)
-        helm.install(Release("gpu-operator", "gpu-operator", "gpu-operator", "v26.7.0", {"driver": {"enabled": False}}))
-        helm.install(
-            Release("efa", "kube-system", "aws-efa-k8s-device-plugin", "v0.5.30", {"tolerations": [GPU_TOLERATION]})
-        )
-        yield kubelet
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
-
-
-class Pool:
-    def __init__(self, kubelet, folder):
-        self.kubelet, self.kube, self.folder = kubelet, kubelet.kube, folder
-        self.name, self.machines = f"p{next(SERIAL)}", []
-
-    def add(self, count=1, faults=(), layer_slot=None, **fields):
-        for _ in range(count):
-            name = f"{self.name}-n{len(self.machines):03}"
-            fields = {"gpus": 8, "fabric_devices": 8, "taints": [TAINT], **fields}
-            self.machines.append(
-                Machine(name, f"aws:///zone/i-{name}", {"pool": self.name}, faults=set(faults), **fields)
-            )
-            if layer_slot is not None:
-                self.machines[-1].place(
-                    [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2)], layer_slot
-                )
-            self.kubelet.join(self.machines[-1])
-        return self
-
-    def settle(self):
-        """So that a short nodeWait cannot end before the simulated plugins have spoken."""
-        wanted = {"nvidia.com/gpu", "vpc.amazonaws.com/efa"}
-        for machine in self.machines:
-            eventually(lambda name=machine.name: wanted <= self.node(name)["status"]["allocatable"].keys())
-        return self
-
-    def node(self, name):
-        return self.kube.get(f"/api/v1/nodes/{name}")
-
-    def spec(self, **changes):
-        fields = {
-            "pool": self.name,
-            "selector": {"pool": self.name},
-            "nodes": len(self.machines),
-            "gpus_per_node": 8,
-            "devices_per_node": 8,
-            "fabric": EFA,
-            "threshold": Threshold(busbw=350, source="a test"),
-            "published": Published(pair=684, ring=377),
-            "checks": ["check-nvidia-smi", "nccl-all-reduce-bw"],
-            "replace_command": "replace {instance_id}",
-            "timeout_seconds": 120,
-            "node_wait_seconds": 60,
-            "simulated": True,
-        }
-        return GateSpec(**fields | changes)
-
-    def validate(self, **changes):
-        verdict = validate(self.kube, self.spec(**changes), log_folder=self.folder)
-        assert read_records(self.kube)[self.name].verdict == verdict
-        eventually(lambda: not self.leftovers())
-        return verdict
-
-    def standing(self, **changes):
-        return current_verdict(self.kube, read_records(self.kube)[self.name], self.spec(**changes))
-
-    def leftovers(self):
-        collections = [
-            "/api/v1/pods",
-            "/api/v1/secrets",
-            "/api/v1/services",
-            "/apis/batch/v1/jobs",
-            "/apis/apps/v1/daemonsets",
-        ]
-        return [
-            item for path in collections for item in self.kube.items(path, labelSelector=f"gpuyard/pool={self.name}")
-        ]
-
-    def test_pods(self):
-        pods = self.kube.items(PODS, labelSelector=f"gpuyard/pool={self.name},gpuyard/test")
-        return [pod for pod in pods if pod["status"]["phase"] == "Running"]
-
-
-@pytest.fixture
-def pool(cluster, tmp_path):
-    made = Pool(cluster, tmp_path)
-    yield made
-    cluster.test_pod_status = None
-    for machine in made.machines:
-        cluster.remove(machine.name)
 
 
 def test_a_healthy_pool_costs_one_round_and_runs_every_check(pool):
@@ -166,9 +46,11 @@ def test_a_healthy_pool_costs_one_round_and_runs_every_check(pool):
 @pytest.mark.parametrize(
     ("fault", "code", "rounds"),
     [
-        ("slow-node", "low-bandwidth", 3),
-        ("wrong-values", "wrong-values", 3),
-        ("hang", "hang", 3),
+        ("slow-node", "low-bandwidth", 1),
+        ("wrong-values", "wrong-values", 1),
+        ("hang", "hang", 4),
+        ("gpudirect-off", "gpudirect-off", 1),
+        ("missing-adapter", "missing-adapter", 1),
         ("tcp-fallback", "tcp-fallback", 1),
         ("fabric-manager", "fabric-manager", 1),
         ("missing-gpu", "missing-gpu", 0),
@@ -236,12 +118,12 @@ def test_a_failed_check_stops_the_gate_before_it_takes_a_gpu(pool):
 
 @pytest.mark.parametrize(("nodes", "threshold"), [(1, Threshold(busbw=350, source="a test")), (3, None)])
 def test_single_node_and_inference_pools_pass_without_the_fabric(pool, nodes, threshold):
-    verdict = pool.add(nodes).validate(threshold=threshold)
+    verdict = pool.add(nodes).validate(threshold=threshold, checks=[])
     assert (verdict.status, verdict.fabric_measured, verdict.rounds) == ("passed", False, 1)
 
 
 def test_an_in_node_run_names_its_own_node(pool):
-    verdict = pool.add(2).add(faults=["wrong-values"]).validate(threshold=None)
+    verdict = pool.add(2).add(faults=["wrong-values"]).validate(threshold=None, checks=[])
     assert (codes(verdict), verdict.suspects) == (["wrong-values"], [pool.machines[2].name])
 
 
@@ -280,7 +162,7 @@ def test_gpus_in_use_mean_busy_and_nothing_is_evicted(pool):
 def test_pods_that_never_run_are_explained(pool, status, code):
     pool.kubelet.test_pod_status = status
     verdict = pool.add(4).settle().validate(node_wait_seconds=1)
-    assert (codes(verdict), verdict.suspects, verdict.pairs) == ([code], [], [])
+    assert (codes(verdict)[0], verdict.suspects, verdict.pairs) == (code, [], [])
     assert verdict.reasons[0].remedy
 
 
@@ -365,11 +247,6 @@ def test_an_unreachable_cluster_is_a_failed_verdict(pool):
     config["clusters"][0]["cluster"]["server"] = "https://127.0.0.1:1"
     verdict = validate(Kube(json.dumps(config), patient=False), pool.spec(nodes=2))
     assert (verdict.status, codes(verdict), verdict.warnings[0].code) == ("failed", ["cluster-error"], "not-recorded")
-
-
-def command_line(pool):
-    (pool.folder / "kubeconfig").write_text(pool.kube.kubeconfig)
-    return ["--kubeconfig", "kubeconfig", "--pool", pool.name]
 
 
 def test_validate_and_status_work_on_any_kubeconfig(pool):

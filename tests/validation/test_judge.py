@@ -105,3 +105,85 @@ def test_the_command_exits_by_verdict(floor, code):
     )
     assert result.exit_code == code
     assert code == 2 or json.loads(result.stdout)["busbw"] == 377
+
+
+OFI = "a:1:1 [0] NCCL WARN NET/OFI Request 0x7f completed with error. RC: 103. Error: "
+
+
+@pytest.mark.parametrize(
+    ("rows", "line", "first", "absent"),
+    [
+        (
+            0,
+            f"{OFI}4126 (Unresponsive receiver (reachable by EFA device but handshake failed))",
+            "security-group",
+            "peer-died",
+        ),
+        (0, f"{OFI}9 (Bad queue pair (QP) number. Peer host id: i-2)", "peer-died", "security-group"),
+        (3, f"{OFI}15 (Unresponsive receiver)", "peer-died", "security-group"),
+        (0, f"{OFI}5 (Invalid local key)", "fabric-error", "security-group"),
+        (
+            0,
+            "NCCL WARN NET/OFI Unable to register memory (type = 2). RC: -14, Error: Bad address",
+            "memory-registration",
+            "memlock",
+        ),
+        (0, "NCCL WARN NET/OFI Unable to register memory (type = 1). RC: -12", "memlock", "memory-registration"),
+        (
+            0,
+            "NCCL WARN NET/IB : Got completion with error 12; remote process exited or there was a network error",
+            "rdma-link",
+            "peer-died",
+        ),
+        (
+            0,
+            "transport/nvls.cc:254 NCCL WARN Cuda failure 401 'bad state'; unhandled cuda error",
+            "fabric-manager",
+            "gpu-error",
+        ),
+        (
+            0,
+            "NCCL WARN socketStartConnect: Connect to 192.0.2.1<5> failed : Connection refused",
+            "rank-connection",
+            "peer-unreachable",
+        ),
+        (0, "ssh: connect to host b port 22: Connection refused", "peer-unreachable", "rank-connection"),
+    ],
+)
+def test_a_failure_text_gets_its_own_cause(rows, line, first, absent):
+    found = codes(judged([*log_lines()[: 21 + rows], line]))
+    assert (found[0], absent in found) == (first, False)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "test\tRun it\t2026-01-01T00:00:00.1Z {}".format,
+        "2026-01-01T00:00:00.123456789+01:00 stdout F {}".format,
+        "[12:00:01] worker-0 | {}".format,
+        "Jan  1 00:00:00 host nccl[77]: {}".format,
+        lambda line: json.dumps({"log": f"{line}\n", "stream": "stdout"}),
+    ],
+)
+def test_whatever_is_put_before_each_line_is_no_part_of_the_log(wrap):
+    assert judged(map(wrap, log_lines(680))) == judged(log_lines(680))
+
+
+def test_a_crash_is_not_dropped_beside_a_pass():
+    crash = ["b: Test CUDA failure common.cu:941 'out of memory'"]
+    for lines in ([*log_lines(680), *crash], [*crash, *log_lines(680)], [*log_lines(680), *crash, *log_lines(680)]):
+        assert "out of memory" in judged(lines).reasons[0].message
+
+
+@pytest.mark.parametrize("name", ["NCCL RDMA Plugin v9", "IBext_v8", "IB"])
+def test_infiniband_under_any_plugins_name(name):
+    (run,) = read_runs(log_lines(transport=f"a:1:1 [0] NCCL INFO Using network {name}"))
+    assert run.evidence.transport == "ib"
+
+
+def test_gpudirect_is_off_only_on_a_host_that_has_no_channel_with_it():
+    def warnings(*channels):
+        lines = [f"{host}:1:1 [0] NCCL INFO Channel 00 via NET/Libfabric/0{suffix}" for host, suffix in channels]
+        return [item.code for item in judged([*lines, *log_lines(680)]).warnings]
+
+    assert (warnings(("a", "/GDRDMA"), ("a", "")), warnings(("a", "/GDRDMA"), ("b", ""))) == ([], ["gpudirect-off"])

@@ -91,7 +91,9 @@ def test_libfabric_alone_does_not_prove_efa(line, transport):
     assert read_evidence(line).transport == transport
 
 
-@pytest.mark.parametrize(("text", "code"), [(text, item.code) for item in SIGNATURES for text in item.texts])
+@pytest.mark.parametrize(
+    ("text", "code"), [(text, item.code) for item in SIGNATURES if not item.only_with for text in item.texts]
+)
 def test_a_signature_is_found_even_glued_to_half_a_row(text, code):
     assert code in read_evidence(f"   8   2  float  sum  -1host: {text}").signatures
 

@@ -11,12 +11,18 @@ import time
 
 import pytest
 
+from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.nccl import nccl_tests_log
+from gpuyard.rehearsal.cluster.pod_output import gpu_report
 from gpuyard.stacks.eks.fabric import EFA
-from gpuyard.validation.assessment import assess
+from gpuyard.validation.findings import conclude
+from gpuyard.validation.inspection import Inspection
 from gpuyard.validation.manifests import RunManifests
 from gpuyard.validation.rounds import GroupResult, PodResult
 from gpuyard.validation.spec import GateSpec, Threshold
+from gpuyard.validation.stages.all_reduce import judge_all_reduce
+from gpuyard.validation.stages.node_health import judge_nodes
+from gpuyard.validation.stages.node_speed import compare_nodes
 from tests.support import codes, write_files
 
 MISSING = [tool for tool in ("/usr/sbin/sshd", "ssh", "mpirun", "ip", "unshare") if not shutil.which(tool)]
@@ -29,13 +35,20 @@ pytestmark = [
 GPUS = 2
 THRESHOLD = Threshold(busbw=350, source="a test")
 NVIDIA_SMI = """#!/bin/bash
-state="Completed, Success"
-[[ -f $(dirname "$0")/$(hostname).stuck ]] && state="In Progress, N/A"
-printf "%s, NVIDIA B200, 580.0, $state\\n" 0 1
+here=$(dirname "$0")
+[[ $1 == nvlink ]] && exec printf 'GPU %s: B200\\n Link 0: 50 GB/s\\n' 0 1
+[[ -f $here/$(hostname).stuck ]] && exec sed 's/Completed/In Progress/' "$here/gpus.xml"
+cat "$here/gpus.xml"
 """
 ALL_REDUCE_PERF = """#!/bin/bash
 here=$(dirname "$0")
 rank=$OMPI_COMM_WORLD_RANK
+if [[ $NCCL_DEBUG == WARN ]]; then
+  echo "$(hostname) $OMPI_COMM_WORLD_SIZE ${NCCL_P2P_DISABLE:-0} ${NCCL_TESTS_SPLIT_MASK:-0}" >>"$here/side-tests"
+  ((rank > 0)) || cat "$here/table"
+  exit 0
+fi
+[[ -z $NCCL_P2P_DISABLE$NCCL_TESTS_SPLIT_MASK ]] || exit 9
 debug=${NCCL_DEBUG_FILE/\\%h/$(hostname)}
 echo "x:1:1 [0] NCCL INFO NET/OFI Selected provider is $FI_PROVIDER (found 8 nics)" >"${debug/\\%p/$$}"
 printf '%s' "$ODD_VALUE" >"$here/odd.$rank"
@@ -63,7 +76,9 @@ class Job:
         self.folder, self.namespaces, self.pods = folder, namespaces, {}
         profile = {"binary": str(folder / "all_reduce_perf"), "mpirun": shutil.which("mpirun")}
         fabric = EFA.model_copy(update={**profile, "env": {**EFA.env, "ODD_VALUE": ODD_VALUE}})
-        self.spec = GateSpec(pool="p", selector={}, nodes=2, gpus_per_node=GPUS, devices_per_node=8, fabric=fabric)
+        self.spec = GateSpec(
+            pool="p", selector={}, nodes=2, gpus_per_node=GPUS, devices_per_node=8, fabric=fabric, threshold=THRESHOLD
+        )
         manifests = RunManifests(self.spec, "run")
         (self.container,) = manifests.job("job", ["a", "b"], 3600)["spec"]["template"]["spec"]["containers"]
         table = [line for line in nccl_tests_log(["a", "b"], GPUS, 2**34, 680) if "Rank" not in line]
@@ -72,6 +87,7 @@ class Job:
             "table": "\n".join(table) + "\n",
             "hosts": "127.0.0.1 localhost\n192.0.2.1 job-0.run job-0\n192.0.2.2 job-1.run job-1\n",
             "shadow": "root:*:19000:0:99999:7:::\n",
+            "gpus.xml": gpu_report(Machine("a"), GPUS),
             "nvidia-smi": NVIDIA_SMI,
             "all_reduce_perf": ALL_REDUCE_PERF,
         }
@@ -114,8 +130,12 @@ class Job:
         """Every pod must end by itself."""
         logs = {index: pod.communicate(timeout=90)[0] for index, pod in self.pods.items()}
         print(*logs.values(), sep="\n----\n")
-        pods = [PodResult(index, "ab"[index], self.pods[index].returncode, "", logs[index]) for index in sorted(logs)]
-        return [pod.exit_code for pod in pods], assess(GroupResult("job", ["a", "b"], pods), self.spec, THRESHOLD)
+        pods = [PodResult(index, "ab"[index], self.pods[index].returncode, logs[index]) for index in sorted(logs)]
+        inspection = Inspection(None, None, RunManifests(self.spec, "run"), print)
+        inspection.groups, self.readings = [GroupResult("job", ["a", "b"], pods)], inspection.readings
+        for stage in (judge_nodes, judge_all_reduce, compare_nodes):
+            inspection.findings += list(stage(inspection))
+        return [pod.exit_code for pod in pods], conclude(inspection.findings, 2)
 
     def run(self, **limits):
         self.start(0, **limits)
@@ -155,7 +175,12 @@ def job(tmp_path):
 
 def test_success(job):
     statuses, result = job.run()
-    assert (statuses, result.healthy, result.run.busbw, result.run.nodes) == ([0, 0], True, 680, 2)
+    assert (statuses, result.status, result.warnings, job.readings.run.busbw) == ([0, 0], "passed", [], 680)
+    assert {(own.in_node_busbw, own.own_fabric_busbw) for own in job.readings.node_results.values()} == {(680, 680)}
+    assert job.readings.rail_busbw == 680
+    # By host: how many ranks there were, whether NVLink was off, and the split.
+    wanted = [f"job-{index} {test}" for index in (0, 1) for test in ("2 0 0", "2 1 0", "4 0 0x1") for _ in range(GPUS)]
+    assert sorted((job.folder / "side-tests").read_text().splitlines()) == wanted
     assert {path.read_text() for path in job.folder.glob("odd.*")} == {ODD_VALUE}
 
 
@@ -165,7 +190,7 @@ def test_a_late_peer_is_waited_for(job):
     assert job.pods[0].poll() is None
     job.start(1)
     statuses, result = job.finish()
-    assert (statuses, result.healthy) == ([0, 0], True)
+    assert (statuses, result.status) == ([0, 0], "passed")
 
 
 def test_a_peer_that_never_comes_ends_the_launcher(job):
@@ -200,11 +225,11 @@ def test_a_failing_exit_status_fails_a_perfect_table(job):
 
 
 def test_a_peer_exits_though_the_launcher_is_dead(job):
-    job.start(1, peer_wait=0, run_limit=0)
+    job.start(1, peer_wait=0, run_limit=0, check_limit=2)
     assert job.finish()[0] == [1]
 
 
 def test_a_node_whose_nvswitch_fabric_is_down_says_so(job):
     (job.folder / "job-1.stuck").touch()
     _, result = job.run(fabric_wait=1)
-    assert [(node, reason.code) for node, reason in result.node_faults] == [("b", "fabric-manager")]
+    assert (list(result.against), codes(result)) == (["b"], ["fabric-manager"])

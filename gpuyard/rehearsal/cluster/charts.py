@@ -101,7 +101,11 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         paths = "daemonsets.tolerations", "node-feature-discovery.worker.tolerations"
         operands, discovery = (lookup(values, path, _OPERATOR_TOLERATIONS) for path in paths)
         selector = {"nvidia.com/gpu.present": "true"}
-        yield _workload("DaemonSet", "nvidia-operator-validator", release, selector, discovery and operands, plugin)
+        validator = _workload(
+            "DaemonSet", "nvidia-operator-validator", release, selector, discovery and operands, plugin
+        )
+        validator["spec"]["template"]["spec"]["initContainers"] = [{"name": "cuda-validation", "image": "simulated"}]
+        yield validator
         policy = {"metadata": {"name": "cluster-policy"}, "status": {"state": "ready"}}
         yield {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", **policy}
     elif not release.chart.endswith("-crds"):

@@ -8,7 +8,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 from urllib.parse import urlsplit
 
 from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
@@ -17,13 +19,14 @@ from gpuyard.rehearsal.cluster import nccl
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.rehearsal.cluster.pod_output import checks_output, dcgm_output
 
 _JOB = "batch.kubernetes.io/job-name"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 class Kubelet:
-    def __init__(self, plane: ControlPlane, port: int, logs: dict[str, str]) -> None:
+    def __init__(self, plane: ControlPlane, port: int, logs: dict[str, str | None]) -> None:
         self.kube = plane.client()
         self.machines: dict[str, Machine] = {}
         self.tests_run = 0
@@ -63,8 +66,13 @@ class Kubelet:
                     self.kube.delete(_path(pod), gracePeriodSeconds="0")
                     self._handled.add(f"gone {uid}")
             elif node and uid not in self._handled and not has_finished(pod):
-                if any("all_reduce_perf" in word for word in pod["spec"]["containers"][0].get("command", [])):
+                command = " ".join(pod["spec"]["containers"][0].get("command", []))
+                if "no-pod-address" in self.machines[node].faults and not pod["spec"].get("hostNetwork"):
+                    self._withhold_address(pod)
+                elif "all_reduce_perf" in command:
                     tests[labels_of(pod).get(_JOB)].append(pod)
+                elif "dcgmi diag" in command:
+                    self._end(pod, dcgm_output(self.machines[node]))
                 else:
                     self._start(pod, self.machines[node])
         for members in tests.values():
@@ -77,7 +85,30 @@ class Kubelet:
         if resources:
             status = {"status": {"capacity": resources, "allocatable": resources}}
             self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}/status", status)
-        self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
+        if plugin and resources is not None and "validator" in name_of(pod) and not machine.nvswitch_is_up:
+            self._crash_validator(pod)
+        else:
+            self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
+
+    def _crash_validator(self, pod: Object) -> None:
+        """The GPUs stay allocatable all the same."""
+        said = "Failed to allocate device vector A (error code system not yet initialized)!\n"
+        self._logs[_log_path(pod, "cuda-validation")] = said
+        crashed = {"name": "cuda-validation", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+        status = pod_status(pod, "Pending", {"waiting": {"reason": "PodInitializing"}})
+        self._set_status(pod, status | {"initContainerStatuses": [crashed]})
+
+    def _withhold_address(self, pod: Object) -> None:
+        namespace = pod["metadata"]["namespace"]
+        event = {
+            "metadata": {"generateName": f"{name_of(pod)}."},
+            "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name_of(pod)},
+            "type": "Warning",
+            "reason": "FailedCreatePodSandBox",
+            "message": "Failed to create pod sandbox: add cmd: failed to assign an IP address to container",
+        }
+        self.kube.create(f"/api/v1/namespaces/{namespace}/events", event)
+        self._set_status(pod, pod_status(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}}))
 
     def _run_test(self, pods: list[Object]) -> None:
         if self.test_pod_status:
@@ -91,22 +122,31 @@ class Kubelet:
             return
         limits, words = container["resources"]["limits"], container["command"]
         machines = [self.machines[pod["spec"]["nodeName"]] for pod in pods]
-        outcomes = nccl.all_reduce(
-            machines,
-            [pod["spec"]["hostname"] for pod in pods],
-            int(limits["nvidia.com/gpu"]),
-            int(words[words.index("-e") + 1]),
-            has_devices=all(machine.reaches_fabric(pods[0]) for machine in machines),
-            slow_leaves=frozenset(item.leaf for item in list(self.machines.values()) if "slow-switch" in item.faults),
-        )
+        gpus, hosts = int(limits["nvidia.com/gpu"]), [pod["spec"]["hostname"] for pod in pods]
+        links: dict[str, Any] = {
+            "has_devices": all(machine.reaches_fabric(pods[0]) for machine in machines),
+            "slow_leaves": frozenset(
+                item.leaf for item in list(self.machines.values()) if "slow-switch" in item.faults
+            ),
+        }
+        outcomes = nccl.all_reduce(machines, hosts, gpus, int(words[words.index("-e") + 1]), **links)
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):
             outcomes = [nccl.Outcome(1, "ssh: Could not resolve hostname\n")] * len(pods)
         self.tests_run += 1
-        for pod, (code, log) in zip(pods, outcomes, strict=True):
-            self._logs[f"/containerLogs/{namespace}/{name_of(pod)}/{container['name']}"] = log
-            ended = {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed"}}
-            self._set_status(pod, pod_status(pod, "Failed" if code else "Succeeded", ended))
+        for pod, machine, (code, log) in zip(pods, machines, outcomes, strict=True):
+            alone, together = (
+                partial(nccl.side_test, machines=own, gpus=gpus, **links) for own in ([machine], machines)
+            )
+            log = checks_output(env, "BEFORE", machine, gpus, alone) + log
+            log += checks_output(env, "TOGETHER", machine, gpus, together) if pod is pods[0] and code == 0 else ""
+            self._end(pod, nccl.Outcome(code, log + checks_output(env, "AFTER", machine, gpus, alone)))
+
+    def _end(self, pod: Object, outcome: nccl.Outcome) -> None:
+        is_lost = "lost-log" in self.machines[pod["spec"]["nodeName"]].faults
+        self._logs[_log_path(pod, pod["spec"]["containers"][0]["name"])] = None if is_lost else outcome.log
+        ended = {"terminated": {"exitCode": outcome.exit_code, "reason": "Error" if outcome.exit_code else "Completed"}}
+        self._set_status(pod, pod_status(pod, "Failed" if outcome.exit_code else "Succeeded", ended))
 
     def _set_status(self, pod: Object, status: Object) -> None:
         self._handled.add(pod["metadata"]["uid"])
@@ -123,18 +163,23 @@ def pod_status(pod: Object, phase: str, state: Object, *, ready: bool = False) -
     }
 
 
+def _log_path(pod: Object, container: str) -> str:
+    return f"/containerLogs/{pod['metadata']['namespace']}/{name_of(pod)}/{container}"
+
+
 def _path(pod: Object) -> str:
     return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{name_of(pod)}"
 
 
 @contextmanager
 def running_kubelet(plane: ControlPlane) -> Iterator[Kubelet]:
-    logs: dict[str, str] = {}
+    logs: dict[str, str | None] = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            body = logs.get(urlsplit(self.path).path, "").encode()
-            self.send_response(200)
+            log = logs.get(urlsplit(self.path).path, "")
+            body = (log or "").encode()
+            self.send_response(404 if log is None else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -40,11 +40,22 @@ class Machine:
     fabric_is_open: Callable[[], bool] = lambda: True
     """Whether its security groups let fabric traffic in and out, as they stand now."""
     faults: set[str] = field(default_factory=set)
+    host: str = field(default_factory=lambda: str(uuid.uuid4()))
+    """The physical server, from which its GPUs take their UUIDs."""
+    module_parameters: dict[str, str] = field(default_factory=dict)
     boot_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     @property
     def working_gpus(self) -> int:
         return self.gpus - ("missing-gpu" in self.faults)
+
+    @property
+    def nvswitch_is_up(self) -> bool:
+        return (self.has_nvswitch_modules or not self.reports_nvswitch) and "fabric-manager" not in self.faults
+
+    @property
+    def opened_adapters(self) -> int:
+        return self.fabric_devices - ("missing-adapter" in self.faults)
 
     def place(self, labels: Sequence[str], slot: int) -> None:
         """Four machines share a leaf, and four switches the one above them."""

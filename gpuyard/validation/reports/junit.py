@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from gpuyard.validation.reports.text import as_text, headline, printable
+from gpuyard.validation.reports.text import as_text, environment_rows, headline, printable
 from gpuyard.validation.verdict import Verdict
 
 
@@ -11,6 +11,10 @@ def as_junit(verdicts: list[Verdict]) -> str:
     for verdict in verdicts:
         name = printable(verdict.pool or "log") + (" (simulated)" if verdict.simulated else "")
         suite = ElementTree.SubElement(root, "testsuite", name=name)
+        if verdict.environment:
+            properties = ElementTree.SubElement(suite, "properties")
+            for label, value in environment_rows(verdict):
+                ElementTree.SubElement(properties, "property", name=printable(label), value=printable(value))
         cases = [("verdict", verdict.status, headline(verdict), as_text(verdict))]
         cases += [(check.name, check.status, check.detail, check.detail) for check in verdict.checks]
         for case_name, status, message, body in cases:

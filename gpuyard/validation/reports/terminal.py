@@ -33,6 +33,10 @@ def show(verdict: Verdict, console: Console) -> None:
         row("Threshold", f"{verdict.threshold:g} GB/s, from {verdict.threshold_source}")
     if verdict.published_busbw:
         row("Published", f"{verdict.published_busbw:g} GB/s")
+    if setup := [
+        verdict.environment[key] for key in ("instance_type", "image", "driver") if verdict.environment.get(key)
+    ]:
+        row("Setup", ", ".join(setup))
     if verdict.measured_at:
         row("Rounds", f"{verdict.rounds}, ended {verdict.measured_at}")
     for check in verdict.checks if verdict.measured_at else []:

@@ -2,7 +2,7 @@
 
 import re
 
-from gpuyard.validation.verdict import Reason, Verdict
+from gpuyard.validation.verdict import Reason, Suspect, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -26,7 +26,8 @@ def headline(verdict: Verdict) -> str:
 
 
 def explain(reason: Reason) -> str:
-    return printable(f"{reason.message} {reason.remedy}".strip())
+    ending = "" if reason.message.rstrip('"').endswith((".", "!", "?")) else "."
+    return printable(f"{reason.message}{ending} {reason.remedy}".strip())
 
 
 def suggestion(verdict: Verdict) -> str:
@@ -49,12 +50,31 @@ def size_label(size: int) -> str:
     return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
 
 
+def next_steps(suspect: Suspect) -> list[tuple[str, str]]:
+    """What to do about a suspect, each with its command."""
+    if suspect.action == "reboot":
+        reboot = suspect.reboot_command or "through your cloud's console"
+        return [("Reboot it", reboot), ("If the fault returns, replace it", suspect.replace_command)]
+    return [("Replace it", suspect.replace_command)] if suspect.action == "replace" else []
+
+
+def environment_rows(verdict: Verdict) -> list[tuple[str, str]]:
+    return [
+        (
+            name.replace("_", " "),
+            " ".join(f"{key}={item}" for key, item in value.items()) if isinstance(value, dict) else value,
+        )
+        for name, value in verdict.environment.items()
+        if value
+    ]
+
+
 def as_text(verdict: Verdict) -> str:
     lines = [headline(verdict)]
     lines += [f"  {reason.code}: {explain(reason)}" for reason in verdict.reasons]
     for suspect in verdict.suspect_details:
         lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
-        lines.append(f"    Replace it: {suspect.replace_command}")
+        lines += [f"    {label}: {command}" for label, command in next_steps(suspect)]
     lines += [f"  Warning: {explain(warning)}" for warning in verdict.warnings]
     if verdict.suggested_constraint:
         lines.append(f"  {suggestion(verdict)}")

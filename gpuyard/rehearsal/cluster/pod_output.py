@@ -1,0 +1,83 @@
+"""What the checks in a test pod would print on a simulated machine. Each is known by its command, not its name."""
+
+import json
+import uuid
+from collections.abc import Callable, Mapping
+
+from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.rehearsal.cluster.nccl import Outcome
+
+_GPU = """\
+<gpu id="00000000:5{index}:00.0">
+<product_name>simulated GPU</product_name>
+<uuid>GPU-{uuid}</uuid>
+<gpu_recovery_action>{recovery}</gpu_recovery_action>
+<fabric>
+<state>{state}</state>
+<status>{status}</status>
+</fabric>
+<max_link_width>16x</max_link_width>
+<current_link_width>16x</current_link_width>
+<clocks_event_reason_hw_slowdown>Not Active</clocks_event_reason_hw_slowdown>
+<volatile>
+<dram_uncorrectable>0</dram_uncorrectable>
+</volatile>
+<aggregate>
+<sram_threshold_exceeded>No</sram_threshold_exceeded>
+</aggregate>
+<remapped_row_pending>No</remapped_row_pending>
+<remapped_row_failure>{failure}</remapped_row_failure>
+</gpu>
+"""
+
+
+def checks_output(
+    env: Mapping[str, str], phase: str, machine: Machine, gpus: int, run_nccl: Callable[[str], Outcome]
+) -> str:
+    output = ""
+    for name in (env.get(f"GPUYARD_{phase}") or "").split():
+        command = env[f"GPUYARD_CHECK_{name}"]
+        code, text = run_nccl(command) if "$binary" in command else _run(command, machine, gpus)
+        output += f"gpuyard-begin: {name}\n{text}\ngpuyard-end: {name} {code}\n"
+    return output
+
+
+def _run(command: str, machine: Machine, gpus: int) -> Outcome:
+    if command.startswith("settled_gpus"):
+        return Outcome(0, gpu_report(machine, gpus))
+    if "nvlink -s" in command:
+        links = "".join(f"\t Link {link}: 50 GB/s\n" for link in range(18 if machine.reports_nvswitch else 12))
+        return Outcome(0, "".join(f"GPU {index}: simulated GPU\n{links}" for index in range(gpus)))
+    if "/proc/driver/nvidia/params" in command:
+        parameters = {"EnableGpuFirmware": "18", "GrdmaPciTopoCheckOverride": "0", **machine.module_parameters}
+        return Outcome(0, "\n".join(f"{name}: {value}" for name, value in parameters.items()))
+    return Outcome(127, "the rehearsal cannot run this command")
+
+
+def gpu_report(machine: Machine, gpus: int) -> str:
+    state, status = ("Completed", "Success") if machine.nvswitch_is_up else ("In Progress", "N/A")
+    entries = [
+        _GPU.format(
+            index=index,
+            uuid=uuid.uuid5(uuid.UUID(machine.host), str(index)),
+            recovery="Reset" if "gpu-needs-reset" in machine.faults and index == gpus // 2 else "None",
+            failure="Yes" if "bad-gpu" in machine.faults and index == gpus // 2 else "No",
+            state=state if machine.reports_nvswitch else "N/A",
+            status=status if machine.reports_nvswitch else "N/A",
+        )
+        for index in range(gpus)
+    ]
+    facts = {"driver_version": "580.0", "cuda_version": "13.0", "attached_gpus": gpus}
+    header = "\n".join(f"<{tag}>{value}</{tag}>" for tag, value in facts.items())
+    return f"<nvidia_smi_log>\n{header}\n{''.join(entries)}</nvidia_smi_log>"
+
+
+def dcgm_output(machine: Machine) -> Outcome:
+    """Made up from DCGM 4's field names. It finds the one fault that nothing else here does."""
+    is_bad = "weak-memory" in machine.faults
+    warnings = [{"error_severity": 2, "warning": "a memory mismatch was detected (simulated)"}] if is_bad else []
+    test = {
+        "name": "memory",
+        "results": [{"entity_id": 0, "status": "Fail" if is_bad else "Pass", "warnings": warnings}],
+    }
+    return Outcome(226 * is_bad, json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [test]}]}}))

@@ -1,0 +1,22 @@
+"""The first round: one pod on each node, which runs the node's own checks and then the all-reduce."""
+
+from gpuyard.validation.findings import Finding
+from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.manifests import NAMESPACE
+from gpuyard.validation.stages.occupancy import busy
+
+_CORE = f"/api/v1/namespaces/{NAMESPACE}"
+
+
+def run_load(inspection: Inspection) -> list[Finding]:
+    spec, manifests, nodes = inspection.spec, inspection.manifests, inspection.readings.nodes
+    inspection.kube.create(f"{_CORE}/secrets", manifests.secret())
+    inspection.kube.create(f"{_CORE}/services", manifests.service())
+    inspection.say(f"all-reduce {'across' if spec.crosses_fabric else 'inside each of'} {len(nodes)} nodes")
+    results = inspection.rounds.run([nodes] if spec.crosses_fabric else [[node] for node in nodes], manifests.job)
+    obstacles = [found for result in results for found in result.obstacles]
+    if not obstacles:
+        inspection.groups = results
+    # A job may have taken the GPUs between the look for one and our own pods.
+    was_outrun = obstacles and all(found.reason.code in ("unschedulable", "deadline") for found in obstacles)
+    return (was_outrun and busy(inspection)) or obstacles

@@ -1,0 +1,75 @@
+"""Judge each node by what its own pod shows: its GPUs, its NVLinks, and how it reached the fabric."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpuyard.validation import judge
+from gpuyard.validation.checks import NVIDIA_SMI
+from gpuyard.validation.findings import Finding, fault, warning
+from gpuyard.validation.gpu_health import before_and_after, gpu_findings, nvlink_findings
+from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVLINKS
+from gpuyard.validation.reasons import reason
+from gpuyard.validation.rounds import PodResult
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Check
+
+
+def judge_nodes(inspection: Inspection) -> list[Finding]:
+    spec, readings, pods = inspection.spec, inspection.readings, inspection.pods
+    reports = {pod.node: report for pod in pods if (report := pod.read(GPUS_BEFORE))}
+    widest = max((report.widest_link for report in reports.values()), default=0)
+    for node, report in reports.items():
+        readings.gpu_uuids[node], readings.of(node).gpu_uuid = report.uuids, min(report.uuids, default=None)
+    of_gpus = [replace(found, node=pod.node) for pod in pods for found in gpu_health(pod, spec, widest)]
+    unread = [pod for group in inspection.groups for pod in group.pods if pod.log_error]
+    if (has_faults := any(not found.is_warning for found in of_gpus)) or not unread:
+        readings.checks[NVIDIA_SMI] = Check(name=NVIDIA_SMI, status="failed" if has_faults else "passed")
+    finished = any(pod.index == 0 and pod.exit_code == 0 for group in inspection.groups for pod in group.pods)
+    of_fabric = [
+        replace(found, node=pod.node)
+        for pod in pods
+        if spec.crosses_fabric
+        for found in fabric_use(pod, spec, finished)
+    ]
+    return [*of_gpus, *of_fabric, *(fault("log-unread", pod.log_error, pod.node) for pod in unread)]
+
+
+def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[Finding]:
+    sides = []
+    for check in (GPUS_BEFORE, GPUS_AFTER):
+        section, report = pod.section(check), pod.read(check)
+        if report:
+            sides.append(
+                gpu_findings(
+                    report, expected=spec.gpus_per_node, has_nvswitch=spec.hardware.reports_nvswitch, widest=widest
+                )
+            )
+        elif section and section.status is not None:
+            said = section.text.strip()[:200] or "no answer"
+            is_absent = "failed to run command" in said
+            sides.append([fault("no-report" if is_absent else "missing-gpu", f"nvidia-smi gives no report: {said}")])
+        elif check is GPUS_BEFORE and pod.exit_code is not None:
+            yield fault("no-report", f"its pod reported nothing about its GPUs. {pod.log.strip()[-300:]}".strip())
+            return
+        else:
+            sides.append([warning("health-unknown", "its pod did not finish reading its GPUs")])
+    yield from before_and_after(*sides)
+    if (links := pod.read(NVLINKS)) is not None:
+        yield from nvlink_findings(links, spec.hardware.nvlinks)
+
+
+def fabric_use(pod: PodResult, spec: GateSpec, finished: bool) -> Iterator[Finding]:
+    """A run that did not finish may have ended before NCCL chose a network."""
+    fabric, evidence = spec.fabric, pod.evidence
+    if not fabric.proof or evidence.transport == "socket":
+        yield from map(Finding, judge.transport_faults(evidence, fabric.transport, finished))
+    elif finished and fabric.proof not in pod.all_reduce_log:
+        remedy = "Check the fabric profile's image, mounts and proof."
+        yield Finding(reason("transport-unproven", f"NCCL's log lacks {fabric.proof!r}.", remedy))
+    if evidence.transport == "socket":
+        return
+    if spec.hardware.gpudirect and (line := evidence.gpudirect_off):
+        yield Finding(judge.quoted("gpudirect-off", line))
+    if evidence.adapters and evidence.adapters < spec.devices_per_node:
+        yield fault("missing-adapter", f"NCCL opened {evidence.adapters} of its {spec.devices_per_node} adapters")

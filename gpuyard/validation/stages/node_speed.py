@@ -1,0 +1,65 @@
+"""Hold each node's own tests against its peers', which names a slow node with no further round."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+
+from gpuyard.validation import judge
+from gpuyard.validation.findings import Finding, fault, warning
+from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.nccl_run import Run
+from gpuyard.validation.pod_checks import IN_NODE, OWN_FABRIC
+
+SLOW = 0.7
+"""Of the peers' figure, or the published one. Half a fabric gives 0.55."""
+
+
+def compare_nodes(inspection: Inspection) -> list[Finding]:
+    readings, published = inspection.readings, inspection.spec.published.node
+    in_node, own_fabric = (
+        {pod.node: run for pod in inspection.pods if (run := pod.read(check))} for check in (IN_NODE, OWN_FABRIC)
+    )
+    for node, run in in_node.items():
+        readings.of(node).in_node_busbw = _speed(run)
+    for node, run in own_fabric.items():
+        readings.of(node).own_fabric_busbw = _speed(run)
+    results = readings.node_results.items()
+    found = [
+        *_failures(in_node, "the all-reduce inside it"),
+        *_slow({node: own.in_node_busbw for node, own in results}, "slow-in-node", "inside it", published),
+        *_failures(own_fabric, "the all-reduce through its own adapters"),
+        *_slow({node: own.own_fabric_busbw for node, own in results}, "slow-fabric", "through its own adapters", None),
+    ]
+    # A fault that is already known accounts for a node's figures, and may need no more than a reboot.
+    explained = {item.node for item in inspection.faults if item.node}
+    found = [item for item in found if item.node not in explained]
+    named = sorted({item.node for item in found if item.node and not item.is_warning})
+    if len(named) < len(readings.nodes):
+        found += [fault("bad-node", "it fails a test of its own that its peers pass", node) for node in named]
+    return found
+
+
+def _speed(run: Run) -> float | None:
+    return run.peak_busbw if run.complete else None
+
+
+def _failures(runs: Mapping[str, Run], what: str) -> Iterator[Finding]:
+    """A test that fails on every node may be one that this image or cloud cannot run."""
+    any_works = any(run.complete for run in runs.values())
+    for node, run in runs.items():
+        if run.wrong_rows or run.out_of_bounds:
+            yield fault("wrong-values", f"{what} returned wrong values", node)
+        elif not run.complete:
+            said = (
+                f"{what} did not finish. {' '.join(cause.message for cause in judge.causes(run.evidence)[:1])}".strip()
+            )
+            yield fault("node-test-failed", said, node) if any_works else warning("health-unknown", said, node)
+
+
+def _slow(speeds: Mapping[str, float | None], code: str, where: str, published: float | None) -> Iterator[Finding]:
+    known = {node: speed for node, speed in speeds.items() if speed}
+    usual = statistics.median_high(known.values()) if known else 0
+    for node, speed in known.items():
+        if speed < usual * SLOW:
+            yield fault(code, f"{speed:.0f} GB/s {where}, where its peers reach {usual:.0f}", node)
+        elif published and speed < published * SLOW:
+            yield fault(code, f"{speed:.0f} GB/s {where}, where {published:.0f} is published", node)

@@ -1,0 +1,96 @@
+"""Wait for every node to have its devices and for the recipe's checks to hold, while the test image is pulled."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from gpuyard.kube.client import KubeError, Object, labels_of, name_of
+from gpuyard.topology.labels import switches_of
+from gpuyard.validation import checks, inventory, judge
+from gpuyard.validation.findings import Finding, fault
+from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.manifests import NAMESPACE
+from gpuyard.validation.nccl_log import read_evidence
+from gpuyard.validation.obstacles import Patience, events_by_object, stuck_before_start
+from gpuyard.validation.record import Measured
+
+
+def await_readiness(inspection: Inspection) -> list[Finding]:
+    """A fault that will not pass ends the wait early, and is then reported alone: the other nodes may be starting."""
+    spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
+    inspection.kube.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", inspection.manifests.image_puller())
+    inspection.watcher.wait(wait.is_over, inspection.started + min(spec.node_wait_seconds, spec.timeout_seconds))
+    nodes = inspection.live_nodes()
+    readings.nodes, readings.measured = list(map(name_of, nodes)), Measured.of(spec, nodes)
+    readings.placement = {name_of(node): list(path) for node in nodes if (path := switches_of(labels_of(node)))}
+    warnings = [found for node in nodes for found in inventory.agent_findings(node) if found.is_warning]
+    return [*wait.faults, *warnings]
+
+
+class _Wait:
+    def __init__(self, inspection: Inspection) -> None:
+        self._inspection, self._patience, self._said = inspection, Patience(inspection.spec), ""
+        self._crashes: dict[tuple[str, int], str | None] = {}
+        self.faults: list[Finding] = []
+
+    def is_over(self) -> bool:
+        spec, nodes = self._inspection.spec, self._inspection.live_nodes()
+        by_name, of_nodes = {name_of(node): node for node in nodes}, inventory.node_faults(nodes, spec)
+        faults = [*filter(None, [inventory.count_fault(nodes, spec)]), *of_nodes]
+        complete = len(nodes) - len({found.node for found in of_nodes})
+        status = f"{complete} of {spec.nodes} nodes have all their GPUs and fabric devices"
+        if not faults and (faults := self._failed_checks(nodes)):
+            status = f"waiting for {faults[0].reason.message}"
+        if status != self._said:
+            self._inspection.say(status)
+            self._said = status
+        # These explain whatever else their nodes lack.
+        roots = (
+            [found for found in (*self._stuck_pullers(), *self._crashed_validators()) if found.node in by_name]
+            if faults
+            else []
+        )
+        explained = {found.node for found in roots}
+        of_others = [found for found in of_nodes if found.node not in explained]
+        final = roots + [found for found in of_others if inventory.has_settled(by_name[found.node or ""], found, spec)]
+        is_final = self._patience.outlasted((found.reason.code, found.node) for found in final)
+        if is_final or any(found.reason.code == "node-condition" for found in final):
+            self.faults = final
+            return True
+        self.faults = roots + [
+            found
+            for found in faults
+            if found.node not in explained and not (roots and found.reason.code == "check-failed")
+        ]
+        return not faults
+
+    def _failed_checks(self, nodes: list[Object]) -> list[Finding]:
+        results = checks.run_checks(checks.Cluster(self._inspection.watcher, self._inspection.spec, nodes))
+        self._inspection.readings.checks = {check.name: check for check in results}
+        failed = [f"{check.name}: {check.detail}." for check in results if check.status == "failed"]
+        return [fault("check-failed", " ".join(failed))] if failed else []
+
+    def _stuck_pullers(self) -> Iterator[Finding]:
+        watcher, run = self._inspection.watcher, self._inspection.manifests.run
+        events = events_by_object(watcher)
+        for pod in watcher.items(f"/api/v1/namespaces/{NAMESPACE}/pods", labelSelector=f"gpuyard/pull={run}"):
+            if stuck := stuck_before_start(pod, events[name_of(pod)], "pull"):
+                yield stuck
+
+    def _crashed_validators(self) -> Iterator[Finding]:
+        """With fabric manager down the GPUs stay allocatable, and only the operator's validator shows error 802."""
+        pods = f"/api/v1/namespaces/{self._inspection.spec.operator_namespace}/pods"
+        validators = "app in (nvidia-operator-validator,nvidia-cuda-validator)"
+        for pod in self._inspection.watcher.items(pods, labelSelector=validators):
+            for status in pod.get("status", {}).get("initContainerStatuses", []):
+                if status.get("restartCount") and not status.get("ready"):
+                    key = pod["metadata"]["uid"], status["restartCount"]
+                    if key not in self._crashes:
+                        self._crashes[key] = self._cause(f"{pods}/{name_of(pod)}/log", status["name"])
+                    if line := self._crashes[key]:
+                        yield Finding(judge.quoted("fabric-manager", line), pod["spec"].get("nodeName"))
+
+    def _cause(self, log: str, container: str) -> str | None:
+        with suppress(KubeError):
+            text = self._inspection.kube.text(log, container=container, previous="true", tailLines=200)
+            return read_evidence(text).signatures.get("fabric-manager")
+        return None

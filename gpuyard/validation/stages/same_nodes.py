@@ -1,0 +1,15 @@
+"""Confirm that the nodes which were measured are still the pool's."""
+
+from gpuyard.errors import some
+from gpuyard.validation.findings import Finding, fault
+from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.record import Measured
+
+
+def confirm_same_nodes(inspection: Inspection) -> list[Finding]:
+    readings = inspection.readings
+    before, readings.measured = readings.measured, Measured.of(inspection.spec, inspection.live_nodes())
+    # The driver's label can arrive a little after the GPUs do, which is no change.
+    before.nodes = {name: {part: old for part, old in parts.items() if old} for name, parts in before.nodes.items()}
+    changes = before.changes_to(readings.measured)
+    return [fault("pool-changed", f"The pool changed during the test: {some(changes)}.")] if changes else []
