@@ -14,9 +14,9 @@ from gpuyard.rehearsal.gcp import rules
 from gpuyard.rehearsal.gcp.project import look_up
 from gpuyard.rehearsal.scenario import rehearse
 from gpuyard.testing import CloudContract, declare_stack
-from gpuyard.validation.assessment import assess
-from gpuyard.validation.rounds import GroupResult, PodResult
+from gpuyard.validation.rounds import PodResult
 from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.stages.node_health import fabric_use
 from tests.support import REMOVE, ROOT, codes, edited, guard_refusal, overlay, shipped, write_files
 
 STACK = "gke-b200-training"
@@ -181,12 +181,9 @@ def test_plain_verbs_are_not_taken_for_gib(program):
     spec = GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
     machines = [Machine(name, fabric_devices=8, network=name) for name in ("gIB", "IB")]
     outcomes = all_reduce(machines, ["gIB", "IB"], 8, 16 * 2**30)
-    pods = [
-        PodResult(index=index, node=machines[index].name, log=log, exit_code=code, stop_reason="")
-        for index, (code, log) in enumerate(outcomes)
-    ]
-    (fault,) = assess(GroupResult("job", ["gIB", "IB"], pods), spec, spec.threshold).node_faults
-    assert (fault.node, fault.reason.code) == ("IB", "transport-unproven")
+    pods = [PodResult(index, machines[index].name, code, log) for index, (code, log) in enumerate(outcomes)]
+    found = [(pod.node, item.reason.code) for pod in pods for item in fabric_use(pod, spec, True)]
+    assert found == [("IB", "transport-unproven")]
 
 
 class TestFieldReports:
