@@ -56,6 +56,8 @@ class CloudDefinition:
     """Makes a `Sweeper` from a `SweepScope`, for `gpuyard testbed`."""
     shortages: Part | None = None
     """From a `Stack` to a sentence for each reservation that has too few free slots for it."""
+    node_actions: str | None = None
+    """The `module:name` of its `NodeActions`, for `gpuyard repair`. Stacks store it, so it must never change."""
     stand_in: Part | None = None
     """A subclass of `StandIn`, for `gpuyard rehearse`."""
 

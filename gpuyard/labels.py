@@ -4,6 +4,9 @@ GPU_RESOURCE = "nvidia.com/gpu"
 """Also the key of the taint on GPU nodes."""
 GPU_TOLERATION = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 
+QUARANTINE_TAINT = "gpuyard/quarantined"
+UNTESTED_TAINT = "gpuyard/untested"
+
 POOL_LABEL = "gpuyard/pool"
 GPU_NODE_LABEL = "gpuyard/gpu"
 
@@ -20,3 +23,7 @@ EXPIRY_TAG = "gpuyard:expires-at"
 
 def pool_labels(pool: str) -> dict[str, str]:
     return {POOL_LABEL: pool, GPU_NODE_LABEL: "true"}
+
+
+def toleration(taint: str) -> dict[str, str]:
+    return {"key": taint, "operator": "Exists", "effect": "NoSchedule"}

@@ -9,9 +9,11 @@ from typing import Any
 # By old module, where its names are now. `module:name=old` is one that was also renamed.
 MOVED = {
     "aws_clients": "stacks.eks.clients",
+    "cli.gate": "cli.validate cli.status",
     "doctor.account": "stacks.eks.preflight.account:AccountChecks=Doctor",
     "doctor.findings": "stacks.preflight stacks.eks.preflight.account",
     "doctor.quota": "stacks.eks.preflight.quota",
+    "rehearsal.aws.terminate": "rehearsal.aws.node_commands:act=terminate",
     "stacks.registry": "clouds",
     "stacks.stubs": "stacks.aks.definition:refuse=aks stacks.oke.definition:refuse=oke",
     "testbed.listing": "stacks.eks.sweep.listing",

@@ -11,7 +11,7 @@ from gpuyard.cloud_definition import CloudDefinition as CloudDefinition
 from gpuyard.components.remembered import Choice
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.validation.spec import DRAIN_COMMAND, Hardware, Published
+from gpuyard.validation.spec import DRAIN_COMMAND, CloudAccess, Hardware, Published
 from gpuyard.validation.verdict import Reason
 
 
@@ -45,6 +45,11 @@ class PoolPlan:
     hardware: Hardware = field(default_factory=Hardware)
     reboot_command: str = ""
     """May hold {node} and {instance_id}."""
+    cloud: CloudAccess | None = None
+    """Where gpuyard can reboot and replace its nodes."""
+    holds_untested: bool = False
+    is_reserved: bool = False
+    """Whether its cost runs on without its nodes."""
 
 
 @dataclass(frozen=True)

@@ -123,6 +123,11 @@ class PoolConfig(Section):
         """For the taints that a cloud's own settings put on the nodes."""
         return []
 
+    @property
+    def daemon_tolerations(self) -> list[dict[str, str]]:
+        """For the driver and the device plugins, which also run where jobs may not."""
+        return self.tolerations
+
     @field_validator("nodes")
     @classmethod
     def _sized(cls, nodes: int | None, info: ValidationInfo) -> int | None:
@@ -232,6 +237,13 @@ class ValidationConfig(Section):
         ge=0,
         le=4,
     )
+    repair: Whole = setting(
+        "harmless",
+        "How many faulty nodes one `up` may reboot or replace. Setting it is your consent to that.",
+        0,
+        ge=0,
+        le=100,
+    )
     timeout: Duration = setting("harmless", "The gate's deadline, all rounds included.", "1h")
     node_wait: Duration = setting("harmless", "How much of that the nodes get to become ready.", "30m")
 
@@ -241,6 +253,13 @@ class ValidationConfig(Section):
         if required and info.data.get("enabled") is False:
             raise ValueError("With validation.enabled false, no update could succeed. Change one of the two.")
         return required
+
+    @field_validator("repair")
+    @classmethod
+    def _has_a_verdict(cls, nodes: int, info: ValidationInfo) -> int:
+        if nodes and info.data.get("enabled") is False:
+            raise ValueError("With validation.enabled false, no faulty node is ever found. Change one of the two.")
+        return nodes
 
     @field_validator("node_wait")
     @classmethod

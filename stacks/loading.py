@@ -132,7 +132,7 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
 
 def _tolerations(config: StackConfig | None) -> list[dict[str, str]]:
     """Those of every pool, each once and in a fixed order, since one DaemonSet serves them all."""
-    given = [item for pool in (config.pools.values() if config else ()) for item in pool.tolerations]
+    given = [item for pool in (config.pools.values() if config else ()) for item in pool.daemon_tolerations]
     return [dict(item) for item in sorted({tuple(item.items()) for item in given})]
 
 

@@ -47,6 +47,8 @@ def checked_cloud(stack: Stack) -> Cloud:
 def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     cloud = checked_cloud(stack)
     plans, facts = cloud.plan(), {}
+    if stack.config.validation.repair and not all(plan.cloud for plan in plans.values()):
+        raise InputError("validation.repair: gpuyard cannot reboot or replace these nodes. Remove it.")
     kubeconfig = cloud.existing_kubeconfig()
     Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()
     existing = surveyor(kubeconfig) if kubeconfig else None

@@ -165,11 +165,11 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
 def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], *, is_owned: bool) -> str:
     """What a failed update leaves billing."""
     costs = [
-        *(plan.cost_per_hour for plan in plans.values()),
-        *(pool.get("cost_per_hour") for pool in departing.values()),
+        *(plan.cost_per_hour for plan in plans.values() if not plan.is_reserved),
+        *(pool.get("cost_per_hour") for pool in departing.values() if not pool.get("reservation")),
     ]
-    cost = sum(filter(None, costs))
-    if not (cost or is_owned):
+    cost, reserved = sum(filter(None, costs)), [name for name, plan in plans.items() if plan.is_reserved]
+    if not (cost or is_owned or reserved):
         return ""
     price = f", at up to ${cost:,.2f} an hour" if cost else ""
     removed = "".join(
@@ -177,7 +177,13 @@ def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], 
         "To stop it now, put it back with nodes: 0. "
         for name in departing
     )
-    return f"The GPU nodes are still running{price}; `pulumi destroy` stops them. {removed}"
+    paid = (
+        f"The reservation of pool {', '.join(reserved)} is paid for whether or not its nodes run. " if reserved else ""
+    )
+    if reserved and not cost:
+        return f"The GPU nodes are still running. {paid}{removed}"
+    which = "The other GPU nodes" if reserved else "The GPU nodes"
+    return f"{paid}{which} are still running{price}; `pulumi destroy` stops them. {removed}"
 
 
 def _own_state() -> Deployment:
@@ -239,5 +245,9 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         skipped=skipped,
         pending=plan.pending,
         simulated=simulated,
+        quarantines=not stack.config.attach.is_set,
+        holds_untested=plan.holds_untested,
+        repair_budget=validation.repair,
+        cloud=plan.cloud,
         **demands,
     )

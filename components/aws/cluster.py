@@ -9,6 +9,7 @@ import pulumi_aws as aws
 import pulumi_kubernetes as k8s
 
 from gpuyard.components.arguments import check_arguments
+from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
 from gpuyard.components.aws.remake import Attempt
@@ -20,7 +21,8 @@ ADDONS_BEFORE_NODES = ("vpc-cni", "kube-proxy", "eks-pod-identity-agent")
 ADDONS = (*ADDONS_BEFORE_NODES, "coredns", "aws-ebs-csi-driver")
 
 # EFA-only interfaces need CNI 1.20, which EKS's default for an older cluster may not reach.
-NEWEST_ADDONS = ("vpc-cni",)
+# An agent before 1.7 takes P6's idle bridges for a fault.
+NEWEST_ADDONS = ("vpc-cni", MONITORING_AGENT)
 _ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy"
 
 

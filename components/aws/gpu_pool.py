@@ -1,7 +1,7 @@
 """A managed node group of GPU instances on EFA, in one zone."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import pulumi
@@ -20,7 +20,7 @@ from gpuyard.components.aws.launch_template import (
 )
 from gpuyard.components.aws.remake import Attempt
 from gpuyard.hardware import InstanceType
-from gpuyard.labels import GPU_RESOURCE, pool_labels
+from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, pool_labels
 
 Os = Literal["amazonlinux", "ubuntu"]
 
@@ -28,17 +28,45 @@ Os = Literal["amazonlinux", "ubuntu"]
 # to a custom one, or update a Capacity Block group that has nodes.
 _REMAKING = ["launchTemplate", "releaseVersion", "version"]
 _GPU_TAINT = {"key": GPU_RESOURCE, "value": "true", "effect": "NoSchedule"}
+_UNTESTED = {"key": UNTESTED_TAINT, "value": "true", "effect": "NoSchedule"}
+# By default EKS repairs all of a small pool at once, and reboots over Xid 63, which NVIDIA says to ignore.
+_NODE_REPAIR: Any = {
+    "enabled": True,
+    "max_parallel_nodes_repaired_count": 1,
+    "max_unhealthy_node_threshold_count": 1,
+    "node_repair_config_overrides": [
+        {
+            "node_monitoring_condition": "AcceleratedHardwareReady",
+            "node_unhealthy_reason": "NvidiaXID63Error",
+            "min_repair_wait_time_mins": 10,
+            "repair_action": "NoAction",
+        }
+    ],
+}
 _FIXED_FOR_LIFE = ["amiType", "capacityType", "nodeRoleArn", "subnetIds"]
 
 
+def registered_taints(own: Sequence[Mapping[str, str]]) -> list[str]:
+    """All those of a held pool, as the kubelet takes them. Its last --register-with-taints replaces any other."""
+    return sorted(
+        f"{taint['key']}={taint.get('value', '')}:{taint['effect']}" for taint in [_GPU_TAINT, _UNTESTED, *own]
+    )
+
+
 def boot_script(
-    pool: str, os: Os, instance_type: InstanceType, cluster: str, service_cidr: str, own_script: str | None = None
+    pool: str,
+    os: Os,
+    instance_type: InstanceType,
+    cluster: str,
+    service_cidr: str,
+    own_script: str | None = None,
+    taints: Sequence[str] = (),
 ) -> str:
     if os == "amazonlinux":
-        return user_data.amazon_linux(own_script)
+        return user_data.amazon_linux(own_script, taints)
     # The user's labels go through the API alone, so that editing them restarts nothing.
     labels = {**pool_labels(pool), "eks.amazonaws.com/nodegroup": pool}
-    return user_data.ubuntu(cluster, service_cidr, labels, instance_type.fabric_devices, own_script)
+    return user_data.ubuntu(cluster, service_cidr, labels, instance_type.fabric_devices, own_script, taints)
 
 
 class GpuPool(pulumi.ComponentResource):
@@ -66,9 +94,12 @@ class GpuPool(pulumi.ComponentResource):
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         group_id, rules = _efa_security_group(f"{name}-efa", args, child)
         ubuntu, keep = args["os"] == "ubuntu", args.get("keep_nodes", False)
+        taints, is_held = args.get("taints", []), args.get("hold_untested", False)
+        # The node group's taints can arrive after the first pods do.
+        at_start = registered_taints(taints) if is_held else []
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
             lambda known: boot_script(
-                name, args["os"], args["instance_type"], known[0], known[1], args.get("boot_script")
+                name, args["os"], args["instance_type"], known[0], known[1], args.get("boot_script"), at_start
             )
         )
         template = launch_template(
@@ -122,8 +153,9 @@ class GpuPool(pulumi.ComponentResource):
             labels={**args.get("labels", {}), **pool_labels(name)},
             taints=[
                 {"key": taint["key"], "value": taint.get("value") or None, "effect": TAINT_EFFECTS[taint["effect"]]}
-                for taint in [_GPU_TAINT, *args.get("taints", [])]
+                for taint in [_GPU_TAINT, *taints, *([_UNTESTED] if is_held else [])]
             ],
+            node_repair_config={True: _NODE_REPAIR, False: {"enabled": False}, None: None}[args.get("auto_repair")],
             tags={**args["tags"], **attempt.tags},
             opts=child.merge(attempt.options).merge(
                 pulumi.ResourceOptions(

@@ -74,6 +74,10 @@ class GpuPoolArgs(TypedDict):
     """Beside the GPU taint. Each has a key, an effect as Kubernetes spells it, and perhaps a value."""
     boot_script: NotRequired[str | None]
     """The text of a script that each node runs as root before it joins."""
+    hold_untested: NotRequired[bool]
+    """Start each node with a taint that a Gate lifts once it has passed. The driver and plugins must tolerate it."""
+    auto_repair: NotRequired[bool | None]
+    """EKS's node repair, which needs the eks-node-monitoring-agent add-on. Give False to turn it off again."""
     instance_tags: NotRequired[Mapping[str, pulumi.Input[str]]]
     kms_key_arn: NotRequired[pulumi.Input[str] | None]
     security_group_id: NotRequired[pulumi.Input[str] | None]
@@ -106,6 +110,8 @@ def inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
             and taint["effect"] in TAINT_EFFECTS
         ):
             yield "taints", f"{taint!r} is refused.", f"Give a key, and an effect of {', '.join(TAINT_EFFECTS)}."
+    if args.get("auto_repair") and is_ubuntu:
+        yield "auto_repair", "EKS's agent raises a false alarm on Ubuntu.", "Leave it out."
     if "boot_script" in args and (problem := boot_script_problem(args["boot_script"])):
         yield "boot_script", *problem
     yield from _of_capacity(args.get("capacity", Capacity()), "subnet_id" in args)

@@ -2,8 +2,9 @@
 
 import base64
 import ipaddress
+import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpuyard.labels import GPU_RESOURCE
@@ -54,21 +55,30 @@ def _running(script: str | None) -> str:
     return f"echo {encoded} | base64 -d >{file}\nchmod 700 {file}\n{file}\n"
 
 
-def amazon_linux(own_script: str | None = None) -> str:
+def amazon_linux(own_script: str | None = None, taints: Sequence[str] = ()) -> str:
+    text = AMAZON_LINUX
+    if taints:
+        flags = json.dumps([f"--register-with-taints={','.join(taints)}"])
+        text = text.replace("spec:\n", f"spec:\n  kubelet:\n    flags: {flags}\n")
     if own_script is None:
-        return AMAZON_LINUX
+        return text
     part = f"--GPUYARD\nContent-Type: text/x-shellscript\n\n#!/bin/bash\nset -e\n{_running(own_script)}\n"
-    return AMAZON_LINUX.replace("--GPUYARD--", f"{part}--GPUYARD--")
+    return text.replace("--GPUYARD--", f"{part}--GPUYARD--")
 
 
 def ubuntu(
-    cluster: str, service_cidr: str, labels: Mapping[str, str], efa_devices: int, own_script: str | None = None
+    cluster: str,
+    service_cidr: str,
+    labels: Mapping[str, str],
+    efa_devices: int,
+    own_script: str | None = None,
+    taints: Sequence[str] = (),
 ) -> str:
     variables = {
         "cluster": cluster,
         "dns_address": str(ipaddress.ip_network(service_cidr)[10]),
         "node_labels": ",".join(f"{key}={value}" for key, value in labels.items()),
-        "node_taint": f"{GPU_RESOURCE}=true:NoSchedule",
+        "node_taint": ",".join(taints) or f"{GPU_RESOURCE}=true:NoSchedule",
         "efa_devices": str(efa_devices),
         "efa_installer": EFA_INSTALLER,
     }

@@ -12,7 +12,10 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
+from gpuyard.repair.planning import Limits
+from gpuyard.repair.repairer import Repairer, turn_to_repair
 from gpuyard.validation.gate import current_verdict, validate
+from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import Record, delete_record, read_records, write_record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
@@ -82,5 +85,33 @@ def _outputs(props: dict[str, Any]) -> dict[str, Any]:
         with suppress(GpuyardError):
             write_record(kube, record)
     else:
-        verdict = validate(kube, spec, lambda message: print(f"{spec.pool}: {message}", file=sys.stderr, flush=True))
+        verdict = _measure(kube, spec)
     return {**{name: props[name] for name in _INPUTS}, "verdict": verdict.model_dump_json()}
+
+
+def _measure(kube: Kube, spec: GateSpec) -> Verdict:
+    def say(message: str) -> None:
+        print(f"{spec.pool}: {message}", file=sys.stderr, flush=True)
+
+    if not spec.repair_budget or spec.skipped or spec.pending:
+        return validate(kube, spec, say)
+    verdict = None
+    try:
+        with turn_to_repair(kube, spec.pool, say) as turn:
+            repairer = Repairer(kube, spec, Limits(spec.repair_budget), say)
+            repairer.resume()
+            verdict = validate(kube, spec, say)
+            if not verdict.suspects:
+                return verdict
+            outcome = repairer.run(turn)
+        verdict = outcome.verdict
+        stops = [f"{step.suspect.node}: {step.why}" for step in outcome.steps if step.action == "quarantine"]
+        stops += filter(None, [outcome.error])
+        # A node is gone, and nothing has been measured in its place.
+        if outcome.error and verdict.status != "passed":
+            verdict.status = "failed"
+    except GpuyardError as error:
+        verdict, stops = verdict or validate(kube, spec, say), [str(error)]
+    if verdict.status != "passed":
+        verdict.warnings += [reason("repair-stopped", f"The repair stopped. {why}") for why in stops]
+    return verdict

@@ -43,7 +43,7 @@ class Kube:
         self.kubeconfig = kubeconfig
         self._patient = patient
         self._configuration, self._pool = connect(kubeconfig)
-        self._shown_host = re.sub(r"[^/]*@", "", self._configuration.host)
+        self.server = re.sub(r"[^/]*@", "", self._configuration.host)
 
     def open(self, method: str, path: str, body: Object | None = None, **query: object) -> urllib3.BaseHTTPResponse:
         headers = {"Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json"}
@@ -67,7 +67,7 @@ class Kube:
             raise KubeError("The kubeconfig's server is not a valid address.") from None
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", error)
-            raise KubeError(f"The cluster at {self._shown_host} did not answer: {reason}") from None
+            raise KubeError(f"The cluster at {self.server} did not answer: {reason}") from None
         if response.status >= 400:
             detail = _read(response)
             with suppress(ValueError, KeyError, TypeError, RecursionError):
@@ -90,7 +90,7 @@ class Kube:
             if isinstance(answer, dict) and ("gitVersion" if path == "/version" else "kind") in answer:
                 return answer
         raise KubeError(
-            f"{method} {path}: the answer from {self._shown_host} is not Kubernetes'. It may be a sign-in page: "
+            f"{method} {path}: the answer from {self.server} is not Kubernetes'. It may be a sign-in page: "
             "check the kubeconfig's server, and any VPN or proxy on the way."
         )
 

@@ -15,7 +15,7 @@ _OF_THE_ACCOUNT = ("no-capacity", "no-capacity-once")
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
     *("fabric-manager", "wrong-values", "hang", "slow-switch", "half-fabric", "bad-gpu", "gpu-needs-reset"),
-    *("no-pod-address", "gpudirect-off", "missing-adapter", *_OF_THE_ACCOUNT),
+    *("no-pod-address", "gpudirect-off", "missing-adapter", "same-host", *_OF_THE_ACCOUNT),
 )
 
 
@@ -23,7 +23,7 @@ NAMES = (
 class Fault:
     name: str
     index: int | None = None
-    """The node's place in its pool. By default, the last."""
+    """The node's place in its pool. By default the last, and for same-host every one."""
     pool: str = "gpu"
     node: str | None = None
     """The node that it landed on."""
@@ -39,7 +39,7 @@ class Fault:
         return cls(name, int(index) if equals else None)
 
     def hits(self, pool: str, index: int, size: int) -> bool:
-        place = size - 1 if self.index is None else self.index
+        place = self.index if self.index is not None else index if self.name == "same-host" else size - 1
         return self.name not in _OF_THE_ACCOUNT and (pool, index) == (self.pool, place)
 
 

@@ -68,5 +68,5 @@ def conclude(findings: Iterable[Finding], nodes: int) -> Conclusion:
                 if found.node:
                     result.against.setdefault(found.node, []).append(found)
     statuses: set[Status] = {_UNMEASURED.get(item.code, "failed") for item in result.reasons}
-    result.status = "failed" if "failed" in statuses else next(iter(statuses), "passed")
+    result.status = "failed" if "failed" in statuses else statuses.pop() if statuses else "passed"
     return result

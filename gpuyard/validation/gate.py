@@ -1,28 +1,25 @@
-"""Validate a pool. `pulumi up`, `gpuyard validate` and the rehearsal all come through here."""
+"""Validate a pool, or some of its nodes. `pulumi up`, the commands and the rehearsal all come through here."""
 
-import secrets
-import shlex
-from contextlib import ExitStack
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gpuyard.kube.client import Kube, KubeError
+from gpuyard.errors import GpuyardError
+from gpuyard.kube.client import Kube, KubeError, Object
 from gpuyard.kube.lease import Lease, LeaseHeld
-from gpuyard.kube.watching import Watcher
-from gpuyard.validation import checks, judge
-from gpuyard.validation.findings import Conclusion, conclude, fault, warning
-from gpuyard.validation.inspection import Inspection, Progress, Readings
-from gpuyard.validation.janitor import deleted_on_exit
-from gpuyard.validation.log_files import LOG_FOLDER, save_logs
-from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, RunManifests, priority_class
+from gpuyard.validation import quarantine
+from gpuyard.validation.inspection import Progress
+from gpuyard.validation.inventory import identity, pool_nodes
+from gpuyard.validation.log_files import LOG_FOLDER
+from gpuyard.validation.manifests import NAMESPACE, RunManifests
+from gpuyard.validation.measurement import inspect, new_run
+from gpuyard.validation.node_history import last_tests, note_tests, passed_nodes
 from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import Record, ensure_namespace, read_records, write_record
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.stages import STAGES
-from gpuyard.validation.stages.environment import note_environment
+from gpuyard.validation.standing import amended, found_a_fault, needs_a_partner, unmeasured
 from gpuyard.validation.standing import current_verdict as current_verdict
-from gpuyard.validation.standing import found_a_fault, unmeasured
-from gpuyard.validation.verdict import Check, Suspect, Verdict
+from gpuyard.validation.verdict import NodeResult, Verdict
 
 
 def validate(
@@ -35,48 +32,110 @@ def validate(
 ) -> Verdict:
     """Always gives a verdict, and records it if the cluster can be reached.
 
-    `own_spec` is the pool's own, where flags have changed `spec` for this one run.
+    `own_spec` is the pool's own, where `spec` has been changed for this one run: by flags, or with `narrowed_to`.
     """
-    manifests, own_spec, verdict = RunManifests(spec, f"nccl-{secrets.token_hex(4)}"), own_spec or spec, None
+    manifests, own_spec, verdict = new_run(spec), own_spec or spec, None
     if why := spec.skipped or spec.pending:
         verdict = unmeasured(spec, "skipped" if spec.skipped else "pending", [why])
     try:
         with ExitStack() as exits:
             ensure_namespace(kube)
             if not verdict:
-                exits.enter_context(
-                    Lease(kube, NAMESPACE, f"gate-{spec.pool}", manifests.labels).held(spec.timeout_seconds, say)
-                )
+                exits.enter_context(turn_at(kube, manifests, say))
             earlier = read_records(kube).get(spec.pool)
             standing = current_verdict(kube, earlier, own_spec) if earlier else None
-            record = (
-                Record(own_spec, verdict) if verdict else _measure(kube, manifests, own_spec, standing, say, log_folder)
-            )
+            if verdict:
+                return _settle(kube, Record(own_spec, verdict), spec, earlier, standing)
+            record = _measure(kube, manifests, own_spec, earlier, standing, say, log_folder)
             verdict = record.verdict
+            if spec.only:
+                if verdict.suspects or not _is_trial(spec, own_spec):
+                    amend(kube, earlier, standing, record)
+                return verdict
             return _settle(kube, record, spec, earlier, standing)
     except LeaseHeld as error:
         return unmeasured(spec, "busy", [reason("busy", str(error))])
-    except KubeError as error:
+    except GpuyardError as error:
         verdict = verdict or unmeasured(spec, "failed", [reason("cluster-error", str(error))])
         verdict.warnings.append(reason("not-recorded", f"The verdict was not recorded: {error}"))
         return verdict
 
 
+@contextmanager
+def turn_at(kube: Kube, manifests: RunManifests, say: Progress) -> Iterator[None]:
+    """One run at a time uses a pool's GPUs or writes its record."""
+    spec = manifests.spec
+    with Lease(kube, NAMESPACE, f"gate-{spec.pool}", manifests.labels).held(spec.timeout_seconds, say):
+        yield
+
+
+def amend(kube: Kube, earlier: Record | None, standing: Verdict | None, partial: Record) -> None:
+    """Record what was found on some of a pool's nodes."""
+    if record := amended(earlier, standing, partial):
+        write_record(kube, record)
+
+
 def _is_trial(spec: GateSpec, own_spec: GateSpec) -> bool:
-    return spec.measured_inputs() != own_spec.measured_inputs() or spec.bar_for(spec.nodes) != own_spec.bar_for(
-        spec.nodes
-    )
+    spec = spec.model_copy(update={"nodes": own_spec.nodes}) if spec.only else spec
+    is_same_bar = spec.bar_for(spec.nodes) == own_spec.bar_for(spec.nodes)
+    return spec.measured_inputs() != own_spec.measured_inputs() or not is_same_bar
 
 
 def _measure(
-    kube: Kube, manifests: RunManifests, own_spec: GateSpec, standing: Verdict | None, say: Progress, log_folder: Path
+    kube: Kube,
+    manifests: RunManifests,
+    own_spec: GateSpec,
+    earlier: Record | None,
+    standing: Verdict | None,
+    say: Progress,
+    log_folder: Path,
 ) -> Record:
+    spec, is_trial = manifests.spec, _is_trial(manifests.spec, own_spec)
     # An earlier pass must not outlive this run, however it ends. A failure must.
-    if not (_is_trial(manifests.spec, own_spec) or (standing and found_a_fault(standing))):
+    if not (is_trial or spec.only or (standing and found_a_fault(standing))):
         write_record(kube, Record(own_spec, unmeasured(own_spec, "pending", [reason("unfinished")])))
-    record = inspect(kube, manifests, say, log_folder)
-    record.spec = own_spec
+    nodes = pool_nodes(kube, spec)
+    held = {name for name in spec.only or nodes if name in nodes and quarantine.is_quarantined(nodes[name])}
+    for name in held if spec.quarantines else ():
+        quarantine.cordon_instead(kube, nodes[name])
+    record = inspect(kube, manifests, say, log_folder, _peers(kube, spec, earlier, nodes) if spec.only else ())
+    record.spec, verdict = own_spec, record.verdict
+    rest = [name for name in verdict.nodes if name not in verdict.suspects]
+    if verdict.suspects and rest and set(verdict.suspects) <= held and not (verdict.usable or spec.only):
+        say(f"measuring the other {len(rest)} nodes without the quarantined")
+        others = RunManifests(spec.narrowed_to(rest), manifests.run + "b")
+        verdict.usable = passed_nodes(inspect(kube, others, say, log_folder).verdict)
+    # A node that failed only beside others is not cleared by a test of its own.
+    barred = needs_a_partner(standing) if standing and len(spec.only) == 1 else set()
+    try:
+        _mark_nodes(kube, spec, earlier, record, set() if is_trial else set(passed_nodes(verdict)) - barred)
+    except KubeError as error:
+        verdict.warnings.append(reason("not-marked", f"The nodes' taints could not be brought up to date: {error}"))
     return record
+
+
+def _peers(kube: Kube, spec: GateSpec, record: Record | None, nodes: Mapping[str, Object]) -> list[NodeResult]:
+    known = {name: test.result for name, test in last_tests(kube, spec.pool, record, nodes).items()}
+    left_out = {*spec.only, *(record.verdict.suspects if record else ())}
+    return [
+        result
+        for name, result in ((record.verdict.node_results if record else {}) | known).items()
+        if name not in left_out
+    ]
+
+
+def _mark_nodes(kube: Kube, spec: GateSpec, earlier: Record | None, record: Record, cleared: set[str]) -> None:
+    verdict, nodes = record.verdict, pool_nodes(kube, spec)
+    for name, measured in record.measured.nodes.items() if spec.quarantines else ():
+        if name not in nodes or identity(nodes[name])["instance"] != measured["instance"]:
+            continue
+        if name in cleared:
+            quarantine.release(kube, nodes[name])
+        elif name in verdict.suspects or quarantine.is_quarantined(nodes[name]):
+            quarantine.quarantine(kube, nodes[name])
+            verdict.quarantined.append(name)
+    if verdict.suspects or cleared == set(passed_nodes(verdict)):
+        note_tests(kube, earlier, record, nodes)
 
 
 def _settle(kube: Kube, new: Record, spec: GateSpec, earlier: Record | None, standing: Verdict | None) -> Verdict:
@@ -97,85 +156,3 @@ def _settle(kube: Kube, new: Record, spec: GateSpec, earlier: Record | None, sta
     else:
         write_record(kube, new)
     return verdict
-
-
-def inspect(kube: Kube, manifests: RunManifests, say: Progress, log_folder: Path) -> Record:
-    """Run the stages. The caller holds the pool's lease, and nothing is recorded."""
-    folder = log_folder / manifests.run
-    with Watcher(kube) as watcher:
-        inspection = Inspection(kube, watcher, manifests, say)
-        findings = inspection.findings
-
-        def note_leftovers(error: KubeError) -> None:
-            findings.append(warning("not-cleaned-up", f"The test's objects could not be deleted: {error}"))
-
-        try:
-            kube.create("/apis/scheduling.k8s.io/v1/priorityclasses", priority_class())
-            with deleted_on_exit(kube, f"{RUN_LABEL}={manifests.run}", folder, note_leftovers):
-                for stage in STAGES:
-                    findings += list(stage.run(inspection))
-                    if stage.is_needed and inspection.faults:
-                        note_environment(inspection)
-                        break
-        except KubeError as error:
-            findings.append(fault("cluster-error", str(error)))
-        finally:
-            is_saved = _keep_logs(inspection, folder)
-    verdict = _verdict(inspection)
-    verdict.logs = str(folder) if is_saved else None
-    return Record(manifests.spec, verdict, inspection.readings.measured, inspection.rounds.logs)
-
-
-def _keep_logs(inspection: Inspection, folder: Path) -> bool:
-    try:
-        if inspection.rounds.logs:
-            save_logs(inspection.rounds.logs, folder)
-    except OSError as error:
-        inspection.findings.append(warning("logs-not-saved", f"{folder} cannot be written: {error.strerror}."))
-        return False
-    return bool(inspection.rounds.logs)
-
-
-def _verdict(inspection: Inspection) -> Verdict:
-    spec, readings = inspection.spec, inspection.readings
-    conclusion = conclude(inspection.findings, max(spec.nodes, len(readings.nodes)))
-    verdict = unmeasured(spec, conclusion.status, conclusion.reasons)
-    known = dict(readings.checks)
-    if inspection.groups and conclusion.status in ("passed", "failed"):
-        known |= {name: Check(name=name, status=conclusion.status) for name in checks.OF_THE_RUN}
-    verdict.checks = [known.get(check.name, check) for check in verdict.checks]
-    verdict.warnings, verdict.nodes, verdict.placement = conclusion.warnings, readings.nodes, readings.placement
-    verdict.suspects = sorted(conclusion.against)
-    verdict.suspect_details = [_suspect(node, conclusion, readings, spec) for node in verdict.suspects]
-    verdict.pairs, verdict.node_results, verdict.environment = (
-        readings.pairs,
-        readings.node_results,
-        readings.environment,
-    )
-    verdict.rounds = max((pair.round for pair in readings.pairs), default=int(bool(inspection.groups)))
-    verdict.rail_busbw, verdict.fingerprint = readings.rail_busbw, readings.measured.fingerprint
-    verdict.measured_at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if readings.run:
-        judge.describe_measurement(verdict, readings.run, len(inspection.groups[0].nodes), spec.published)
-    if verdict.status == "passed" and (missed := [check.name for check in verdict.checks if check.status == "not-run"]):
-        message = f"These checks were not run, and the pass says nothing about them: {', '.join(missed)}."
-        verdict.warnings.append(reason("checks-not-run", message))
-    return verdict
-
-
-def _suspect(node: str, conclusion: Conclusion, readings: Readings, spec: GateSpec) -> Suspect:
-    instance = readings.measured.nodes.get(node, {}).get("instance", "").rpartition("/")[2]
-
-    def filled(command: str) -> str:
-        return command.replace("{node}", shlex.quote(node)).replace("{instance_id}", shlex.quote(instance))
-
-    return Suspect(
-        node=node,
-        instance_id=instance,
-        evidence=conclusion.against[node][0].reason.message,
-        action=conclusion.action(node),
-        replace_command=filled(spec.replace_command),
-        reboot_command=filled(spec.reboot_command),
-        codes=list(dict.fromkeys(found.reason.code for found in conclusion.against[node])),
-        gpu_uuids=readings.gpu_uuids.get(node, []),
-    )

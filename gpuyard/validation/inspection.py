@@ -1,7 +1,7 @@
 """One run of the gate: what its stages work with, and what they hand on to each other."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,8 +38,12 @@ class Readings:
 
 
 class Inspection:
-    def __init__(self, kube: Kube, watcher: Watcher, manifests: RunManifests, say: Progress) -> None:
+    def __init__(
+        self, kube: Kube, watcher: Watcher, manifests: RunManifests, say: Progress, peers: Sequence[NodeResult] = ()
+    ) -> None:
         self.kube, self.watcher, self.manifests, self.say, self.spec = kube, watcher, manifests, say, manifests.spec
+        self.peers = peers
+        """What the nodes that this run leaves out showed earlier."""
         self.started = time.monotonic()
         self.rounds = Rounds(kube, watcher, manifests, self.started + self.spec.timeout_seconds)
         self.findings: list[Finding] = []
@@ -57,4 +61,5 @@ class Inspection:
         return [pod for group in self.groups for pod in group.pods if not pod.log_error]
 
     def live_nodes(self) -> list[Object]:
-        return sorted(self.watcher.items("/api/v1/nodes", labelSelector=self.spec.label_selector), key=name_of)
+        nodes, only = self.watcher.items("/api/v1/nodes", labelSelector=self.spec.label_selector), set(self.spec.only)
+        return sorted((node for node in nodes if not only or name_of(node) in only), key=name_of)

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
-from gpuyard.labels import GPU_RESOURCE
+from gpuyard.labels import GPU_RESOURCE, POOL_LABEL
 from gpuyard.validation.findings import Finding, fault, warning
+from gpuyard.validation.manifests import NAMESPACE
+from gpuyard.validation.quarantine import is_quarantined
 from gpuyard.validation.spec import GateSpec
 
 DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
@@ -39,7 +41,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
     if not is_ready(node):
         yield fault("node-not-ready", "not Ready", name)
         return
-    if node["spec"].get("unschedulable"):
+    if node["spec"].get("unschedulable") and not is_quarantined(node):
         yield fault("node-cordoned", "cordoned", name)
     if labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") != "upgrade-done":
         yield fault("driver-upgrading", "its driver is being upgraded", name)
@@ -101,6 +103,19 @@ def gpu_pods(kube: Kube, operator_namespace: str) -> list[Object]:
         for pod in running
         if gpus_of(pod) and not (pod["metadata"]["namespace"] == operator_namespace and "validator" in name_of(pod))
     ]
+
+
+def gpu_work(kube: Kube, spec: GateSpec) -> dict[str, list[Object]]:
+    """By node, the pods that hold GPUs and are not this pool's test."""
+    work: dict[str, list[Object]] = {}
+    for pod in gpu_pods(kube, spec.operator_namespace):
+        if (pod["metadata"]["namespace"], labels_of(pod).get(POOL_LABEL)) != (NAMESPACE, spec.pool):
+            work.setdefault(pod["spec"].get("nodeName", ""), []).append(pod)
+    return work
+
+
+def pool_nodes(kube: Kube, spec: GateSpec) -> dict[str, Object]:
+    return {name_of(node): node for node in kube.items("/api/v1/nodes", labelSelector=spec.label_selector)}
 
 
 def gpus_of(pod: Object) -> int:

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.kube.client import Object
-from gpuyard.labels import GPU_TOLERATION, POOL_LABEL
+from gpuyard.labels import GPU_TOLERATION, POOL_LABEL, QUARANTINE_TAINT, UNTESTED_TAINT, toleration
 from gpuyard.validation.pod_checks import POD_CHECKS, PodCheck, check_variables
 from gpuyard.validation.spec import GateSpec
 
@@ -22,6 +22,8 @@ POD_SCRIPT = Path(__file__).with_name("pod.sh")
 _KEYS = "/etc/gpuyard-ssh"
 PRIORITY_CLASS = "gpuyard-gate"
 _POD: Object = {"priorityClassName": PRIORITY_CLASS, "automountServiceAccountToken": False, "enableServiceLinks": False}
+# A node that is out of service must still be tested.
+_TOLERATIONS = list(map(toleration, (QUARANTINE_TAINT, UNTESTED_TAINT, "node.kubernetes.io/unschedulable")))
 _PEER_WAIT = 900
 _RUN_LIMIT = 600
 _CHECK_LIMIT = 120
@@ -80,7 +82,8 @@ class RunManifests:
             **_POD,
             "containers": [container],
             "nodeSelector": self.spec.selector,
-            "tolerations": [GPU_TOLERATION, *self.spec.tolerations],
+            "tolerations": [GPU_TOLERATION, *self.spec.tolerations, *_TOLERATIONS],
+            **(_pinned_to(self.spec.only) if self.spec.only else {}),
         }
         pod["terminationGracePeriodSeconds"] = 0
         spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
@@ -110,14 +113,12 @@ class RunManifests:
             **_POD,
             "restartPolicy": "Never",
             "subdomain": self.run,
+            "tolerations": _TOLERATIONS,
             "terminationGracePeriodSeconds": 5,
             "volumes": [{"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}}],
         }
-        if len(nodes) < self.spec.nodes:
-            # A field selector takes one name, and terms are alternatives.
-            terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
-            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
-            pod["affinity"] = {"nodeAffinity": required}
+        if self.spec.only or len(nodes) < self.spec.nodes:
+            pod |= _pinned_to(nodes)
         template = fabric_pod(self.spec, container, pod)
         template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
@@ -165,3 +166,11 @@ class RunManifests:
             "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
             "volumeMounts": [{"name": "ssh", "mountPath": _KEYS}],
         }
+
+
+def _pinned_to(nodes: list[str]) -> Object:
+    # A field selector takes one name, and terms are alternatives.
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes]
+    return {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    }

@@ -57,8 +57,8 @@ def _in_node(spec: GateSpec) -> str | None:
 
 def _own_fabric(spec: GateSpec) -> str | None:
     without_nvlink = "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_NVLS_ENABLE=0"
-    size = min(_GIB, spec.hardware.largest_bytes)
-    return f"{without_nvlink} on_this_node {_two_sizes(size)}" if _in_node(spec) else None
+    size, applies = min(_GIB, spec.hardware.largest_bytes), spec.needs_fabric and spec.gpus_per_node > 1
+    return f"{without_nvlink} on_this_node {_two_sizes(size)}" if applies else None
 
 
 def _rails(spec: GateSpec) -> str | None:

@@ -248,6 +248,8 @@ CODES = {
     "earlier-failure": Code("Nothing was measured, so the earlier failure still stands"),
     "trial-run": Code("Flags changed what was measured, so the pool's recorded verdict was left as it was"),
     "not-recorded": Code("The verdict could not be saved in the cluster"),
+    "not-marked": Code("A node's quarantine could not be set or lifted", "Check your right to patch nodes."),
+    "repair-stopped": Code("validation.repair left a suspect as it is, and says why"),
     "not-cleaned-up": Code("The test's objects could not be deleted. They expire by themselves"),
     "logs-not-saved": Code("The pods' logs could not be written to disk"),
 }

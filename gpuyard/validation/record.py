@@ -5,16 +5,21 @@ import gzip
 import json
 import time
 from dataclasses import dataclass, field
+from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from gpuyard.digest import digest
+from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.validation import inventory, manifests
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 
+Kind = Literal["tested", "repairs", "history"]
+"""The pool's other ConfigMaps, which outlive any one verdict."""
+Model = TypeVar("Model", bound=BaseModel)
 _CONFIG_MAPS = f"/api/v1/namespaces/{manifests.NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
 # A ConfigMap holds 1 MiB in all.
@@ -67,8 +72,25 @@ def write_record(kube: Kube, record: Record) -> None:
         "data": parts,
         "binaryData": {key: base64.b64encode(data).decode() for key, data in packed.items()},
     }
+    _put(kube, body)
+
+
+def write_document(kube: Kube, kind: Kind, pool: str, document: BaseModel) -> None:
+    _put(kube, {"metadata": {"name": f"{kind}-{pool}"}, "data": {f"{kind}.json": document.model_dump_json()}})
+
+
+def read_document(kube: Kube, kind: Kind, pool: str, model: type[Model]) -> Model:
+    """An empty one if there is none."""
+    found = kube.get(f"{_CONFIG_MAPS}/{kind}-{pool}")
+    try:
+        return model.model_validate_json(found["data"][f"{kind}.json"]) if found else model()
+    except (KeyError, ValidationError):
+        raise GpuyardError(f"The ConfigMap {manifests.NAMESPACE}/{kind}-{pool} is damaged. Delete it.") from None
+
+
+def _put(kube: Kube, body: Object) -> None:
     if kube.create(_CONFIG_MAPS, body) is None:
-        kube.send("PUT", f"{_CONFIG_MAPS}/{name}", body)
+        kube.send("PUT", f"{_CONFIG_MAPS}/{name_of(body)}", body)
 
 
 def read_records(kube: Kube) -> dict[str, Record]:
@@ -79,7 +101,8 @@ def read_records(kube: Kube) -> dict[str, Record]:
 
 def delete_record(kube: Kube, pool: str) -> None:
     """With the last one goes all that the gate added to the cluster."""
-    kube.delete(f"{_CONFIG_MAPS}/verdict-{pool}")
+    for kind in ("verdict", *get_args(Kind)):
+        kube.delete(f"{_CONFIG_MAPS}/{kind}-{pool}")
     namespace = f"/api/v1/namespaces/{manifests.NAMESPACE}"
     if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):
         kube.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{manifests.PRIORITY_CLASS}")

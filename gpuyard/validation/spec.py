@@ -82,6 +82,14 @@ class Hardware(StrictModel, frozen=True):
         return 2 ** (int(max(1 / 16, min(fitting, _LARGEST_GIB)) * 2**30).bit_length() - 1)
 
 
+class CloudAccess(StrictModel, frozen=True):
+    """How a repair reaches the pool's cloud. It is stored in the cluster, so it holds no secret."""
+
+    node_actions: str
+    """The `module:name` that a CloudDefinition gives."""
+    settings: dict[str, str] = {}
+
+
 class GateSpec(PoolShape, frozen=True):
     """A pool, and what the gate demands of it."""
 
@@ -109,10 +117,26 @@ class GateSpec(PoolShape, frozen=True):
     skipped: Reason | None = None
     pending: Reason | None = None
     simulated: bool = False
+    quarantines: bool = False
+    """Whether the gate may taint a suspect. Nodes that somebody else made are left as they are."""
+    holds_untested: bool = False
+    """Whether the nodes start with a taint that only a pass lifts."""
+    repair_budget: int = 0
+    """How many nodes one update may reboot or replace."""
+    cloud: CloudAccess | None = None
+    only: list[str] = []
+    """The nodes of one run, where it leaves the rest of the pool alone."""
+
+    def narrowed_to(self, nodes: list[str]) -> "GateSpec":
+        return self.model_copy(update={"only": nodes, "nodes": len(nodes), "pending": None})
+
+    @property
+    def needs_fabric(self) -> bool:
+        return (self.nodes > 1 or bool(self.only)) and (self.threshold is not None or TRANSPORT in self.checks)
 
     @property
     def crosses_fabric(self) -> bool:
-        return self.nodes > 1 and (self.threshold is not None or TRANSPORT in self.checks)
+        return self.nodes > 1 and self.needs_fabric
 
     def bar_for(self, nodes: int) -> Threshold | None:
         """What an all-reduce across that many of its nodes must reach."""

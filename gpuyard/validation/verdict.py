@@ -81,6 +81,11 @@ class Verdict(BaseModel):
     node_results: dict[str, NodeResult] = {}
     environment: dict[str, Any] = {}
     """The instance type, image, kernel, driver, NCCL and so on. A value that differs between nodes lists them all."""
+    usable: list[str] = []
+    """In a pool that has failed, the nodes that passed without its suspects."""
+    quarantined: list[str] = []
+    is_partial: bool = False
+    """Whether it speaks only of `nodes`, and not of their whole pool."""
 
     @property
     def exit_code(self) -> int:

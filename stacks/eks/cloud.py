@@ -11,7 +11,7 @@ import pulumi
 from gpuyard.clouds import profile_for
 from gpuyard.components.aws.checkpoints import Checkpoints
 from gpuyard.components.aws.expiry import Expiry
-from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script
+from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script, registered_taints
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.remembered import Choice, Remembered
@@ -20,6 +20,7 @@ from gpuyard.recipes.preconditions import Fact
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
 from gpuyard.stacks.eks.config import eks_config
+from gpuyard.stacks.eks.definition import EKS
 from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
 from gpuyard.stacks.eks.lookups import look_up
 from gpuyard.stacks.eks.refused_updates import confirm_size
@@ -30,7 +31,7 @@ from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.spec import Hardware, Published
+from gpuyard.validation.spec import CloudAccess, Hardware, Published
 from gpuyard.validation.verdict import Reason
 
 _POOL_SETTINGS = (
@@ -46,6 +47,8 @@ _POOL_SETTINGS = (
     "extraSecurityGroupIds",
     "taints",
     "bootScript",
+    "holdUntested",
+    "autoRepair",
 )
 _REPLACING_THE_CLUSTER = ("aws:region", "cluster.name", "iam.path", "iam.prefix", "iam.roles.cluster")
 
@@ -152,6 +155,10 @@ class Eks:
                 "labels": config.labels,
                 "taints": [taint.model_dump() for taint in config.taints],
                 "boot_script": self._settings.boot_scripts[name],
+                "hold_untested": config.hold_untested,
+                # The provider leaves a setting that is no longer given as it is.
+                "auto_repair": config.auto_repair
+                or (False if lookup(group.stored, "inputs.nodeRepairConfig") else None),
                 "tags": self._rules.tags,
                 "instance_tags": {**config.instance_tags, **self._rules.ownership},
             },
@@ -245,6 +252,8 @@ class Eks:
             )
         terminate = "aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity"
         account = shlex.join(["--region", settings.region, *settings.aws_flags])
+        access = {"region": settings.region, "profile": settings.profile, "role_arn": settings.role_arn}
+        access["reservation"] = reservation.id if reservation else None
         return PoolPlan(
             nodes=found.nodes,
             selector={POOL_LABEL: name},
@@ -263,6 +272,11 @@ class Eks:
             observed=self._observed(name),
             cluster_replaced_by=[*_REPLACING_THE_CLUSTER, *([] if self._config.kms_key_arn else ["kmsKeyArn"])],
             usable_until=reservation.usable_until if reservation else None,
+            cloud=CloudAccess(
+                node_actions=EKS.node_actions or "", settings={key: value for key, value in access.items() if value}
+            ),
+            holds_untested=self._config.pools[name].hold_untested,
+            is_reserved=reservation is not None,
         )
 
     def _observed(self, name: str) -> dict[str, str]:
@@ -301,6 +315,10 @@ class Eks:
         added = {
             "extraSecurityGroupIds": self._extra_groups(name),
             "taints": sorted([taint.key, taint.value] for taint in pool.taints if taint.effect == "NoExecute"),
+            # The kubelet then registers with every taint, so they are all in the user data.
+            "holdUntested": registered_taints([taint.model_dump() for taint in pool.taints])
+            if pool.hold_untested
+            else [],
             "bootScript": list(filter(None, [settings.boot_scripts[name]])),
         }
         choices |= {f"{path}.{key}": Choice.fixed(json.dumps(value), formerly="[]") for key, value in added.items()}

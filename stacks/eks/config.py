@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from gpuyard.labels import GPU_RESOURCE
+from gpuyard.components.aws.addons import MONITORING_AGENT
+from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, toleration
 from gpuyard.stacks import fields
 from gpuyard.stacks.config import ClusterConfig, PoolConfig, RoleArn, Section, StackConfig, setting
 from gpuyard.stacks.fields import Name, Text, matching
@@ -45,6 +46,15 @@ class EksPoolConfig(PoolConfig):
         min_length=1,
     )
 
+    hold_untested: bool = setting(
+        "restarts", "Keep jobs off each new node until the gate or `gpuyard watch` has passed it.", False
+    )
+    auto_repair: bool = setting(
+        "harmless",
+        "Have EKS itself reboot or replace a node that its monitoring agent finds faulty. Amazon Linux only.",
+        False,
+    )
+
     @field_validator("taints")
     @classmethod
     def _each_once(cls, taints: list[Taint]) -> list[Taint]:
@@ -56,6 +66,10 @@ class EksPoolConfig(PoolConfig):
     @property
     def tolerations(self) -> list[dict[str, str]]:
         return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.taints]
+
+    @property
+    def daemon_tolerations(self) -> list[dict[str, str]]:
+        return [*self.tolerations, *([toleration(UNTESTED_TAINT)] if self.hold_untested else [])]
 
 
 class AddonConfig(Section):
@@ -89,6 +103,21 @@ class EksClusterConfig(ClusterConfig):
 class EksConfig(StackConfig):
     pools: dict[fields.ShortName, EksPoolConfig] = Field(min_length=1)  # pyright: ignore[reportIncompatibleVariableOverride]
     cluster: EksClusterConfig = EksClusterConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    @property
+    def repairs_itself(self) -> bool:
+        return any(pool.auto_repair for pool in self.pools.values())
+
+    @property
+    def addons(self) -> dict[str, AddonConfig]:
+        """The user's, and the agent that autoRepair needs."""
+        if not self.repairs_itself:
+            return self.cluster.addons
+        agent = self.cluster.addons.get(MONITORING_AGENT, AddonConfig())
+        # Before v1.7.3 its DCGM server tolerates no taint, and every GPU node then reports an error.
+        dcgm = {"tolerations": [{"operator": "Exists"}], **(agent.configuration.get("dcgmAgent") or {})}
+        configuration = {**agent.configuration, "dcgmAgent": dcgm}
+        return {**self.cluster.addons, MONITORING_AGENT: agent.model_copy(update={"configuration": configuration})}
 
 
 def eks_config(config: StackConfig) -> EksConfig:

@@ -25,5 +25,6 @@ EKS = CloudDefinition(
     preflight="gpuyard.stacks.eks.preflight.account:AccountChecks",
     sweep="gpuyard.stacks.eks.sweep.deletion:sweep_of",
     shortages="gpuyard.stacks.eks.free_slots:shortages",
+    node_actions="gpuyard.stacks.eks.node_actions:EksNodeActions",
     stand_in="gpuyard.rehearsal.aws.stand_in:Aws",
 )

@@ -8,10 +8,12 @@ from datetime import datetime
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.cluster import ADDONS, NEWEST_ADDONS
 from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
+from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.asking import asking
 from gpuyard.stacks.eks import rules
@@ -100,7 +102,7 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
     if cluster:
         problems.found += rules.node_version_problems(settings.version, cluster.version)
     else:
-        for addon in (*ADDONS, *config.cluster.addons):
+        for addon in (*ADDONS, *config.addons):
             with problems.gathering():
                 addons[addon] = _addon_version(addon, settings.version)
         with problems.gathering():
@@ -109,10 +111,24 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
             problems.found.append(
                 "network.subnetIds: a new cluster needs subnets in two zones that EKS supports. Add one."
             )
+    if config.repairs_itself:
+        with problems.gathering():
+            chosen = None if cluster else config.addons[MONITORING_AGENT].version or addons.get(MONITORING_AGENT)
+            _require_agent(cluster, chosen)
     problems.raise_any()
     return Lookups(
         sorted(zones.values()), addons, pools, subnets, [] if cluster else _api_cidrs(stack, subnets, running), running
     )
+
+
+def _require_agent(cluster: SuppliedCluster | None, version: str | None) -> None:
+    what = f"pools.<name>.autoRepair: it needs the {MONITORING_AGENT} add-on, v1.7.3 or later"
+    if cluster:
+        with asking(f"the add-ons of {cluster.name}", f"{what}, and a supplied cluster is never changed. Add it."):
+            version = aws.eks.get_addon(cluster_name=cluster.name, addon_name=MONITORING_AGENT).addon_version
+    # On a cluster of ours, the tolerations that 1.7.3 brings are configured.
+    if version and not holds(">= 1.7.3" if cluster else ">= 1.7.0", version.partition("-")[0]):
+        raise InputError(f"{what}, and not {version}, which would replace healthy P6 nodes. Use a newer one.")
 
 
 def _api_cidrs(stack: Stack, subnets: list[Subnet], running: Running) -> list[str]:

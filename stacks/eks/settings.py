@@ -105,6 +105,16 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
             types[name] = choose_instance_type(config, name, efa_on_every_card)
         with problems.gathering():
             scripts[name] = _boot_script(stack, f"pools.{name}.bootScript", pool.boot_script)
+        if pool.auto_repair and os == "ubuntu":
+            problems.found.append(
+                f"pools.{name}.autoRepair: on Ubuntu the driver starts after EKS's agent, whose false alarm then "
+                "stays. Use `gpuyard watch --repair`."
+            )
+        if pool.hold_untested and not config.validation.enabled:
+            problems.found.append(
+                f"pools.{name}.holdUntested: with validation.enabled false, no node would ever take a job. Change one "
+                "of the two."
+            )
         if pool.reservation and not re.fullmatch(r"cr-[0-9a-f]{8,32}", pool.reservation):
             problems.found.append(
                 f"pools.{name}.reservation: {pool.reservation!r} is refused. Give an id such as cr-0123456789abcdef0."

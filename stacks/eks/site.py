@@ -127,7 +127,7 @@ def new_site(
                     addon.configuration,
                     (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
                 )
-                for name, addon in config.cluster.addons.items()
+                for name, addon in config.addons.items()
             },
             "system_nodes": config.cluster.system_nodes,
             "system_instance_type": config.cluster.system_instance_type,

@@ -217,3 +217,12 @@ def test_a_validator_that_crashes_on_error_802_ends_the_wait(pool):
     pool.add(2).add(faults=["fabric-manager"])
     verdict = pool.validate(checks=["gpu-operator-health"], timeout_seconds=3600, node_wait_seconds=1800)
     assert (codes(verdict), verdict.suspects, verdict.rounds) == (["fabric-manager"], names(pool, 2), 0)
+
+
+def test_attached_nodes_are_changed_only_by_an_explicit_repair(pool, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    (bad,) = pool.add(2).add(faults=["bad-gpu"]).validate().suspects
+    assert len(pool.node(bad)["spec"]["taints"]) == 1
+    done = gpuyard("repair", *command_line(pool), "--yes")
+    assert (done.exit_code, f"Replace it: replace i-{bad}" in done.stdout) == (1, True)
+    assert pool.node(bad)["spec"]["taints"][1]["key"] == "gpuyard/quarantined"

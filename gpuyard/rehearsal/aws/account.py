@@ -9,6 +9,7 @@ from datetime import datetime
 from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.rehearsal.aws.api_model import model_problems
+from gpuyard.rehearsal.aws.auto_scaling import AutoScaling
 from gpuyard.rehearsal.aws.descriptions import describe
 from gpuyard.rehearsal.aws.fleet import Fleet
 from gpuyard.rehearsal.aws.kinds import KINDS, kind_of, replacing_inputs
@@ -31,6 +32,7 @@ class Account:
         self._plane = plane
         self.store = Store(Region("us-east-2"))
         self.fleet = Fleet(self.store, kubelet, faults)
+        self.auto_scaling = AutoScaling(self.store, self.fleet, kubelet)
         self.observers: list[Callable[[str, Resource], None]] = []
         """Told of each create, update and delete, once it has happened."""
         self.refused_updates: set[str] = set()

@@ -1,4 +1,4 @@
-"""The AWS API calls that `doctor` and `testbed` make, answered from the simulated account."""
+"""The AWS API calls that gpuyard's commands make, answered from the simulated account."""
 
 from collections.abc import Iterator
 
@@ -44,10 +44,7 @@ class Api:
             raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
         if service not in ("iam", "sts"):
             self._account.use_region(region)
-        if operation == "TerminateInstanceInAutoScalingGroup":
-            self._account.fleet.terminate(given["InstanceId"])
-            return {}
-        for source in (self._facts, self._ec2, self._eks, self._iam_and_scheduler):
+        for source in (self._facts, self._ec2, self._eks, self._iam_and_scheduler, self._account.auto_scaling.answer):
             if (result := source(operation, given)) is not None:
                 return result
         if operation in _NOTHING_TO_SAY:
@@ -164,11 +161,11 @@ class Api:
             case "ListClusters":
                 return {"clusters": [item.id for item in self._store.find("Cluster")]}
             case "DescribeCluster":
-                return {
-                    "cluster": {key: self._store.get(cluster).inputs.get(key) for key in ("name", "version", "tags")}
-                }
+                known = self._store.get(cluster).outputs
+                return {"cluster": {key: known.get(key) for key in ("name", "version", "tags", "endpoint")}}
             case "DescribeNodegroup":
-                return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {})}}
+                resources = {"autoScalingGroups": [{"name": group}]}
+                return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {}), "resources": resources}}
             case "UpdateNodegroupVersion":
                 inputs = self._store.get(group).inputs
                 newest = f"{inputs['version']}.1-{self._store.region.image_release}"

@@ -91,16 +91,21 @@ class Fleet:
                 self._store.remove(action.id)
                 self.scale(group)
 
+    def find(self, instance_id: str) -> tuple[str, Machine] | None:
+        """Its group's id, and the machine."""
+        everyone = ((id, machine) for id, machines in list(self.machines.items()) for machine in machines)
+        return next((pair for pair in everyone if pair[1].provider_id.endswith(f"/{instance_id}")), None)
+
     def terminate(self, instance_id: str) -> None:
-        """Its group then launches a healthy one in its place."""
-        for id, machines in self.machines.items():
-            for index, machine in enumerate(machines):
-                if machine.provider_id.endswith(f"/{instance_id}"):
-                    self._kubelet.remove(machine.name)
-                    machines[index] = self._machine(self._store.get(id))
-                    self._kubelet.join(machines[index])
-                    return
-        raise Rejected("ValidationError", f"{instance_id} is in no Auto Scaling group")
+        """Its group launches another in its place, at once. That one is healthy, unless it is the same host."""
+        with self._store.lock:
+            if found := self.find(instance_id):
+                id, old = found
+                self._kubelet.remove(old.name)
+                new = self.machines[id][self.machines[id].index(old)] = self._machine(self._store.get(id))
+                if "same-host" in old.faults:
+                    new.host, new.faults = old.host, set(old.faults)
+                self._kubelet.join(new)
 
     def _reservation_id(self, group: Props) -> str:
         specification = template_of(self._store, group).get("capacityReservationSpecification", {})

@@ -78,7 +78,7 @@ KINDS = {
         "eks",
         "CreateNodegroupRequest",
         renames={"nodeRoleArn": "nodeRole", "subnetIds": "subnets"},
-        mutable="labels launchTemplate releaseVersion scalingConfig taints updateConfig version",
+        mutable="labels launchTemplate nodeRepairConfig releaseVersion scalingConfig taints updateConfig version",
         auto_name="nodeGroupName",
     ),
     "Addon": Kind(

@@ -22,8 +22,9 @@ case "$*" in
 "eks get-token --cluster-name "*)
   [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
   cat {tokens}/"$4" ;;
-"autoscaling terminate-instance-in-auto-scaling-group "*) exec {python} -m gpuyard.rehearsal.aws.terminate "$@" ;;
-*) echo "This stand-in only gives tokens and replaces nodes." >&2; exit 2 ;;
+"autoscaling terminate-instance-in-auto-scaling-group "* | "ec2 reboot-instances "*)
+  exec {python} -m gpuyard.rehearsal.aws.node_commands "$@" ;;
+*) echo "This stand-in only gives tokens, and reboots and replaces nodes." >&2; exit 2 ;;
 esac
 """
 

@@ -5,6 +5,7 @@ import logging
 import math
 import ssl
 import threading
+import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +40,13 @@ class Kubelet:
     def join(self, machine: Machine) -> None:
         self.machines[machine.name] = machine
         self.kube.create("/api/v1/nodes", machine.node(self._port))
+
+    def restart(self, machine: Machine) -> None:
+        """The same instance and GPUs, freshly reset."""
+        machine.boot_id = str(uuid.uuid4())
+        machine.faults.discard("gpu-needs-reset")
+        status = {key: machine.node(self._port)["status"][key] for key in ("nodeInfo", "conditions")}
+        self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}/status", {"status": status})
 
     def remove(self, name: str) -> None:
         self.machines.pop(name, None)

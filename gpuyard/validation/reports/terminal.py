@@ -48,6 +48,10 @@ def show(verdict: Verdict, console: Console) -> None:
             row(f"Round {pair.round}", f"{reading}: {' and '.join(pair.nodes)}", "red")
     if table.row_count:
         console.print(table, "")
+    show_conclusion(verdict, console)
+
+
+def show_conclusion(verdict: Verdict, console: Console) -> None:
     first, _, rest = as_text(verdict).partition("\n")
     console.print(Text(first, f"bold {_COLOURS.get(verdict.status, 'yellow')}"), soft_wrap=True)
     if rest:

@@ -2,6 +2,7 @@
 
 import re
 
+from gpuyard.errors import some
 from gpuyard.validation.verdict import Reason, Suspect, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -14,12 +15,16 @@ def printable(text: str) -> str:
 
 def headline(verdict: Verdict) -> str:
     subject = f"Pool {verdict.pool}" if verdict.pool else "The run"
+    if verdict.is_partial:
+        subject = f"{'Node' if len(verdict.nodes) == 1 else 'Nodes'} {some(verdict.nodes)} of pool {verdict.pool}"
     outcome = verdict.status if verdict.status in ("passed", "failed") else f"is not validated ({verdict.status})"
     line = f"{subject} {outcome}"
     if verdict.busbw is not None:
         line += f": {verdict.busbw:g} GB/s"
         if verdict.threshold is not None:
             line += f" against a threshold of {verdict.threshold:g}"
+    if verdict.usable:
+        line += f"; {len(verdict.usable)} of {len(verdict.nodes)} usable"
     if verdict.status == "passed" and not verdict.fabric_measured:
         line += "; the fabric between nodes was not shown in use"
     return printable(line + (". SIMULATED: no GPU was measured." if verdict.simulated else "."))
@@ -74,6 +79,7 @@ def as_text(verdict: Verdict) -> str:
     lines += [f"  {reason.code}: {explain(reason)}" for reason in verdict.reasons]
     for suspect in verdict.suspect_details:
         lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
+        lines += ["    It is quarantined: it takes no new pod until it passes."] * (suspect.node in verdict.quarantined)
         lines += [f"    {label}: {command}" for label, command in next_steps(suspect)]
     lines += [f"  Warning: {explain(warning)}" for warning in verdict.warnings]
     if verdict.suggested_constraint:

@@ -23,11 +23,16 @@ def compare_nodes(inspection: Inspection) -> list[Finding]:
     for node, run in own_fabric.items():
         readings.of(node).own_fabric_busbw = _speed(run)
     results = readings.node_results.items()
+    peers_in_node = [peer.in_node_busbw for peer in inspection.peers if peer.in_node_busbw]
+    peers_fabric = [peer.own_fabric_busbw for peer in inspection.peers if peer.own_fabric_busbw]
+    inside, through = (
+        {node: getattr(own, key) for node, own in results} for key in ("in_node_busbw", "own_fabric_busbw")
+    )
     found = [
-        *_failures(in_node, "the all-reduce inside it"),
-        *_slow({node: own.in_node_busbw for node, own in results}, "slow-in-node", "inside it", published),
-        *_failures(own_fabric, "the all-reduce through its own adapters"),
-        *_slow({node: own.own_fabric_busbw for node, own in results}, "slow-fabric", "through its own adapters", None),
+        *_failures(in_node, peers_in_node, "the all-reduce inside it"),
+        *_slow(inside, peers_in_node, "slow-in-node", "inside it", published),
+        *_failures(own_fabric, peers_fabric, "the all-reduce through its own adapters"),
+        *_slow(through, peers_fabric, "slow-fabric", "through its own adapters", None),
     ]
     # A fault that is already known accounts for a node's figures, and may need no more than a reboot.
     explained = {item.node for item in inspection.faults if item.node}
@@ -42,9 +47,9 @@ def _speed(run: Run) -> float | None:
     return run.peak_busbw if run.complete else None
 
 
-def _failures(runs: Mapping[str, Run], what: str) -> Iterator[Finding]:
+def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterator[Finding]:
     """A test that fails on every node may be one that this image or cloud cannot run."""
-    any_works = any(run.complete for run in runs.values())
+    any_works = bool(peers) or any(run.complete for run in runs.values())
     for node, run in runs.items():
         if run.wrong_rows or run.out_of_bounds:
             yield fault("wrong-values", f"{what} returned wrong values", node)
@@ -55,9 +60,11 @@ def _failures(runs: Mapping[str, Run], what: str) -> Iterator[Finding]:
             yield fault("node-test-failed", said, node) if any_works else warning("health-unknown", said, node)
 
 
-def _slow(speeds: Mapping[str, float | None], code: str, where: str, published: float | None) -> Iterator[Finding]:
+def _slow(
+    speeds: Mapping[str, float | None], peers: list[float], code: str, where: str, published: float | None
+) -> Iterator[Finding]:
     known = {node: speed for node, speed in speeds.items() if speed}
-    usual = statistics.median_high(known.values()) if known else 0
+    usual = statistics.median_high([*known.values(), *peers]) if known else 0
     for node, speed in known.items():
         if speed < usual * SLOW:
             yield fault(code, f"{speed:.0f} GB/s {where}, where its peers reach {usual:.0f}", node)

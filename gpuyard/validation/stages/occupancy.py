@@ -1,13 +1,12 @@
 """Clear away what a dead run left, and go no further if anything else holds the pool's GPUs."""
 
 from gpuyard.errors import some
-from gpuyard.kube.client import labels_of
 from gpuyard.labels import POOL_LABEL
 from gpuyard.validation import inventory
 from gpuyard.validation.findings import Finding, fault
 from gpuyard.validation.inspection import Inspection
 from gpuyard.validation.janitor import delete_objects
-from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL
+from gpuyard.validation.manifests import RUN_LABEL
 
 
 def require_idle(inspection: Inspection) -> list[Finding]:
@@ -19,11 +18,6 @@ def require_idle(inspection: Inspection) -> list[Finding]:
 
 
 def busy(inspection: Inspection) -> list[Finding]:
-    spec, nodes = inspection.spec, set(inspection.readings.nodes)
-    users = sorted(
-        inventory.qualified_name(pod)
-        for pod in inventory.gpu_pods(inspection.kube, spec.operator_namespace)
-        if pod["spec"].get("nodeName") in nodes
-        and (pod["metadata"]["namespace"], labels_of(pod).get(POOL_LABEL)) != (NAMESPACE, spec.pool)
-    )
+    work = inventory.gpu_work(inspection.kube, inspection.spec)
+    users = sorted(inventory.qualified_name(pod) for node in inspection.readings.nodes for pod in work.get(node, []))
     return [fault("busy", f"GPUs are in use by {some(users)}.")] if users else []

@@ -1,47 +1,34 @@
-"""gpuyard validate and status."""
+"""gpuyard validate."""
 
 import math
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gpuyard.cli.output import options, pairs, say, unwind_on_termination
-from gpuyard.cli.parameters import SECONDS, SHORT_NAME, stack_option
+from gpuyard.cli.output import pairs, unwind_on_termination
+from gpuyard.cli.parameters import SECONDS
+from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.clouds import fabric_profiles, instance_types, profile_for
-from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.kube.client import Kube
-from gpuyard.kube.kubeconfig import load_kubeconfig
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.recipes.trees import plain
 from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
-from gpuyard.stacks.fields import instant, rfc3339
 from gpuyard.validation import gate
 from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.record import read_records
+from gpuyard.validation.inventory import pool_nodes
 from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
-from gpuyard.validation.verdict import Verdict, across_pools
-
-# Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_cluster_options = options(
-    click.argument("named", metavar="[STACK]", required=False),
-    stack_option,
-    click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
-    click.option("--context", help="The kubeconfig's context. By default, its current one."),
-    click.option("--pool", type=SHORT_NAME, help="One pool. By default, all of them."),
-)
+from gpuyard.validation.verdict import across_pools
 
 
 @click.command()
-@_cluster_options
+@cluster_options
+@click.option("--node", "only", multiple=True, metavar="NAME", help="Test this idle node, and leave the others alone.")
 @click.option("--selector", multiple=True, metavar="KEY=VALUE[,...]", help="Validate nodes that no stack describes.")
 @click.option("--nodes", type=click.IntRange(1), help="With --selector: how many nodes there must be.")
 @click.option(
@@ -63,6 +50,7 @@ def validate(
 
     \b
     gpuyard validate --stack eks-b200-training --html report.html
+    gpuyard validate --node ip-10-0-1-17.us-east-2.compute.internal
     gpuyard validate --kubeconfig lab.yaml --selector pool=b200 --nodes 4 --min-busbw 350
     """
     output = {name: given.pop(name) for name in ("output_format", "junit", "html")}
@@ -70,8 +58,10 @@ def validate(
         raise InputError(f"--min-busbw: {given['min_busbw']} is no bandwidth. Give GB/s, such as 350.")
     if bool(given["selector"]) != bool(given["nodes"]):
         raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
-    kube, known = _connect(named or stack, kubeconfig, context)
-    specs = [_described_pool(pool or "selected", given)] if given["selector"] else _choose(known, pool)
+    target = connect(named or stack, kubeconfig, context)
+    kube, only = target.kube, sorted(set(given["only"]))
+    specs = [_described_pool(pool or "selected", given)] if given["selector"] else target.pools(pool)
+    specs = [_pool_of(only, specs, kube)] if only else specs
     timeout = given["timeout"] or min(spec.timeout_seconds for spec in specs)
     if (given["node_wait"] or 0) > timeout:
         raise InputError(f"--node-wait: the gate would end first, after {timeout:.0f} s. Give a longer --timeout too.")
@@ -85,65 +75,22 @@ def validate(
             if given["selector"]
             else spec.model_copy(update={"skipped": adjusted.skipped, "pending": adjusted.pending})
         )
-        verdicts[spec.pool] = gate.validate(kube, adjusted, partial(_progress, spec.pool), own_spec=own)
+        verdicts[spec.pool] = gate.validate(
+            kube, adjusted.narrowed_to(only) if only else adjusted, partial(progress, spec.pool), own_spec=own
+        )
     report(list(verdicts.values()), across_pools(verdicts), **output)
 
 
-@click.command()
-@_cluster_options
-@report_options
-def status(
-    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **output: Any
-) -> None:
-    """Say whether the last verdict still holds. A pass that is out of date reads as pending.
-
-    \b
-    gpuyard status --stack eks-b200-training
-    """
-    kube, known = _connect(named or stack, kubeconfig, context)
-    records = read_records(kube)
-    absent = reason("no-record")
-    verdicts = {
-        spec.pool: gate.current_verdict(kube, records[spec.pool], spec)
-        if spec.pool in records
-        else Verdict(status="pending", pool=spec.pool, simulated=spec.simulated, reasons=[absent])
-        for spec in _choose(known, pool)
-    }
-    report(list(verdicts.values()), across_pools(verdicts), **output)
-
-
-def _progress(pool: str, message: str) -> None:
-    say(f"{pool}: {message}")
-
-
-def _connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> tuple[Kube, dict[str, GateSpec]]:
-    """The cluster, and the pools that the stack or the cluster knows of."""
-    if kubeconfig:
-        try:
-            kube = Kube(load_kubeconfig(kubeconfig, context))
-        except InputError as error:
-            raise InputError(f"--kubeconfig: {error}") from None
-        return kube, {pool: record.spec for pool, record in read_records(kube).items()}
-    if context:
-        raise InputError("--context needs --kubeconfig.")
-    deployment = Deployment.of(stack)
-    _say_deadlines(deployment)
-    return deployment.cluster(), deployment.specs
-
-
-def _say_deadlines(deployment: Deployment) -> None:
-    for name, pool in deployment.outputs.get("pools", {}).items():
-        if ends := [instant(end) for end in (pool.get("usable_until"), deployment.deadline) if end]:
-            hours = max(0, (min(ends) - datetime.now(UTC)).total_seconds() / 3600)
-            say(f"{name}: usable until {rfc3339(min(ends))}, {hours:.1f} hours from now")
-
-
-def _choose(known: dict[str, GateSpec], pool: str | None) -> list[GateSpec]:
-    if not known:
-        raise InputError("No pool has been validated here. Run `pulumi up`, or validate with --selector and --nodes.")
-    if pool and pool not in known:
-        raise InputError(f"--pool: there is no pool {pool!r}. {suggest(pool, known)}")
-    return [known[name] for name in sorted(known) if pool in (None, name)]
+def _pool_of(nodes: list[str], specs: list[GateSpec], kube: Kube) -> GateSpec:
+    members = {spec.pool: pool_nodes(kube, spec).keys() for spec in specs}
+    known = [name for names in members.values() for name in names]
+    for name in nodes:
+        if name not in known:
+            raise InputError(f"--node: {name!r} is no node of {' or '.join(members)}. {suggest(name, known[:20])}")
+    for spec in specs:
+        if set(nodes) <= members[spec.pool]:
+            return spec
+    raise InputError("--node: these nodes are in different pools. Test each pool's apart.")
 
 
 def _described_pool(name: str, given: dict[str, Any]) -> GateSpec:

@@ -1,0 +1,3 @@
+"""The names of EKS add-ons that gpuyard installs."""
+
+MONITORING_AGENT = "eks-node-monitoring-agent"

@@ -1,0 +1,61 @@
+"""How a command finds its cluster and its pools: through a stack, or through a kubeconfig."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from gpuyard.cli.output import options, say
+from gpuyard.cli.parameters import SHORT_NAME, stack_option
+from gpuyard.deployment import Deployment
+from gpuyard.errors import InputError, suggest
+from gpuyard.kube.client import Kube
+from gpuyard.kube.kubeconfig import load_kubeconfig
+from gpuyard.validation.record import read_records
+from gpuyard.validation.reports.text import printable
+from gpuyard.validation.spec import GateSpec
+
+# Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+cluster_options = options(
+    click.argument("named", metavar="[STACK]", required=False),
+    stack_option,
+    click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
+    click.option("--context", help="The kubeconfig's context. By default, its current one."),
+    click.option("--pool", type=SHORT_NAME, help="One pool. By default, all of them."),
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    kube: Kube
+    known: dict[str, GateSpec]
+    """The pools that the stack or the cluster knows of."""
+    deployment: Deployment
+
+    def pools(self, pool: str | None) -> list[GateSpec]:
+        if not self.known:
+            raise InputError(
+                "No pool has been validated here. Run `pulumi up`, or validate with --selector and --nodes."
+            )
+        if pool and pool not in self.known:
+            raise InputError(f"--pool: there is no pool {pool!r}. {suggest(pool, self.known)}")
+        return [self.known[name] for name in sorted(self.known) if pool in (None, name)]
+
+
+def connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> Target:
+    if kubeconfig:
+        try:
+            kube = Kube(load_kubeconfig(kubeconfig, context))
+        except InputError as error:
+            raise InputError(f"--kubeconfig: {error}") from None
+        return Target(kube, {pool: record.spec for pool, record in read_records(kube).items()}, Deployment({}))
+    if context:
+        raise InputError("--context needs --kubeconfig.")
+    deployment = Deployment.of(stack)
+    return Target(deployment.cluster(), deployment.specs, deployment)
+
+
+def progress(pool: str, message: str) -> None:
+    say(printable(f"{pool}: {message}"))

@@ -1,0 +1,105 @@
+"""gpuyard repair."""
+
+import sys
+import textwrap
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpuyard.cli.output import format_option, options, print_json, say, unwind_on_termination
+from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.cli.verdicts import ResultConsole
+from gpuyard.kube.lease import LeaseHeld
+from gpuyard.repair.planning import Limits, Step
+from gpuyard.repair.repairer import Outcome, Repairer, turn_to_repair
+from gpuyard.validation.reports.terminal import show_conclusion
+from gpuyard.validation.reports.text import headline, printable
+from gpuyard.validation.verdict import across_pools, worst
+
+limit_options = options(
+    click.option(
+        "--max",
+        "max_nodes",
+        type=click.IntRange(0),
+        default=1,
+        show_default=True,
+        help="How many nodes of a pool to reboot or replace.",
+    ),
+    click.option("--evict", is_flag=True, help="Also repair a node whose GPUs are in use, which ends that job."),
+    click.option("--allow-unreserved", is_flag=True, help="Also give up a node that no reservation will replace."),
+    click.option("--in-last-hour", is_flag=True, help="Also act in a reservation's last hour."),
+)
+_DONE = {"reboot": "Rebooted", "replace": "Replaced", "quarantine": "Only quarantined"}
+
+
+@click.command()
+@cluster_options
+@click.option("--yes", is_flag=True, help="Act. Without this, the plan is only shown.")
+@limit_options
+@format_option("table", "json")
+def repair(
+    named: str | None,
+    stack: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    pool: str | None,
+    yes: bool,
+    output_format: str,
+    **limits: Any,
+) -> None:
+    """Reboot or replace the nodes that the verdict names, and measure again. If it is interrupted, run it again.
+
+    \b
+    gpuyard repair --stack eks-b200-training
+    gpuyard repair --stack eks-b200-training --yes --max 2
+    """
+    target, outcomes = connect(named or stack, kubeconfig, context), dict[str, Outcome]()
+    unwind_on_termination()
+    for spec in target.pools(pool):
+        tell = partial(progress, spec.pool)
+        repairer = Repairer(target.kube, spec, Limits(**limits), tell)
+        if not (yes and spec.nodes):
+            outcomes[spec.pool] = repairer.preview()
+            continue
+        try:
+            with turn_to_repair(target.kube, spec.pool, tell) as turn:
+                outcomes[spec.pool] = repairer.run(turn)
+        except LeaseHeld as error:
+            say(f"error: {error}")
+            sys.exit(3)
+    verdicts = {name: outcome.verdict for name, outcome in outcomes.items()}
+    errors = [outcome.error for outcome in outcomes.values() if outcome.error]
+    if output_format == "json":
+        actions = [_as_json(name, step) for name, outcome in outcomes.items() for step in outcome.steps]
+        print_json({"actions": actions, "errors": errors, "validation": across_pools(verdicts)})
+    else:
+        for outcome in outcomes.values():
+            _show(outcome, yes)
+    for error in errors:
+        say(printable(f"error: {error}"))
+    sys.exit(1 if errors else worst(list(verdicts.values())).exit_code)
+
+
+def _as_json(pool: str, step: Step) -> dict[str, Any]:
+    where = {"pool": pool, "node": step.suspect.node, "instance_id": step.suspect.instance_id}
+    return {**where, "action": step.action, "done": step.done, "why": step.why}
+
+
+def _show(outcome: Outcome, has_acted: bool) -> None:
+    """With suspects left, the last lines are why. The verdict's own commands would only undercut them."""
+    if outcome.verdict.suspects:
+        click.echo(headline(outcome.verdict))
+    for step in outcome.steps:
+        would = "Would only quarantine" if step.action == "quarantine" else f"Would {step.action}"
+        verb = _DONE[step.action] if step.done else f"Did not {step.action}" if has_acted else would
+        click.echo(
+            printable(f"{verb} {step.suspect.node} ({step.suspect.instance_id})\n{textwrap.indent(step.why, '  ')}")
+        )
+    if not outcome.steps and not outcome.error:
+        click.echo("No node is a suspect, so there is nothing to repair.")
+    if not outcome.verdict.suspects:
+        show_conclusion(outcome.verdict, ResultConsole())
+    if outcome.steps and not has_acted:
+        click.echo("Nothing was changed. To do this, run the same command with --yes.")

@@ -1,0 +1,111 @@
+"""gpuyard status: one screen for each pool."""
+
+import sys
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from gpuyard.cli.pools import cluster_options, connect
+from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
+from gpuyard.deployment import Deployment
+from gpuyard.repair.overview import Overview, overview
+from gpuyard.stacks.fields import instant, rfc3339
+from gpuyard.validation.record import read_records
+from gpuyard.validation.reports.terminal import show_conclusion
+from gpuyard.validation.reports.text import printable
+from gpuyard.validation.verdict import across_pools, worst
+
+_COLOURS = {"healthy": "green", "suspect": "bold red", "unhealthy": "red"}
+_MAX_ROWS = 32
+
+
+@click.command()
+@cluster_options
+@report_options
+def status(
+    named: str | None,
+    stack: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    pool: str | None,
+    output_format: str,
+    **files: Any,
+) -> None:
+    """Show each pool's verdict, nodes, cost, time left and recent repairs. A pass that is out of date reads as pending.
+
+    \b
+    gpuyard status --stack eks-b200-training
+    """
+    target = connect(named or stack, kubeconfig, context)
+    records = read_records(target.kube)
+    views = {spec.pool: overview(target.kube, spec, records.get(spec.pool)) for spec in target.pools(pool)}
+    verdicts = {name: view.verdict for name, view in views.items()}
+    facts = {name: _facts(name, view, target.deployment) for name, view in views.items()}
+    if output_format != "table":
+        document: Any = across_pools(verdicts)
+        for part in (document, *document["pools"].values()):
+            part |= facts.get(part["pool"], {})
+        report(list(verdicts.values()), document, output_format, **files)
+    console = ResultConsole()
+    for number, (name, view) in enumerate(views.items()):
+        console.print(end="\n" if number else "")
+        _show(view, facts[name], console)
+    write_files(list(verdicts.values()), **files)
+    sys.exit(worst(list(verdicts.values())).exit_code)
+
+
+def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
+    """Cost and time are known only through a stack."""
+    outputs = deployment.outputs.get("pools", {}).get(pool, {})
+    ends = [instant(end) for end in (outputs.get("usable_until"), deployment.deadline) if end]
+    return {
+        "node_status": list(map(asdict, view.nodes)),
+        "repairs": [repair.model_dump(mode="json", exclude={"others", "boot"}) for repair in view.repairs],
+        "cost_per_hour": outputs.get("cost_per_hour"),
+        "capacity": outputs.get("capacity"),
+        "usable_until": rfc3339(min(ends)) if ends else None,
+    }
+
+
+def _show(view: Overview, facts: dict[str, Any], console: ResultConsole) -> None:
+    show_conclusion(view.verdict, console)
+    table = Table("Node", "Health", "Tested", "GPUs in use", box=None, padding=(0, 2, 0, 0), header_style="dim")
+    table.columns[0].overflow = "fold"
+    rows = sorted(view.nodes, key=lambda row: row.health == "healthy")
+    for row in rows[:_MAX_ROWS]:
+        health = Text(
+            printable(f"{row.health}: {row.detail}" if row.detail else row.health), _COLOURS.get(row.health, "yellow")
+        )
+        tested = f"{_span(datetime.now(UTC), instant(row.tested_at))} ago" if row.tested_at else "not since its boot"
+        table.add_row(Text(printable(row.node)), health, tested, f"{row.gpus_in_use} of {row.gpus}")
+    if rows:
+        console.print("", table)
+    lines = [f"and {len(rows) - _MAX_ROWS} more, in --format json"] if rows[_MAX_ROWS:] else []
+    lines.append("")
+    if facts["capacity"] == "capacity-block":
+        lines.append("Cost: the Capacity Block is prepaid, whether or not its nodes run.")
+    if facts["cost_per_hour"] is not None:
+        note = {
+            "capacity-block": " would be the on-demand price",
+            "reservation": ", for as long as the reservation lasts",
+        }
+        price = f"${facts['cost_per_hour']:,.2f} an hour{note.get(facts['capacity'], ' at on-demand list prices')}."
+        lines.append(f"      {price}" if facts["capacity"] == "capacity-block" else f"Cost: {price}")
+    if until := facts["usable_until"]:
+        lines.append(f"Time left: {_span(instant(until), datetime.now(UTC))}; usable until {until}.")
+    for repair in view.repairs:
+        state = "" if repair.step == "done" else " (unfinished: `gpuyard repair --yes` goes on)"
+        lines.append(
+            f"Repair at {rfc3339(repair.started_at)}: {repair.action} {repair.instance_id}{state}: {repair.evidence}"
+        )
+    console.print(Text(printable("\n".join(lines).rstrip())), soft_wrap=True)
+
+
+def _span(later: datetime, earlier: datetime) -> str:
+    minutes = max(0, (later - earlier).total_seconds() / 60)
+    return f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"

@@ -1,0 +1,111 @@
+"""An instance's life in its group: EKS's lifecycle hook, a slot that is slow to come free, and reboots."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gpuyard.kube.client import KubeError
+from gpuyard.rehearsal.aws.fleet import Fleet
+from gpuyard.rehearsal.aws.store import Store
+from gpuyard.rehearsal.cluster.kubelet import Kubelet
+from gpuyard.rehearsal.provider import Props, Rejected
+
+_HOOK = "Terminate-LC-Hook"
+
+
+@dataclass
+class Delays:
+    """In seconds. On AWS each takes minutes."""
+
+    hook: float = 3
+    """Until EKS releases the hook by itself."""
+    shutdown: float = 0.5
+    slot: float = 0.5
+    """From an instance's end until a launch succeeds in its place."""
+    reboot: float = 0.5
+
+
+class AutoScaling:
+    def __init__(self, store: Store, fleet: Fleet, kubelet: Kubelet) -> None:
+        self._store, self._fleet, self._kubelet = store, fleet, kubelet
+        self.delays = Delays()
+        self.requests: list[tuple[str, str]] = []
+        """Each reboot and termination that was asked for, with its instance."""
+        self._states: dict[str, str] = {}
+
+    def answer(self, operation: str, given: Props) -> Props | None:
+        instance = given.get("InstanceId") or given.get("InstanceId.1") or given.get("InstanceIds.member.1", "")
+        found, state = self._fleet.find(instance), self._states.get(instance, "InService")
+        group = given.get("AutoScalingGroupName") or given.get("AutoScalingGroupNames.member.1", "")
+        match operation:
+            case "DescribeAutoScalingInstances":
+                members = [{"AutoScalingGroupName": found[0]}] if found and state != "Terminated" else []
+                return {
+                    "AutoScalingInstances": [
+                        {**item, "InstanceId": instance, "LifecycleState": state} for item in members
+                    ]
+                }
+            case "DescribeAutoScalingGroups":
+                inputs = self._store.get(group).inputs
+                tags = {"eks:cluster-name": inputs["clusterName"], "eks:nodegroup-name": inputs["nodeGroupName"]}
+                described = {
+                    "AutoScalingGroupName": group,
+                    "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
+                    "SuspendedProcesses": [{"ProcessName": "Launch"}] * (group in self._fleet.suspended),
+                }
+                return {"AutoScalingGroups": [described]}
+            case "DescribeLifecycleHooks":
+                hooks = {"Launch-LC-Hook": "LAUNCHING", _HOOK: "TERMINATING"}
+                return {
+                    "LifecycleHooks": [
+                        {"LifecycleHookName": name, "LifecycleTransition": f"autoscaling:EC2_INSTANCE_{when}"}
+                        for name, when in hooks.items()
+                    ]
+                }
+            case "DescribeScalingActivities":
+                if any(self._fleet.find(id) for id, now in list(self._states.items()) if now == "Terminated"):
+                    return {"Activities": [{"StatusCode": "Failed", "StatusMessage": "ReservationCapacityExceeded"}]}
+                return {"Activities": [{"StatusCode": "Successful"}]}
+            case "CompleteLifecycleAction":
+                if (given["LifecycleHookName"], state) != (_HOOK, "Terminating:Wait") or not found or found[0] != group:
+                    raise Rejected("ValidationError", "No active Lifecycle Action found")
+                self._shut_down(instance)
+                return {}
+            case "TerminateInstanceInAutoScalingGroup":
+                self.requests.append(("terminate", instance))
+                if not found or state != "InService" or given["ShouldDecrementDesiredCapacity"] != "false":
+                    raise Rejected("ValidationError", f"{instance} is not in service in an Auto Scaling group")
+                self._states[instance] = "Terminating:Wait"
+                self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{found[1].name}", {"spec": {"unschedulable": True}})
+                _after(self.delays.hook, lambda: self._shut_down(instance))
+                return {}
+            case "RebootInstances":
+                self.requests.append(("reboot", instance))
+                if not found:
+                    raise Rejected("InvalidInstanceID.NotFound", instance)
+                _after(self.delays.reboot, lambda: self._kubelet.restart(found[1]))
+                return {}
+        return None
+
+    def _shut_down(self, instance: str) -> None:
+        def end() -> None:
+            self._states[instance] = "Terminated"
+            if found := self._fleet.find(instance):
+                self._kubelet.remove(found[1].name)
+            _after(self.delays.slot, lambda: self._fleet.terminate(instance))
+
+        with self._store.lock:
+            if self._states[instance] == "Terminating:Wait":
+                self._states[instance] = "Terminating:Proceed"
+                _after(self.delays.shutdown, end)
+
+
+def _after(seconds: float, action: Callable[[], None]) -> None:
+    def act() -> None:
+        with suppress(KubeError, Rejected):  # The rehearsal may have ended.
+            action()
+
+    timer = threading.Timer(seconds, act)
+    timer.daemon = True
+    timer.start()

@@ -1,0 +1,44 @@
+"""A pool's repairs, written to the cluster before each is asked for, so that any machine can finish one."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel
+
+from gpuyard.kube.client import Kube
+from gpuyard.validation.record import read_document, write_document
+
+_KEPT = 200
+
+
+class Repair(BaseModel):
+    node: str
+    instance_id: str
+    action: Literal["reboot", "replace"]
+    step: Literal["asking", "asked", "done"] = "asking"
+    started_at: AwareDatetime
+    evidence: str = ""
+    codes: list[str] = []
+    gpu_uuids: list[str] = []
+    boot: str = ""
+    group: str = ""
+    others: list[str] = []
+    """Until it is done, the pool's other instances, which tell the replacement apart."""
+    replacement: str = ""
+    """Its instance id."""
+
+
+class Journal(BaseModel):
+    repairs: list[Repair] = []
+    """The oldest first."""
+
+    @property
+    def unfinished(self) -> Repair | None:
+        return next((repair for repair in self.repairs if repair.step != "done"), None)
+
+
+def read_journal(kube: Kube, pool: str) -> Journal:
+    return read_document(kube, "repairs", pool, Journal)
+
+
+def write_journal(kube: Kube, pool: str, journal: Journal) -> None:
+    write_document(kube, "repairs", pool, Journal(repairs=journal.repairs[-_KEPT:]))

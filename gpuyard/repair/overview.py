@@ -1,0 +1,72 @@
+"""What `gpuyard status` shows of a pool beside its verdict: each node, and the recent repairs."""
+
+from dataclasses import dataclass
+
+from gpuyard.kube.client import Kube, Object
+from gpuyard.labels import UNTESTED_TAINT
+from gpuyard.repair.journal import Repair, read_journal
+from gpuyard.repair.repairer import instance_of
+from gpuyard.validation import inventory
+from gpuyard.validation.node_history import NodeTest, last_tests
+from gpuyard.validation.quarantine import has_taint, is_quarantined
+from gpuyard.validation.record import Record
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.standing import standing_verdict
+from gpuyard.validation.verdict import Verdict
+
+_RECENT = 5
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    node: str
+    instance_id: str
+    health: str
+    """One of healthy, suspect, unhealthy, untested and undecided."""
+    detail: str
+    tested_at: str | None
+    gpus_in_use: int
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Overview:
+    verdict: Verdict
+    nodes: list[NodeRow]
+    repairs: list[Repair]
+
+
+def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
+    verdict, nodes = standing_verdict(kube, spec, record), inventory.pool_nodes(kube, spec)
+    tests, work = last_tests(kube, spec.pool, record, nodes), inventory.gpu_work(kube, spec)
+    verdict.quarantined = [name for name, node in sorted(nodes.items()) if is_quarantined(node)]
+    codes = {suspect.node: suspect.codes for suspect in verdict.suspect_details}
+    rows = [
+        NodeRow(
+            name,
+            instance_of(node),
+            *_health(node, spec, tests.get(name), codes.get(name)),
+            tests[name].at if name in tests else None,
+            sum(map(inventory.gpus_of, work.get(name, []))),
+            spec.gpus_per_node,
+        )
+        for name, node in sorted(nodes.items())
+    ]
+    return Overview(verdict, rows, read_journal(kube, spec.pool).repairs[-_RECENT:])
+
+
+def _health(node: Object, spec: GateSpec, test: NodeTest | None, codes: list[str] | None) -> tuple[str, str]:
+    faults = [
+        found.reason.code for found in inventory.node_faults([node], spec) if found.reason.code != "node-cordoned"
+    ]
+    marks = {
+        "quarantined": is_quarantined(node),
+        "held": has_taint(node, UNTESTED_TAINT),
+        "cordoned": node["spec"].get("unschedulable") and not is_quarantined(node),
+    }
+    detail = ", ".join([*(mark for mark, holds in marks.items() if holds), *(codes or faults)[:2]])
+    if codes is not None or (test and test.outcome == "failed"):
+        return "suspect", detail
+    if test is None:
+        return "untested", detail
+    return "unhealthy" if faults else "healthy" if test.outcome == "passed" else "undecided", detail

@@ -1,0 +1,252 @@
+"""Carry out a pool's repairs, one node at a time, and measure it after each."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpuyard.errors import GpuyardError
+from gpuyard.kube import lease
+from gpuyard.kube.client import Kube, Object, is_ready
+from gpuyard.kube.watching import Watcher
+from gpuyard.repair.drain import drain
+from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
+from gpuyard.repair.node_actions import NodeActions, node_actions_for
+from gpuyard.repair.planning import Limits, Situation, Step, plan
+from gpuyard.repair.retesting import retest, untested_nodes
+from gpuyard.validation import quarantine
+from gpuyard.validation.inspection import Progress
+from gpuyard.validation.inventory import gpu_work, identity, pool_nodes, qualified_name
+from gpuyard.validation.log_files import LOG_FOLDER, save_logs
+from gpuyard.validation.manifests import NAMESPACE
+from gpuyard.validation.node_history import last_tests
+from gpuyard.validation.record import ensure_namespace, read_records
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.standing import standing_verdict
+from gpuyard.validation.verdict import Suspect, Verdict
+
+REBOOT_SECONDS, REPLACE_SECONDS = 20 * 60, 45 * 60
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    steps: list[Step] = field(default_factory=list)
+    error: str | None = None
+    """What broke the repair off. Running it again goes on from there."""
+
+
+@contextmanager
+def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease]:
+    """Raises LeaseHeld if a live process has it. A dead one's is waited out."""
+    ensure_namespace(kube)
+    with lease.Lease(kube, NAMESPACE, f"repair-{pool}").held(lease.LEASE_SECONDS + 2, say) as held:
+        yield held
+
+
+def instance_of(node: Object) -> str:
+    return identity(node)["instance"].rpartition("/")[2]
+
+
+class Repairer:
+    def __init__(
+        self, kube: Kube, spec: GateSpec, limits: Limits, say: Progress = lambda _: None, log_folder: Path = LOG_FOLDER
+    ) -> None:
+        self._kube, self._spec, self._limits, self._say, self._folder = kube, spec, limits, say, log_folder
+        self._cloud = node_actions_for(kube, spec)
+        self._done: list[Step] = []
+        self.counts_since = datetime.now(UTC)
+        """Repairs that began after this count against the limit."""
+
+    def preview(self) -> Outcome:
+        """What `run` would start with. It changes nothing."""
+        verdict, journal = self._standing(), read_journal(self._kube, self._spec.pool)
+        underway = [_resumed(repair) for repair in journal.repairs if self._is_underway(repair)]
+        return Outcome(
+            verdict, [*underway, *self._plan(verdict, journal, [step.suspect.instance_id for step in underway])]
+        )
+
+    def run(self, turn: lease.Lease) -> Outcome:
+        try:
+            if self.resume() or self._is_out_of_date():
+                self._retest()
+            while True:
+                verdict, journal = self._standing(), read_journal(self._kube, self._spec.pool)
+                self._update_taints(verdict)
+                steps = self._plan(verdict, journal)
+                if (step := next((step for step in steps if step.action != "quarantine"), None)) is None:
+                    left = [Step(step.suspect, step.action, step.why, done=True) for step in steps]
+                    return Outcome(self._standing(), [*self._done, *left])
+                self._done.append(step)
+                self._finish(self._begin(step, journal, turn), journal)
+                step.done = True
+                self._retest()
+        except GpuyardError as error:
+            return Outcome(self._standing(), self._done, str(error))
+
+    def resume(self) -> bool:
+        """Finish what an earlier run had asked of the cloud. What it had only meant to ask is decided afresh."""
+        journal = read_journal(self._kube, self._spec.pool)
+        if (repair := journal.unfinished) is None:
+            return False
+        if not self._is_underway(repair):
+            journal.repairs.remove(repair)
+            write_journal(self._kube, self._spec.pool, journal)
+            return False
+        self._done.append(step := _resumed(repair))
+        self._say(f"going on with the unfinished repair of {repair.node}")
+        self._finish(repair, journal)
+        step.done = True
+        return True
+
+    @property
+    def _actions(self) -> NodeActions:
+        if self._cloud is None:
+            raise GpuyardError("This pool's cloud can no longer be reached for the repair that was begun.")
+        return self._cloud
+
+    def _standing(self) -> Verdict:
+        verdict = standing_verdict(self._kube, self._spec, read_records(self._kube).get(self._spec.pool))
+        nodes = pool_nodes(self._kube, self._spec)
+        verdict.quarantined = [name for name, node in sorted(nodes.items()) if quarantine.is_quarantined(node)]
+        return verdict
+
+    def _is_out_of_date(self) -> bool:
+        verdict = self._standing()
+        return verdict.status in ("pending", "busy") or (
+            not verdict.suspects and bool(untested_nodes(self._kube, self._spec))
+        )
+
+    def _is_underway(self, repair: Repair) -> bool:
+        if repair.step != "asking":
+            return repair.step == "asked"
+        if repair.action == "replace":
+            return self._actions.is_leaving(repair.instance_id)
+        node = pool_nodes(self._kube, self._spec).get(repair.node)
+        return node is not None and identity(node)["boot"] != repair.boot
+
+    def _retest(self) -> None:
+        retest(self._kube, self._spec, self._say, self._folder)
+
+    def _plan(self, verdict: Verdict, journal: Journal, underway: list[str] | None = None) -> list[Step]:
+        if not verdict.suspects:
+            return []
+        history = [repair for repair in journal.repairs if repair.step == "done"]
+        spent = {repair.instance_id for repair in history if repair.started_at >= self.counts_since}
+        situation = Situation(
+            verdict,
+            self._spec.nodes,
+            datetime.now(UTC),
+            self._cloud.capacity() if self._cloud else None,
+            history,
+            {*spent, *(underway or ()), *(step.suspect.instance_id for step in self._done)},
+            {node: list(map(qualified_name, pods)) for node, pods in gpu_work(self._kube, self._spec).items()},
+        )
+        return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
+
+    def _update_taints(self, verdict: Verdict) -> None:
+        """On attached nodes the gate itself changes none."""
+        nodes = pool_nodes(self._kube, self._spec)
+        tests = last_tests(self._kube, self._spec.pool, read_records(self._kube).get(self._spec.pool), nodes)
+        for name, node in nodes.items():
+            if name in verdict.suspects:
+                quarantine.quarantine(self._kube, node)
+            elif name in tests and tests[name].outcome == "passed":
+                quarantine.release(self._kube, node)
+
+    def _begin(self, step: Step, journal: Journal, turn: lease.Lease) -> Repair:
+        kube, suspect, nodes = self._kube, step.suspect, pool_nodes(self._kube, self._spec)
+        node = nodes.get(suspect.node)
+        if node is None or instance_of(node) != suspect.instance_id:
+            raise GpuyardError(f"{suspect.node} is no longer the instance that failed. Run this again.")
+        self._say(f"saved the evidence against {suspect.node} in {self._save_evidence(suspect, node)}")
+        group = self._actions.group_of(suspect.instance_id)
+        quarantine.cordon_instead(kube, node)
+        # A job may have landed since the plan, and none can from here on.
+        if suspect.node in gpu_work(kube, self._spec) and not self._limits.evict:
+            raise GpuyardError(f"A job has just taken GPUs of {suspect.node}. Wait for it, or give --evict.")
+        self._say(f"draining {suspect.node}")
+        drain(kube, node)
+        if not turn.is_ours():
+            raise GpuyardError("Another process has taken over this pool's repairs.")
+        repair = Repair(
+            node=suspect.node,
+            instance_id=suspect.instance_id,
+            action="reboot" if step.action == "reboot" else "replace",
+            started_at=datetime.now(UTC),
+            evidence=suspect.evidence,
+            codes=suspect.codes,
+            gpu_uuids=suspect.gpu_uuids,
+            boot=identity(node)["boot"],
+            group=group,
+            others=[instance_of(other) for other in nodes.values() if other is not node],
+        )
+        journal.repairs.append(repair)
+        write_journal(kube, self._spec.pool, journal)
+        self._say(f"{'rebooting' if repair.action == 'reboot' else 'terminating'} {suspect.instance_id}")
+        if repair.action == "reboot":
+            self._actions.reboot(repair.instance_id)
+        elif not self._actions.is_leaving(repair.instance_id):
+            self._actions.terminate(repair.instance_id)
+        repair.step = "asked"
+        write_journal(kube, self._spec.pool, journal)
+        return repair
+
+    def _save_evidence(self, suspect: Suspect, node: Object) -> Path:
+        """The node's disks go with it, and the next run overwrites the cluster's record."""
+        record = read_records(self._kube)[self._spec.pool]
+        folder = self._folder / f"repair-{suspect.instance_id}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+        files = {"verdict.json": record.verdict.model_dump_json(indent=2), "node.json": json.dumps(node, indent=2)}
+        try:
+            save_logs(record.logs | files, folder)
+        except OSError as error:
+            raise GpuyardError(
+                f"The evidence cannot be saved in {folder}: {error.strerror}. Nothing was done."
+            ) from None
+        return folder
+
+    def _finish(self, repair: Repair, journal: Journal) -> None:
+        def is_back(nodes: dict[str, Object]) -> bool:
+            node = nodes.get(repair.instance_id)
+            if repair.action == "replace":
+                return node is None and len(nodes) >= self._spec.nodes
+            return node is None or (identity(node)["boot"] != repair.boot and is_ready(node))
+
+        if repair.action == "reboot":
+            # One that does not come back is still a suspect, and is then replaced.
+            self._wait(is_back, lambda: f"waiting for {repair.node} to start again", REBOOT_SECONDS)
+        elif not self._wait(is_back, lambda: self._actions.advance(repair.group, repair.instance_id), REPLACE_SECONDS):
+            raise GpuyardError(
+                f"No replacement for {repair.instance_id} has joined in {REPLACE_SECONDS // 60} minutes. The cloud "
+                "keeps trying. Run this again to go on waiting."
+            )
+        else:
+            arrived = set(map(instance_of, pool_nodes(self._kube, self._spec).values())) - set(repair.others)
+            repair.replacement = min(arrived, default="")
+        repair.step, repair.others = "done", []
+        write_journal(self._kube, self._spec.pool, journal)
+
+    def _wait(self, is_back: Callable[[dict[str, Object]], bool], progress: Callable[[], str], seconds: float) -> bool:
+        """The cluster is watched. The cloud is asked often at first, and then every 15 seconds."""
+        started, said, asked, told = time.monotonic(), "", 0.0, 0.0
+        with Watcher(self._kube) as watcher:
+            while (waited := time.monotonic() - started) < seconds:
+                watcher.changed.clear()
+                nodes = watcher.items("/api/v1/nodes", labelSelector=self._spec.label_selector)
+                if is_back({instance_of(node): node for node in nodes}):
+                    return True
+                if waited >= asked:
+                    asked, status = waited + min(15, max(0.5, waited / 20)), progress()
+                    if status != said or waited - told >= 60:
+                        self._say(f"{status} ({waited / 60:.0f} min)" if waited >= 60 else status)
+                        said, told = status, waited
+                watcher.changed.wait(asked - waited)
+        return False
+
+
+def _resumed(repair: Repair) -> Step:
+    suspect = Suspect(node=repair.node, instance_id=repair.instance_id, evidence=repair.evidence, replace_command="")
+    return Step(suspect, repair.action, f"An earlier run began this: {repair.evidence}")

@@ -1,0 +1,111 @@
+"""One look at a pool: quarantine the nodes that have turned bad, test those that are new, and perhaps repair."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from gpuyard.kube.client import Kube, Object, condition
+from gpuyard.repair.notices import Kind, Notice
+from gpuyard.repair.planning import Limits
+from gpuyard.repair.repairer import Repairer, turn_to_repair
+from gpuyard.repair.retesting import retest, untested_nodes
+from gpuyard.validation import gate, inventory, quarantine
+from gpuyard.validation.findings import Finding
+from gpuyard.validation.inspection import Progress, Readings
+from gpuyard.validation.log_files import LOG_FOLDER
+from gpuyard.validation.measurement import new_run, verdict_of
+from gpuyard.validation.node_history import note_tests, passed_nodes
+from gpuyard.validation.record import Measured, Record, read_records
+from gpuyard.validation.reports.text import explain
+from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.standing import standing_verdict
+from gpuyard.validation.verdict import Verdict
+
+BUDGET_PERIOD = timedelta(days=1)
+# A node that is only rebooting, or being replaced, is silent for less.
+_SILENCE = timedelta(minutes=10)
+
+
+def look(
+    kube: Kube, spec: GateSpec, limits: Limits | None, say: Progress, log_folder: Path = LOG_FOLDER
+) -> Iterator[Notice]:
+    """Without `limits`, nothing is rebooted or replaced. Each notice is given as soon as it is known."""
+
+    def notice(kind: Kind, node: str | None, message: str) -> Notice:
+        return Notice(kind, spec.pool, node, message, spec.simulated)
+
+    def findings_in(verdict: Verdict) -> Iterator[Notice]:
+        for suspect in verdict.suspect_details:
+            yield notice("NodeQuarantined", suspect.node, f"{suspect.instance_id}: {suspect.evidence}")
+        if verdict.status == "failed" and not verdict.suspects:
+            yield notice("PoolFailed", None, " ".join(map(explain, verdict.reasons)))
+
+    with turn_to_repair(kube, spec.pool, say) as turn:
+        if conditions := _judge_conditions(kube, spec, say):
+            yield from findings_in(conditions)
+        standing, nodes = (
+            standing_verdict(kube, spec, read_records(kube).get(spec.pool)),
+            inventory.pool_nodes(kube, spec),
+        )
+        for name in nodes.keys() & standing.suspects:
+            quarantine.quarantine(kube, nodes[name])
+        yield from findings_in(standing)
+        untested = untested_nodes(kube, spec)
+        for name in nodes.keys() & untested if spec.holds_untested else ():
+            quarantine.hold_untested(kube, nodes[name])
+        if untested and (verdict := retest(kube, spec, say, log_folder)):
+            for name in sorted(set(untested) & set(passed_nodes(verdict))):
+                yield notice("NodePassed", name, f"It passed its test at {verdict.measured_at}.")
+            yield from findings_in(verdict)
+        if limits:
+            repairer = Repairer(kube, spec, limits, say, log_folder)
+            repairer.counts_since -= BUDGET_PERIOD
+            outcome = repairer.run(turn) if repairer.preview().steps else None
+            kinds: dict[str, Kind] = {
+                "reboot": "NodeRebooted",
+                "replace": "NodeReplaced",
+                "quarantine": "RepairStopped",
+            }
+            for step in outcome.steps if outcome else ():
+                if step.done:
+                    yield notice(kinds[step.action], step.suspect.node, f"{step.suspect.instance_id}: {step.why}")
+            if outcome and outcome.error:
+                yield notice("RepairStopped", None, outcome.error)
+
+
+def _judge_conditions(kube: Kube, spec: GateSpec, say: Progress) -> Verdict | None:
+    """From what the nodes report, which needs no GPU. None unless there is a fault that the record lacks."""
+    nodes = inventory.pool_nodes(kube, spec)
+    faults = [
+        found
+        for node in nodes.values()
+        for found in inventory.node_faults([node], spec)
+        if _is_lasting(node, found, spec)
+    ]
+    if not faults:
+        return None
+    with gate.turn_at(kube, new_run(spec), say):
+        earlier = read_records(kube).get(spec.pool)
+        standing = standing_verdict(kube, spec, earlier)
+        verdict = verdict_of(
+            spec, faults, Readings(nodes=sorted(nodes), measured=Measured.of(spec, list(nodes.values())))
+        )
+        verdict.suspect_details = [item for item in verdict.suspect_details if item.node not in standing.suspects]
+        if verdict.suspects and not verdict.suspect_details:
+            return None
+        verdict.suspects = verdict.quarantined = [item.node for item in verdict.suspect_details]
+        if verdict.suspects:
+            record = Record(spec, verdict, Measured.of(spec, [nodes[name] for name in verdict.suspects]))
+            note_tests(kube, earlier, record, nodes)
+            gate.amend(kube, earlier, standing, record)
+        for name in verdict.suspects:
+            quarantine.quarantine(kube, nodes[name])
+    return verdict
+
+
+def _is_lasting(node: Object, found: Finding, spec: GateSpec) -> bool:
+    if found.reason.code == "node-not-ready":
+        since = condition(node, "Ready").get("lastTransitionTime")
+        return bool(since and datetime.now(UTC) - datetime.fromisoformat(since) > _SILENCE)
+    # The kubelet taints a node that is short of disk, and lifts that by itself.
+    return found.reason.code != "disk-pressure" and inventory.has_settled(node, found, spec)

@@ -1,0 +1,69 @@
+import base64
+import email
+import json
+
+import pytest
+import yaml
+
+from gpuyard.errors import InputError
+from gpuyard.repair.node_actions import node_actions_for
+from gpuyard.validation.spec import CloudAccess, GateSpec
+from tests.aws_mocks import eks_stack
+from tests.released import released_on_mocks
+
+HELD = {"pools.gpu.holdUntested": True, "pools.gpu.taints": ["team=ml:NoSchedule"]}
+TAINTS = "gpuyard/untested=true:NoSchedule,nvidia.com/gpu=true:NoSchedule,team=ml:NoSchedule"
+
+
+def inputs(program, kind, name):
+    return next(item.inputs for item in program.all(kind) if item.name == name)
+
+
+def user_data(program):
+    return base64.b64decode(inputs(program, "LaunchTemplate", "gpu-nodes")["userData"]).decode()
+
+
+def spec_of(program):
+    return GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
+
+
+def test_a_held_node_registers_every_taint_in_one_flag_and_jobs_do_not_tolerate_it():
+    program = eks_stack(HELD)
+    (config,) = email.message_from_string(user_data(program)).get_payload()
+    assert yaml.safe_load(config.get_payload())["spec"]["kubelet"]["flags"] == [f"--register-with-taints={TAINTS}"]
+    assert f"node_taint={TAINTS}\n" in user_data(eks_stack({**HELD, "recipe.os": "ubuntu"}))
+    assert [item["key"] for item in spec_of(program).tolerations] == ["team"]
+
+
+def test_auto_repair_has_the_safe_settings_and_an_agent_that_tolerates_the_gpu_taint():
+    program = eks_stack({"pools.gpu.autoRepair": True})
+    config = inputs(program, "NodeGroup", "gpu-nodes")["nodeRepairConfig"]
+    assert (config["maxParallelNodesRepairedCount"], config["maxUnhealthyNodeThresholdCount"]) == (1, 1)
+    assert config["nodeRepairConfigOverrides"][0]["repairAction"] == "NoAction"
+    values = inputs(program, "Addon", "gpuyard-eks-node-monitoring-agent")["configurationValues"]
+    assert json.loads(values) == {"dcgmAgent": {"tolerations": [{"operator": "Exists"}]}}
+    assert "nodeRepairConfig" not in inputs(released_on_mocks(""), "NodeGroup", "gpu-nodes")
+
+
+@pytest.mark.parametrize(
+    ("edits", "said"),
+    [
+        ({"pools.gpu.autoRepair": True, "recipe.os": "ubuntu"}, "false alarm"),
+        ({"pools.gpu.autoRepair": True, "cluster.name": "theirs"}, "never changed"),
+        (
+            {"pools.gpu.autoRepair": True, "cluster.addons.eks-node-monitoring-agent.version": "v1.6.0-eksbuild.1"},
+            "v1.6.0",
+        ),
+        ({"pools.gpu.holdUntested": True, "validation.enabled": False}, "no node would ever"),
+        ({"validation.repair": 1, "validation.enabled": False}, "validation.repair"),
+    ],
+)
+def test_what_cannot_work_is_refused(edits, said):
+    with pytest.raises(InputError, match=said):
+        eks_stack(edits)
+
+
+def test_a_record_in_the_cluster_cannot_choose_what_is_imported():
+    spec = spec_of(eks_stack()).model_copy(update={"cloud": CloudAccess(node_actions="os:system")})
+    with pytest.raises(InputError, match="no installed cloud"):
+        node_actions_for(None, spec)
