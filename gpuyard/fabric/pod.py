@@ -28,6 +28,7 @@ def fabric_pod(pool: PoolShape, container: Object, settings: Object | None = Non
             {"name": "shm", "mountPath": "/dev/shm"},
             *container.get("volumeMounts", []),
             *({"name": name, "mountPath": inside} for name, (inside, _) in folders.items()),
+            *({"name": mount.name, "mountPath": mount.path, "readOnly": mount.read_only} for mount in pool.mounts),
         ],
     }
     pod = {
@@ -40,6 +41,7 @@ def fabric_pod(pool: PoolShape, container: Object, settings: Object | None = Non
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
             *settings.get("volumes", []),
             *({"name": name, "hostPath": {"path": outside}} for name, (_, outside) in folders.items()),
+            *({"name": mount.name, "persistentVolumeClaim": {"claimName": mount.claim}} for mount in pool.mounts),
         ],
     }
     return {"metadata": {"annotations": dict(fabric.annotations)}, "spec": pod}

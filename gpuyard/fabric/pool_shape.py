@@ -1,5 +1,6 @@
 """What a pod must know of a pool in order to take whole nodes of it."""
 
+from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.labels import GPU_RESOURCE
 from gpuyard.strict_model import StrictModel
@@ -18,6 +19,7 @@ class PoolShape(StrictModel, frozen=True):
     fabric: FabricProfile
     tolerations: list[dict[str, str]] = []
     """For the pool's own taints. The GPU taint is always tolerated."""
+    mounts: list[Mount] = []
 
     @property
     def label_selector(self) -> str:

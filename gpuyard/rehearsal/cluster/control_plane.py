@@ -21,7 +21,7 @@ from gpuyard.processes import free_ports, server
 
 _CONTROLLERS = (
     "job,daemonset,deployment,replicaset,statefulset,serviceaccount,namespace,garbagecollector,resourcequota,"
-    "ttl-after-finished"
+    "ttl-after-finished,persistentvolume-binder,pv-protection,pvc-protection,podgc"
 )
 _START_SECONDS = 120
 
