@@ -62,7 +62,8 @@ NEEDS = {
         iam:CreateServiceLinkedRole""",
     "CreateNodegroupRequest": """CreateNodegroup DescribeNodegroup UpdateNodegroupConfig UpdateNodegroupVersion
         DeleteNodegroup ec2:RunInstances ec2:CreateTags iam:GetRole iam:ListAttachedRolePolicies iam:PassRole""",
-    "CreateAddonRequest": "CreateAddon DescribeAddon UpdateAddon DeleteAddon CreatePodIdentityAssociation",
+    "CreateAddonRequest": """CreateAddon DescribeAddon UpdateAddon DeleteAddon CreatePodIdentityAssociation
+        DescribePodIdentityAssociation UpdatePodIdentityAssociation DeletePodIdentityAssociation iam:PassRole""",
     "CreateAccessEntryRequest": "CreateAccessEntry DescribeAccessEntry UpdateAccessEntry DeleteAccessEntry",
     "AssociateAccessPolicyRequest": "AssociateAccessPolicy ListAssociatedAccessPolicies DisassociateAccessPolicy",
     "CreatePodIdentityAssociationRequest": """CreatePodIdentityAssociation DescribePodIdentityAssociation
@@ -79,6 +80,12 @@ NEEDS = {
     "CreateScheduleGroupInput": """CreateScheduleGroup GetScheduleGroup ListTagsForResource TagResource UntagResource
         DeleteScheduleGroup DeleteSchedule""",
     "CreateScheduleInput": "CreateSchedule GetSchedule UpdateSchedule DeleteSchedule iam:PassRole",
+    # What FSx asks of the caller is from AWS's AmazonFSxFullAccess policy and FSx's guide.
+    "CreateFileSystemRequest": """CreateFileSystem DescribeFileSystems UpdateFileSystem DeleteFileSystem TagResource
+        UntagResource ListTagsForResource iam:CreateServiceLinkedRole ec2:GetSecurityGroupsForVpc ec2:DescribeSubnets
+        ec2:DescribeVpcs ec2:DescribeSecurityGroups ec2:DescribeRouteTables""",
+    "CreateDataRepositoryAssociationRequest": """CreateDataRepositoryAssociation DescribeDataRepositoryAssociations
+        UpdateDataRepositoryAssociation DeleteDataRepositoryAssociation TagResource UntagResource""",
 }
 # What the same provider's data sources call.
 LOOKUPS = {
@@ -167,7 +174,7 @@ def test_the_provider_may_make_every_lookup():
 def test_every_boto3_call_in_the_source_is_allowed():
     found = set()
     for text in (text for text in sources() if "eks.clients" in text or ".clients(" in text):
-        services = set(re.findall(r'"(autoscaling|ec2|eks|elb|elbv2|iam|s3|scheduler|service-quotas|ssm)"', text))
+        services = set(re.findall(r'"(autoscaling|ec2|eks|elb|elbv2|fsx|iam|s3|scheduler|service-quotas|ssm)"', text))
         for word in set(re.findall(r'[."]([a-z]+_\w+)["(,]', text)):
             if actions := [operations(service)[word] for service in services if word in operations(service)]:
                 assert any(map(allows, actions)), actions
@@ -203,12 +210,12 @@ def test_a_sweep_may_list_and_delete_one_of_everything():
         ours["AttachedPolicies"] = [{"PolicyArn": "arn:aws:iam::aws:policy/AmazonEKS_CNI_Policy"}]
         return AWSResponse("", 200, {}, None), made | ours
 
-    for service in ("ec2", "eks", "elb", "elbv2", "iam", "scheduler"):
+    for service in ("ec2", "eks", "elb", "elbv2", "fsx", "iam", "scheduler"):
         clients(service).meta.events.register("before-call", reply)
     for lister in (lister for stage in STAGES for lister in stage.values()):
         (item,) = lister(clients)
         item.delete()
-    assert "ec2:DeleteVolume" in called
+    assert {"ec2:DeleteVolume", "fsx:DeleteFileSystem"} <= called
     assert [action for action in called if not allows(action)] == []
     # It reads every group's tags to learn which are ours.
     assert allows("scheduler:ListTagsForResource", "arn:aws:scheduler:us-east-2:1:schedule-group/theirs")
@@ -222,6 +229,15 @@ def test_what_eks_does_as_the_caller_reaches_beyond_our_roles():
     assert all(allows("iam:GetRole", arn) for arn in (linked, f"{roles}/AWSServiceRoleForAmazonEKSNodegroup"))
     assert allows("iam:ListRoles", "*")
     assert not any(allows(f"iam:{name}", f"{roles}/admin") for name in ("PassRole", "PutRolePolicy", "DeleteRole"))
+
+
+def test_fsx_may_make_its_service_linked_roles():
+    roles, link = "arn:aws:iam::123456789012:role/aws-service-role", "s3.data-source.lustre.fsx.amazonaws.com"
+    condition = next(item for item in STATEMENTS if item["Sid"] == "ServiceLinkedRoles")["Condition"]
+    assert {"fsx.amazonaws.com", link} <= set(condition["StringEquals"]["iam:AWSServiceName"])
+    for action in ("iam:CreateServiceLinkedRole", "iam:AttachRolePolicy", "iam:PutRolePolicy"):
+        assert allows(action, f"{roles}/{link}/AWSServiceRoleForFSxS3Access_fs-0123456789abcdef0")
+    assert not allows("iam:PutRolePolicy", f"{roles}/fsx.amazonaws.com/AWSServiceRoleForAmazonFSx")
 
 
 @pytest.mark.parametrize("iam", [{}, {"iam.path": "/platform/", "iam.prefix": "ml-"}])

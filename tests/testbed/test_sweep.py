@@ -67,6 +67,15 @@ def volume(aws, values):
     return aws("ec2").create_volume(AvailabilityZone="us-east-2a", Size=1, **tagged("volume", values))["VolumeId"]
 
 
+def file_system(aws, values, subnet="subnet-0123456789abcdef0"):
+    request = {"FileSystemType": "LUSTRE", "StorageCapacity": 1200, "SubnetIds": [subnet], "Tags": as_list(values)}
+    return aws("fsx").create_file_system(**request)["FileSystem"]["FileSystemId"]
+
+
+def file_systems(aws):
+    return set(aws.every("fsx", "describe_file_systems", "FileSystems[].FileSystemId"))
+
+
 def vpcs(aws):
     return set(aws.every("ec2", "describe_vpcs", "Vpcs[?!IsDefault].VpcId"))
 
@@ -101,6 +110,7 @@ def whole_testbed(aws, name):
     aws("eks").create_nodegroup(clusterName=cluster, nodegroupName="gpu", subnets=subnets[:1], nodeRole=role)
     aws("scheduler").create_schedule_group(Name=cluster, Tags=as_list(own))
 
+    file_system(aws, own, subnets[0])
     owned = {f"kubernetes.io/cluster/{cluster}": "owned"}
     ec2.create_network_interface(
         SubnetId=subnets[0], **tagged("network-interface", {"cluster.k8s.amazonaws.com/name": cluster})
@@ -128,7 +138,9 @@ def test_it_is_a_dry_run_until_told_and_then_deletes_in_dependency_order(aws):
     assert (report.deleted[0], report.deleted[-1]) == ("node group gpuyard-pr-1/gpu", f"vpc {network}")
     kinds = {name.rpartition(" ")[0] for name in report.deleted}
     assert {"network interface", "volume", "classic load balancer", "load balancer", "security group", "role"} <= kinds
-    assert (vpcs(aws), sweep(aws).expired) == (set(), {})
+    assert (vpcs(aws), file_systems(aws), sweep(aws).expired) == (set(), set(), {})
+    order = [name.rpartition(" ")[0] for name in report.deleted]
+    assert order.index("cluster") < order.index("file system") < order.index("security group")
 
 
 def test_it_touches_only_what_is_ours_and_expired(aws):
@@ -156,6 +168,65 @@ def test_it_touches_only_what_is_ours_and_expired(aws):
     assert f"volume {doomed}" in report.deleted
     assert set(aws.every("ec2", "describe_volumes", "Volumes[].VolumeId")) == volumes
     assert list(aws.every("iam", "list_roles", "Roles[].RoleName")) == ["gpuyard-far"]
+
+
+def test_only_an_expired_testbeds_own_file_system_goes(aws):
+    whole_testbed(aws, "pr-1")
+    (subnet, _) = aws.every("ec2", "describe_subnets", "Subnets[?!DefaultForAz].SubnetId")
+    others = [
+        {"Name": "theirs"},
+        {"kubernetes.io/cluster/gpuyard-pr-1": "owned"},
+        tags("pr-1", owner="another"),
+        tags("pr-2", FUTURE),
+        tags(None),
+    ]
+    kept = {file_system(aws, values, subnet) for values in others}
+    sweep(aws)
+    assert file_systems(aws) == kept
+
+
+@pytest.mark.parametrize("begun", [False, True], ids=["by the sweep", "by a destroy that was killed"])
+def test_it_waits_for_a_file_system_to_go_and_leaves_fsx_its_interfaces(aws, begun):
+    """moto deletes one at once and gives it no interface, so here it lingers as FSx's does."""
+    ec2, own, id = aws("ec2"), tags("pr-1"), "fs-0123456789abcdef0"
+    network = vpc(aws, own)
+    subnet = ec2.create_subnet(VpcId=network, CidrBlock="10.0.0.0/24", **tagged("subnet", own))["Subnet"]["SubnetId"]
+    # Some accounts copy a VPC's tags to everything in it.
+    marks = tagged("network-interface", own | {"AmazonFSx.FileSystemId": id})
+    interface = ec2.create_network_interface(SubnetId=subnet, **marks)["NetworkInterface"]["NetworkInterfaceId"]
+    listed = [{"FileSystemId": id, "Lifecycle": "DELETING" if begun else "AVAILABLE", "Tags": as_list(own)}]
+    events = []
+
+    def delete(**_):
+        events.append("asked")
+        listed[0]["Lifecycle"] = "DELETING"
+        return answer(200, {})
+
+    def wait(_):
+        events.append("waited")
+        if events.count("waited") == 3:
+            ec2.delete_network_interface(NetworkInterfaceId=interface)
+            listed.clear()
+
+    hooks = aws("fsx").meta.events
+    hooks.register("before-call.fsx.DescribeFileSystems", lambda **_: answer(200, {"FileSystems": listed}))
+    hooks.register("before-call.fsx.DeleteFileSystem", delete)
+    ec2.meta.events.register("before-call.ec2.DeleteSubnet", lambda **_: events.append("subnet"))
+    report = Sweep(aws, "gpuyard", sleep=wait).expired(NOW, delete=True)
+    assert events == ["asked"] * (not begun) + ["waited"] * 3 + ["subnet"]
+    assert report.ok
+    assert report.deleted == [f"file system {id}", f"subnet {subnet}", f"vpc {network}"]
+    assert sorted(report.expired["pr-1"]) == sorted(report.deleted)
+
+
+@pytest.mark.parametrize("refusals", [2, 1000])
+def test_a_file_system_that_is_busy_with_s3_is_asked_again(aws, refusals):
+    network, id = vpc(aws, tags("pr-1")), file_system(aws, tags("pr-1"))
+    busy = [answer(400, {"Error": {"Code": "BadRequest", "Message": "a task is executing"}})] * refusals
+    aws("fsx").meta.events.register("before-call.fsx.DeleteFileSystem", lambda **_: busy.pop() if busy else None)
+    report = sweep(aws)
+    assert sorted(report.left_behind if busy else report.deleted) == [f"file system {id}", f"vpc {network}"]
+    assert ["a task is executing" in message for message in report.errors] == ([True] if busy else [])
 
 
 def added_by_guardduty(aws, network):

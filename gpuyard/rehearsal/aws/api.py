@@ -44,7 +44,8 @@ class Api:
             raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
         if service not in ("iam", "sts"):
             self._account.use_region(region)
-        for source in (self._facts, self._ec2, self._eks, self._iam_and_scheduler, self._account.auto_scaling.answer):
+        sources = (self._facts, self._ec2, self._eks, self._fsx, self._iam_and_scheduler)
+        for source in (*sources, self._account.auto_scaling.answer):
             if (result := source(operation, given)) is not None:
                 return result
         if operation in _NOTHING_TO_SAY:
@@ -180,6 +181,31 @@ class Api:
             case "DeleteCluster" | "DeleteNodegroup":
                 return self._delete(group if operation == "DeleteNodegroup" else cluster)
         return None
+
+    def _fsx(self, operation: str, given: Props) -> Props | None:
+        if operation not in ("DescribeFileSystems", "DeleteFileSystem"):
+            return None
+        known = {item.id: item for item in self._store.find("LustreFileSystem")}
+        ids = [given["FileSystemId"]] if "FileSystemId" in given else given.get("FileSystemIds", known)
+        if absent := [id for id in ids if id not in known]:
+            raise Rejected("FileSystemNotFound", absent[0])
+        if operation == "DescribeFileSystems":
+            return {"FileSystems": [self._file_system(known[id]) for id in ids]}
+        for link in self._store.find("DataRepositoryAssociation", fileSystemId=ids[0]):
+            self._delete(link.id)
+        return self._delete(ids[0])
+
+    def _file_system(self, resource: Resource) -> Props:
+        known = resource.outputs
+        return {
+            "FileSystemId": resource.id,
+            "FileSystemType": "LUSTRE",
+            "FileSystemTypeVersion": known.get("fileSystemTypeVersion", "2.10"),
+            "Lifecycle": "AVAILABLE",
+            "StorageCapacity": int(known.get("storageCapacity", 1200)),
+            "VpcId": self._store.get(known["subnetIds"]).inputs["vpcId"],
+            "Tags": self._tag_list(resource),
+        }
 
     def _iam_and_scheduler(self, operation: str, given: Props) -> Props | None:
         store, role = self._store, given.get("RoleName", "")

@@ -85,6 +85,7 @@ class Sweep:
         asked: set[Item] = set()
         refused: dict[Item, str] = {}
         waiting: dict[Item, str] = {}
+        reasons: dict[Item, str] = {}
         for attempt in range(_STAGE_SECONDS // _POLL_SECONDS):
             present = {
                 item: testbed for testbed in sorted(targets) for item in found.get(testbed, []) if item.kind in stage
@@ -101,13 +102,16 @@ class Sweep:
                     self._say(f"Deleting {item.kind} {item.id}")
                     asked.add(item)
                 except AWS_ERRORS as error:
-                    if not (is_gone(error) or any(code in error_code(error) for code in _NOT_YET)):
+                    if is_gone(error) or any(code in error_code(error) for code in (*_NOT_YET, *item.busy)):
+                        reasons[item] = f" {error}"
+                    else:
                         refused[item] = waiting[item]
                         self._error(f"{item.kind} {item.id} could not be deleted: {error}")
             found = self._list(stage)
         else:
             for item in waiting:
-                self._error(f"{item.kind} {item.id} was still in use after {_STAGE_SECONDS // 60} minutes.")
+                why = "" if item in asked else reasons.get(item, "")
+                self._error(f"{item.kind} {item.id} was still in use after {_STAGE_SECONDS // 60} minutes.{why}")
         return {*refused.values(), *waiting.values()}
 
     def _list(self, listers: dict[str, Lister]) -> dict[str, list[Item]]:

@@ -21,6 +21,8 @@ class Item:
     tags: dict[str, str] = field(compare=False)
     delete: Callable[[], object] = field(compare=False)
     vpc: str | None = field(default=None, compare=False)
+    busy: tuple[str, ...] = field(default=(), compare=False)
+    """Error codes that, for this kind alone, mean "ask again later"."""
 
 
 Lister = Callable[[Clients], Iterable[Item]]
@@ -139,6 +141,19 @@ def _schedule_groups(aws: Clients) -> Iterator[Item]:
             yield Item("schedule group", group["Name"], _tags(found.get("Tags")), delete)
 
 
+def _file_systems(aws: Clients) -> Iterator[Item]:
+    for entry in aws.every("fsx", "describe_file_systems", "FileSystems"):
+        tags, delete = _tags(entry.get("Tags")), partial(_delete_file_system, aws("fsx"), entry)
+        # FSx answers BadRequest while an import from S3, or an export, is under way.
+        yield Item("file system", entry["FileSystemId"], tags, delete, busy=("BadRequest",))
+
+
+def _delete_file_system(fsx: Any, entry: dict) -> None:
+    """Its link to S3 and its network interfaces go with it. The bucket stays as it is."""
+    if entry.get("Lifecycle") != "DELETING":
+        fsx.delete_file_system(FileSystemId=entry["FileSystemId"])
+
+
 def _roles(aws: Clients) -> Iterator[Item]:
     for role in aws.every("iam", "list_roles", "Roles"):
         name = role["RoleName"]
@@ -178,6 +193,8 @@ STAGES: list[dict[str, Lister]] = [
     {
         "target group": _elbv2("target group", "TargetGroup"),
         "schedule group": _schedule_groups,
+        # After the instances that mount it, and before its subnet and security group.
+        "file system": _file_systems,
         "vpc endpoint": _ec2(
             "vpc endpoint", "describe_vpc_endpoints", "VpcEndpoints", "VpcEndpointId", "delete_vpc_endpoints"
         ),

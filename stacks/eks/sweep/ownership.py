@@ -21,6 +21,8 @@ _MADE_BY_CLUSTERS = (
     *("load balancer", "classic load balancer", "target group"),
 )
 _MADE_BY_GUARDDUTY = ("vpc endpoint", "security group")
+# FSx marks its own network interfaces so. Deleting one cuts its file system off for good.
+_FSX_TAG = "AmazonFSx.FileSystemId"
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Ownership:
 
     def group(self, items: Iterable[Item]) -> dict[str, list[Item]]:
         """By testbed id. Whatever belongs to none is left out."""
-        items = list(items)
+        items = [item for item in items if not (item.kind == "network interface" and _FSX_TAG in item.tags)]
         for item in items:
             if (testbed := self._tagged(item)) and item.kind in ("cluster", "vpc"):
                 (self._by_cluster if item.kind == "cluster" else self._by_vpc)[item.id] = testbed
