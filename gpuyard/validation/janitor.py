@@ -27,6 +27,13 @@ _COLLECTIONS = (
 def delete_objects(kube: Kube, selector: str) -> None:
     for collection in _COLLECTIONS:
         kube.delete(collection.format(NAMESPACE), labelSelector=selector)
+    try:
+        kube.delete(f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims", labelSelector=selector)
+        kube.delete("/api/v1/persistentvolumes", labelSelector=selector)
+    except KubeError as error:
+        # Whoever may not delete volumes has made none.
+        if error.status != 403:
+            raise
 
 
 def _save_pod_logs(kube: Kube, selector: str, folder: Path) -> None:

@@ -6,10 +6,11 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from gpuyard.fabric.mounts import Mount, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.kube.client import Object
 from gpuyard.labels import GPU_TOLERATION, POOL_LABEL, QUARANTINE_TAINT, UNTESTED_TAINT, toleration
-from gpuyard.validation.pod_checks import POD_CHECKS, PodCheck, check_variables
+from gpuyard.validation.pod_checks import MOUNTS, POD_CHECKS, PodCheck, check_variables
 from gpuyard.validation.spec import GateSpec
 
 NAMESPACE = "gpuyard"
@@ -68,6 +69,15 @@ class RunManifests:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         return {"metadata": self.metadata(self.run), "spec": spec}
 
+    @property
+    def mounts(self) -> list[Mount]:
+        """Under names of this run, since a volume whose claim has gone never binds again."""
+        return [mount.model_copy(update={"name": f"{mount.name}-{self.run}"}) for mount in self.spec.mounts]
+
+    def volumes(self) -> list[Object]:
+        objects = volume_objects(self.mounts, NAMESPACE)
+        return [{**item, "metadata": {**item["metadata"], "labels": self.labels}} for item in objects]
+
     def image_puller(self) -> Object:
         """Asks for no GPU, so the pull overlaps the driver's start."""
         labels = {**self.labels, "gpuyard/pull": self.run}
@@ -93,7 +103,13 @@ class RunManifests:
         self, name: str, nodes: list[str], seconds_left: float, checks: tuple[PodCheck, ...] = POD_CHECKS
     ) -> Object:
         """An all-reduce across the nodes."""
-        return self._job(name, nodes, seconds_left, self._container(name, len(nodes), seconds_left, checks))
+        return self._job(
+            name,
+            nodes,
+            seconds_left,
+            self._container(name, len(nodes), seconds_left, checks),
+            self.mounts if MOUNTS in checks else [],
+        )
 
     def dcgm_job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
         limit = max(1, int(seconds_left * 0.9))
@@ -106,9 +122,9 @@ class RunManifests:
             "command": ["sh", "-c", f"nv-hostengine >/dev/null && dcgmi diag {diagnostic}"],
             "securityContext": {"runAsUser": 0, "capabilities": {"add": ["SYS_ADMIN"]}},
         }
-        return self._job(name, nodes, seconds_left, container)
+        return self._job(name, nodes, seconds_left, container, [])
 
-    def _job(self, name: str, nodes: list[str], seconds_left: float, container: Object) -> Object:
+    def _job(self, name: str, nodes: list[str], seconds_left: float, container: Object, mounts: list[Mount]) -> Object:
         pod = {
             **_POD,
             "restartPolicy": "Never",
@@ -119,7 +135,7 @@ class RunManifests:
         }
         if self.spec.only or len(nodes) < self.spec.nodes:
             pod |= _pinned_to(nodes)
-        template = fabric_pod(self.spec, container, pod)
+        template = fabric_pod(self.spec.model_copy(update={"mounts": mounts}), container, pod)
         template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
             "completionMode": "Indexed",

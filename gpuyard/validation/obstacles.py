@@ -48,6 +48,8 @@ def stuck_before_start(pod: Object, events: dict[str, str], container: str = CON
         return fault("image-pull", f"cannot pull the test image: {waiting.get('message', waiting['reason'])}", node)
     # The kubelet pulls only once the pod has its network, and a long pull looks the same as this in the pod's status.
     is_past_it = {"Pulling", "Pulled"} & events.keys() or pod.get("status", {}).get("phase") != "Pending"
+    if (said := events.get("FailedMount")) and not is_past_it and "gpuyard-" in said:
+        return fault("mount-failed", f"cannot mount a volume: {said[-300:]}", node)
     if (said := events.get("FailedCreatePodSandBox")) and not is_past_it:
         lacks_address = any(words in said.lower() for words in ("ip address", "no ip", "range is full"))
         return fault("no-pod-address" if lacks_address else "pod-failed", f"cannot start a pod: {said[-300:]}", node)

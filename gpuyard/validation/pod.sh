@@ -33,6 +33,18 @@ settled_gpus() {
   printf '%s\n' "$gpus"
 }
 
+# shellcheck disable=SC2016  # The inner shell expands them.
+try_mount() {
+  # The arguments are a path, and read or write. Only the first name is listed, since a bucket may hold millions.
+  local said test='find "$1" -mindepth 1 -maxdepth 1 -print -quit'
+  [[ $2 == read ]] || test='file=$(mktemp -p "$1" .gpuyard-XXXXXXXX) && trap "rm -f \"\$file\"" EXIT && echo ok >"$file" && sync "$file"'
+  if said=$(timeout 60 bash -c "$test" - "$1" 2>&1); then
+    echo "ok $1"
+  else
+    echo "cannot $2 $1: ${said:-no answer}"
+  fi
+}
+
 report_nccl() {
   # NCCL's debug lines go to files: on stdout they would split rows, and a large pool's would rotate the log away.
   local pattern

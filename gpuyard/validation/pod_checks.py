@@ -68,6 +68,11 @@ def _rails(spec: GateSpec) -> str | None:
     return f"NCCL_TESTS_SPLIT_MASK={gpus - 1:#x} on_all_nodes {_two_sizes(size)} -a 3" if applies else None
 
 
+def _mounts(spec: GateSpec) -> str | None:
+    tests = [f"try_mount {shlex.quote(mount.path)} {'read' if mount.read_only else 'write'}" for mount in spec.mounts]
+    return "; ".join(tests) or None
+
+
 def _read_run(section: Section) -> Run:
     run = next(read_runs(section.text.splitlines()), Run())
     if section.status == 124:
@@ -94,7 +99,9 @@ MODULE_PARAMETERS = PodCheck(
 IN_NODE = PodCheck("in_node", "before", _in_node, _read_run)
 OWN_FABRIC = PodCheck("own_fabric", "before", _own_fabric, _read_run)
 RAILS = PodCheck("rails", "together", _rails, _read_run)
-POD_CHECKS = (GPUS_BEFORE, MODULE_PARAMETERS, IN_NODE, OWN_FABRIC, RAILS, GPUS_AFTER, NVLINKS)
+MOUNTS = PodCheck("mounts", "before", _mounts, lambda section: section.text.splitlines())
+
+POD_CHECKS = (GPUS_BEFORE, MOUNTS, MODULE_PARAMETERS, IN_NODE, OWN_FABRIC, RAILS, GPUS_AFTER, NVLINKS)
 
 
 def check_variables(spec: GateSpec, checks: tuple[PodCheck, ...]) -> dict[str, str]:

@@ -70,6 +70,12 @@ CODES = {
         "Check the subnet's free addresses, and the log of the network plugin's pod on that node.",
         "none",
     ),
+    "mount-failed": Code(
+        "A node cannot mount, read or write the stack's storage",
+        "Read the log of the CSI driver's pod on that node. Lustre needs TCP 988 and 1018 to 1023, and a bucket its "
+        "role.",
+        "none",
+    ),
     "admission-refused": Code(
         "The cluster refused the test pods",
         "Allow root pods with the IPC_LOCK capability in the gpuyard namespace, and check its quotas.",

@@ -160,7 +160,12 @@ class GateSpec(PoolShape, frozen=True):
             "pool": [self.selector, self.nodes, self.gpus_per_node, self.devices_per_node],
             "threshold": self.threshold and [self.threshold.busbw, self.threshold.inclusive],
             "test image or pod settings": self.fabric.model_dump(exclude_defaults=True),
-            "checks": [self.checks, self.constraints, [item.model_dump() for item in self.expected_resources]],
+            "checks": [
+                self.checks,
+                self.constraints,
+                [item.model_dump() for item in self.expected_resources],
+                *(mount.claim for mount in self.mounts),
+            ],
             "charts or values": self.platform_digest,
             "simulation": self.simulated,
             "DCGM level": self.dcgm_level,

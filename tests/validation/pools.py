@@ -87,6 +87,7 @@ class Pool:
             "/api/v1/pods",
             "/api/v1/secrets",
             "/api/v1/services",
+            "/api/v1/persistentvolumes",
             "/apis/batch/v1/jobs",
             "/apis/apps/v1/daemonsets",
         ]

@@ -75,8 +75,16 @@ class Kubelet:
                     self._handled.add(f"gone {uid}")
             elif node and uid not in self._handled and not has_finished(pod):
                 command = " ".join(pod["spec"]["containers"][0].get("command", []))
+                volumes = pod["spec"].get("volumes", [])
+                claims = [
+                    item["persistentVolumeClaim"]["claimName"] for item in volumes if "persistentVolumeClaim" in item
+                ]
                 if "no-pod-address" in self.machines[node].faults and not pod["spec"].get("hostNetwork"):
-                    self._withhold_address(pod)
+                    said = "Failed to create pod sandbox: add cmd: failed to assign an IP address to container"
+                    self._hold_up(pod, "FailedCreatePodSandBox", said)
+                elif "no-mount" in self.machines[node].faults and claims:
+                    said = f'MountVolume.SetUp failed for volume "{claims[0]}": mount failed: No such device'
+                    self._hold_up(pod, "FailedMount", said)
                 elif "all_reduce_perf" in command:
                     tests[labels_of(pod).get(_JOB)].append(pod)
                 elif "dcgmi diag" in command:
@@ -106,14 +114,14 @@ class Kubelet:
         status = pod_status(pod, "Pending", {"waiting": {"reason": "PodInitializing"}})
         self._set_status(pod, status | {"initContainerStatuses": [crashed]})
 
-    def _withhold_address(self, pod: Object) -> None:
+    def _hold_up(self, pod: Object, reason: str, message: str) -> None:
         namespace = pod["metadata"]["namespace"]
         event = {
             "metadata": {"generateName": f"{name_of(pod)}."},
             "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name_of(pod)},
             "type": "Warning",
-            "reason": "FailedCreatePodSandBox",
-            "message": "Failed to create pod sandbox: add cmd: failed to assign an IP address to container",
+            "reason": reason,
+            "message": message,
         }
         self.kube.create(f"/api/v1/namespaces/{namespace}/events", event)
         self._set_status(pod, pod_status(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}}))

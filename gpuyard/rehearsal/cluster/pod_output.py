@@ -1,6 +1,7 @@
 """What the checks in a test pod would print on a simulated machine. Each is known by its command, not its name."""
 
 import json
+import shlex
 import uuid
 from collections.abc import Callable, Mapping
 
@@ -45,6 +46,8 @@ def checks_output(
 def _run(command: str, machine: Machine, gpus: int) -> Outcome:
     if command.startswith("settled_gpus"):
         return Outcome(0, gpu_report(machine, gpus))
+    if command.startswith("try_mount"):
+        return Outcome(0, "\n".join(f"ok {shlex.split(part)[1]}" for part in command.split("; ")))
     if "nvlink -s" in command:
         links = "".join(f"\t Link {link}: 50 GB/s\n" for link in range(18 if machine.reports_nvswitch else 12))
         return Outcome(0, "".join(f"GPU {index}: simulated GPU\n{links}" for index in range(gpus)))

@@ -15,6 +15,7 @@ from gpuyard.validation.stages.occupancy import require_idle
 from gpuyard.validation.stages.pair_search import search_pairs
 from gpuyard.validation.stages.readiness import await_readiness
 from gpuyard.validation.stages.same_nodes import confirm_same_nodes
+from gpuyard.validation.stages.storage import judge_mounts
 
 
 class Stage(NamedTuple):
@@ -33,5 +34,6 @@ STAGES = (
     Stage(compare_nodes),
     Stage(confirm_same_nodes),
     Stage(search_pairs),
+    Stage(judge_mounts),
     Stage(run_dcgm),
 )

@@ -12,6 +12,9 @@ def run_load(inspection: Inspection) -> list[Finding]:
     spec, manifests, nodes = inspection.spec, inspection.manifests, inspection.readings.nodes
     inspection.kube.create(f"{_CORE}/secrets", manifests.secret())
     inspection.kube.create(f"{_CORE}/services", manifests.service())
+    for item in manifests.volumes():
+        is_claim = item["kind"] == "PersistentVolumeClaim"
+        inspection.kube.create(f"{_CORE}/persistentvolumeclaims" if is_claim else "/api/v1/persistentvolumes", item)
     inspection.say(f"all-reduce {'across' if spec.crosses_fabric else 'inside each of'} {len(nodes)} nodes")
     results = inspection.rounds.run([nodes] if spec.crosses_fabric else [[node] for node in nodes], manifests.job)
     obstacles = [found for result in results for found in result.obstacles]
