@@ -126,7 +126,7 @@ def _peers(kube: Kube, spec: GateSpec, record: Record | None, nodes: Mapping[str
 
 def _mark_nodes(kube: Kube, spec: GateSpec, earlier: Record | None, record: Record, cleared: set[str]) -> None:
     verdict, nodes = record.verdict, pool_nodes(kube, spec)
-    for name, measured in record.measured.nodes.items() if spec.quarantines else ():
+    for name, measured in record.measured.nodes.items() if spec.quarantines or spec.holds_untested else ():
         if name not in nodes or identity(nodes[name])["instance"] != measured["instance"]:
             continue
         if name in cleared:
