@@ -110,6 +110,16 @@ components:
     startsWorkloads: true
     mirrorPaths:
       global.imageRegistry: quay.io
+    images:
+      - docker.io/grafana/grafana:13.2.0
+      - ghcr.io/jkroepke/kube-webhook-certgen:1.8.7
+      - quay.io/kiwigrid/k8s-sidecar:2.10.1
+      - quay.io/prometheus-operator/prometheus-config-reloader:v0.93.1
+      - quay.io/prometheus-operator/prometheus-operator:v0.93.1
+      - quay.io/prometheus/alertmanager:v0.34.0
+      - quay.io/prometheus/node-exporter:v1.12.1-distroless
+      - quay.io/prometheus/prometheus:v3.14.0-distroless
+      - registry.k8s.io/kube-state-metrics/kube-state-metrics:v2.20.0
 
   - name: kai-scheduler
     helm:
@@ -120,6 +130,18 @@ components:
     startsWorkloads: true
     mirrorPaths:
       global.registry: ghcr.io/nvidia/kai-scheduler
+    images:
+      - ghcr.io/nvidia/kai-scheduler/admission:{version}
+      - ghcr.io/nvidia/kai-scheduler/binder:{version}
+      - ghcr.io/nvidia/kai-scheduler/crd-upgrader:{version}
+      - ghcr.io/nvidia/kai-scheduler/nodescaleadjuster:{version}
+      - ghcr.io/nvidia/kai-scheduler/operator:{version}
+      - ghcr.io/nvidia/kai-scheduler/podgroupcontroller:{version}
+      - ghcr.io/nvidia/kai-scheduler/podgrouper:{version}
+      - ghcr.io/nvidia/kai-scheduler/queuecontroller:{version}
+      - ghcr.io/nvidia/kai-scheduler/resourcereservation:{version}
+      - ghcr.io/nvidia/kai-scheduler/scalingpod:{version}
+      - ghcr.io/nvidia/kai-scheduler/scheduler:{version}
 
   - name: kubeflow-trainer
     helm:
@@ -152,6 +174,15 @@ components:
     images:
       - nvcr.io/nvidia/ai-dynamo/kubernetes-operator:{dynamo-operator.controllerManager.manager.image.tag}
       - registry.k8s.io/kubebuilder/kube-rbac-proxy:{dynamo-operator.controllerManager.kubeRbacProxy.image.tag}
+      - docker.io/{etcd.image.repository}:{etcd.image.tag}
+      - docker.io/library/nats:2.10.21-alpine
+      - docker.io/natsio/nats-server-config-reloader:0.16.0
+      - ghcr.io/nvidia/grove/grove-operator:v0.1.0-alpha.3
+      - ghcr.io/nvidia/grove/grove-initc:v0.1.0-alpha.3
+      # Helm hooks. No value names the last two, which is why this chart has no mirrorPaths.
+      - docker.io/bitnami/kubectl:latest
+      - docker.io/bitnamisecure/git:latest
+      - docker.io/alpine/k8s:1.34.1
 
   - name: kueue
     helm:

@@ -1,7 +1,5 @@
 dynamo-operator:
   discoveryBackend: kubernetes
-  nats:
-    enabled: false
   controllerManager:
     manager:
       image:
@@ -11,11 +9,26 @@ dynamo-operator:
       image:
         repository: registry.k8s.io/kubebuilder/kube-rbac-proxy
         tag: v0.15.0
-# Discovery goes through Kubernetes, which leaves nothing for these two to store.
+# Workers exit without etcd and NATS, even though discovery goes through Kubernetes.
+# Both hold only what running pods put there, so neither gets a volume: that would need a StorageClass,
+# tie the pod to one zone, and outlive the release.
 etcd:
-  enabled: false
+  enabled: true
+  # Bitnami has removed versioned tags from bitnami/etcd.
+  image:
+    repository: bitnamilegacy/etcd
+    tag: 3.5.18-debian-12-r5
+  persistence:
+    enabled: false
 nats:
-  enabled: false
+  enabled: true
+  config:
+    jetstream:
+      fileStore:
+        # Without a volume to take its size from, the store could fill the node's disk.
+        maxSize: 10Gi
+        pvc:
+          enabled: false
 # Installed as its own release.
 kai-scheduler:
   enabled: false
