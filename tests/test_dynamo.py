@@ -17,8 +17,8 @@ from tests.aws_mocks import eks_stack
 from tests.recipes.test_against_upstream import chart_defaults, chart_folder, load
 from tests.support import ROOT
 
-CATALOG = Catalog()
-RECIPE = resolve(CATALOG, CATALOG.overlays["b200-eks-ubuntu-inference-dynamo"].criteria, mixins=["monitoring"])
+QUERY = {"service": "eks", "accelerator": "b200", "os": "ubuntu", "intent": "inference", "platform": "dynamo"}
+RECIPE = resolve(Catalog(), QUERY, mixins=["monitoring"])
 IMAGES = {item.component: set(item.images) for item in bill_of_materials([RECIPE])}
 CLAIM, GRAPH = yaml.safe_load_all((ROOT / "examples/dynamo-qwen3.yaml").read_text())
 SERVICES = GRAPH["spec"]["services"]
