@@ -9,6 +9,7 @@ import pulumi
 
 from gpuyard.cloud_definition import CloudDefinition as CloudDefinition
 from gpuyard.components.remembered import Choice
+from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.validation.spec import DRAIN_COMMAND, CloudAccess, Hardware, Published
@@ -66,6 +67,8 @@ class ClusterHandle:
     outputs: Mapping[str, Any]
     node_access: str = ""
     """How to inspect a node that has not joined. It is added to a failure of the gate."""
+    mounts: Mapping[str, pulumi.Output[Mount]] = field(default_factory=dict)
+    """By name, the storage that every job sees."""
 
 
 @dataclass(frozen=True)
@@ -116,4 +119,17 @@ class HoldsNodes(Protocol):
 
     def hold(self, unchanged: Unchanged) -> None:
         """Called before `cluster`. These must be left alone, whatever a refresh has found."""
+        ...
+
+
+@runtime_checkable
+class KeepsData(Protocol):
+    """A Cloud whose stacks can hold users' files."""
+
+    def losses(self) -> Sequence[str]:
+        """In words, what this update would delete. Asked after `plan`, and each needs consent."""
+        ...
+
+    def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:
+        """What the pools must wait for. In a destroy it goes after them, and may stop the rest."""
         ...

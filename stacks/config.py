@@ -172,6 +172,7 @@ class RolesConfig(Section):
     ebs: RoleArn | None = setting("harmless", "Your own role for the EBS driver.", None)
     expiry: RoleArn | None = setting("harmless", "Your own role for the expiry timer.", None)
     storage: RoleArn | None = setting("harmless", "Your own role for the checkpoint bucket.", None)
+    datasets: RoleArn | None = setting("harmless", "Your own role for the driver that reads data sets.", None)
 
 
 class IamConfig(Section):
@@ -189,11 +190,15 @@ class IamConfig(Section):
 
 class StorageConfig(Section):
     checkpoints: bool = setting("harmless", "Make an S3 bucket for checkpoints.", False)
-    namespace: fields.KubernetesName = setting("harmless", "The namespace of the service account.", "default")
+    namespace: fields.KubernetesName = setting(
+        "harmless", "Where jobs run: it gets the service account's rights, and the claims.", "default"
+    )
     service_account: fields.KubernetesName = setting(
         "harmless", "The service account that may use the bucket.", "default"
     )
-    delete_on_destroy: bool = setting("harmless", "Delete the bucket and its content with the stack.", False)
+    delete_on_destroy: bool = setting(
+        "harmless", "Let the checkpoint bucket, and files that are only in /shared, go with the stack.", False
+    )
 
 
 class AttachConfig(Section):
@@ -304,7 +309,7 @@ class StackConfig(Section):
         Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
     ) = setting(
         "restarts",
-        "For secrets, disks and the bucket. It cannot be changed later, and removing it replaces the cluster.",
+        "For secrets, disks, the bucket and /shared. It cannot be changed later, and removing it replaces the cluster.",
         None,
     )
     expiry: ExpiryConfig = ExpiryConfig()

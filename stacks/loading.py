@@ -28,7 +28,7 @@ from gpuyard.stacks.blanks import unsafe_blanks
 from gpuyard.stacks.config import RecipeConfig, StackConfig
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.instance_types import unknown_instance_types
-from gpuyard.stacks.reference import bare_type, config_model, given_under
+from gpuyard.stacks.reference import bare_type, config_model
 from gpuyard.validation.from_recipe import recipe_threshold
 from gpuyard.validation.spec import TRANSPORT, Threshold
 
@@ -161,9 +161,6 @@ def _conflicts(name: str, config: StackConfig, now: datetime) -> Iterator[str]:
             f"expiry.at: {rfc3339(config.expiry.at)} has passed, and this update would bring the GPUs back. "
             "Destroy the stack, or set a later time and run `pulumi up --refresh`."
         )
-    if not config.storage.checkpoints:
-        for path in sorted(set(given_under(config, ["storage"])) - {"storage.checkpoints"}):
-            yield f"{path}: there is no bucket. Set storage.checkpoints to true, or remove this."
     short = name.rpartition("/")[2]
     if short.startswith(TESTBED_PREFIX) and short.removeprefix(TESTBED_PREFIX) != config.testbed.id:
         yield (

@@ -12,13 +12,14 @@ def own_parts_supplied(stack: Stack) -> Iterator[str]:
     config = stack.config
     supplied = {"cluster.name": [config.cluster.name], "network.subnetIds": config.network.subnet_ids}
     supplied |= {f"iam.roles.{purpose}": [arn] for purpose, arn in config.iam.roles.model_dump().items()}
+    supplied["storage.shared.id"] = [getattr(getattr(config.storage, "shared", None), "id", None)]
     for name, pool in config.pools.items():
         supplied[f"pools.{name}.securityGroupId"] = [pool.security_group_id]
         supplied[f"pools.{name}.extraSecurityGroupIds"] = getattr(pool, "extra_security_group_ids", [])
     own = {
         item["id"].lower()
         for item in _made(stack)
-        if item["type"].endswith((":Cluster", ":Subnet", ":Role", ":SecurityGroup"))
+        if item["type"].endswith((":Cluster", ":Subnet", ":Role", ":SecurityGroup", "FileSystem"))
     }
     for path, values in supplied.items():
         # A role's id is its name, which IAM takes in any case and under any path.

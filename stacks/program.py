@@ -14,20 +14,21 @@ from gpuyard.components.kubernetes.gate import Gate, fails_update
 from gpuyard.components.kubernetes.operands import Operands
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
+from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, GpuyardError, InputError
 from gpuyard.kube.survey import Survey, survey
 from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.charts import charts_with_operands
-from gpuyard.stacks.cloud import ClusterHandle, HoldsNodes, PoolHandle, PoolPlan
+from gpuyard.stacks.cloud import ClusterHandle, HoldsNodes, KeepsData, PoolHandle, PoolPlan
 from gpuyard.stacks.conventions import is_simulated, note_stop
 from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
 from gpuyard.stacks.preparation import prepare
 from gpuyard.stacks.restarts import Restarts
 from gpuyard.stacks.retyped import retyped
-from gpuyard.stacks.schedulers import SLURM, pool_outputs, with_pool_objects
+from gpuyard.stacks.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import DCGM_IMAGE, GateSpec
@@ -79,16 +80,21 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
 def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> Built:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
-    restarts = Restarts(_NAME, stack, plans)
+    restarts = Restarts(_NAME, stack, plans, cloud.losses() if isinstance(cloud, KeepsData) else ())
     guard = restarts.guard
     if isinstance(cloud, HoldsNodes):
         cloud.hold(restarts.unchanged)
     specs = {name: _gate_spec(stack, demands, name, plan, simulated) for name, plan in plans.items()}
     cluster, secret = cloud.cluster([guard]), _secret_components(stack)
+    namespaces = job_namespaces(stack)
+    mounts = [
+        mount.apply(lambda known: known.model_copy(update={"namespaces": namespaces}))
+        for mount in cluster.mounts.values()
+    ]
     platform = Platform(
         _NAME,
         {
-            "steps": with_pool_objects(stack, plans, specs),
+            "steps": with_pool_objects(stack, plans, specs, mounts),
             "secret_components": secret,
             "deleted_with": cluster.owned,
         },
@@ -109,6 +115,21 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
                 pulumi.ResourceOptions(depends_on=[platform]),
             )
         )
+    if mounts:
+        before_pools.append(
+            Volumes(
+                _NAME,
+                {
+                    "kubeconfig": cluster.kubeconfig,
+                    "mounts": cluster.mounts,
+                    "namespaces": namespaces,
+                    "deleted_with": cluster.owned,
+                },
+                pulumi.ResourceOptions(providers=[cluster.provider], depends_on=list(before_pools)),
+            )
+        )
+    if isinstance(cloud, KeepsData):
+        before_pools += cloud.guard_data(list(before_pools))
     handles, gates, pools, required = {}, {}, {}, stack.config.validation.required
     for name, plan in plans.items():
         handles[name] = pool = cloud.pool(name, before_pools)
@@ -118,6 +139,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
             {
                 "kubeconfig": cluster.kubeconfig,
                 "spec": specs[name],
+                "mounts": mounts,
                 "pool_identity": pool.identity,
                 "required": required,
                 "advice": advice,
@@ -130,6 +152,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
                 {
                     "kubeconfig": cluster.kubeconfig,
                     "spec": specs[name],
+                    "mounts": mounts,
                     "slurm": slurm,
                     "accepted": gate.accepted,
                     "is_secret": SLURM in secret,

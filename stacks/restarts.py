@@ -26,13 +26,13 @@ _DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "h
 class Restarts:
     """Raises ConsentNeeded before anything is declared, which no --target can get around."""
 
-    def __init__(self, name: str, stack: Stack, plans: Mapping[str, PoolPlan]) -> None:
+    def __init__(self, name: str, stack: Stack, plans: Mapping[str, PoolPlan], losses: Sequence[str] = ()) -> None:
         stored = stack.deployed.all(_GUARD).get(name, {}).get("inputs", {})
         # A pool's components bear its name, and are the last of it to be deleted.
         in_state = {item["urn"].rpartition("::")[2] for item in stack.deployed.resources}
         self.departing = sorted(json.loads(stored.get("digests", "{}")).keys() & in_state - plans.keys())
         """The pools that this update deletes, if it gets to its end."""
-        args = _guard_args(stack, plans, self.departing)
+        args = _guard_args(stack, plans, self.departing, losses)
         self._review, self._is_tracked = RestartGuard.foresee(stored, args), stack.deployed.is_known
         if self._review.refusal:
             raise ConsentNeeded(self._review.refusal)
@@ -45,7 +45,9 @@ class Restarts:
         Remembered(f"{pool}-applied", Choice.fixed(serial), pulumi.ResourceOptions(depends_on=list(after)))
 
 
-def _guard_args(stack: Stack, plans: Mapping[str, PoolPlan], departing: list[str]) -> RestartGuardArgs:
+def _guard_args(
+    stack: Stack, plans: Mapping[str, PoolPlan], departing: list[str], losses: Sequence[str]
+) -> RestartGuardArgs:
     maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
     shared = {_MAKER: Choice.fixed(maker), **_driver_settings(stack)}
     owns_cluster = any(item.get("custom") and item["type"].endswith(":Cluster") for item in stack.deployed.resources)
@@ -54,7 +56,7 @@ def _guard_args(stack: Stack, plans: Mapping[str, PoolPlan], departing: list[str
         "pools": {name: _guarded(stack, name, plan, shared) for name, plan in plans.items()},
         "departing": departing,
         "cluster_settings": of_cluster if owns_cluster else [],
-        "deletions": list(uninstall_losses(stack)),
+        "deletions": [*uninstall_losses(stack), *losses],
         "consent": stack.config.allow_restart,
         "consent_key": "allowRestart" if pulumi.get_project() == NAMESPACE else f"{NAMESPACE}:allowRestart",
         # A testbed's stack file is written afresh for each run.

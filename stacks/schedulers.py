@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.recipes.installation import Step
 from gpuyard.recipes.mirror import mirrored_image
@@ -15,7 +16,9 @@ from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
 KUEUE, SLURM, TRAINER = "kueue", "slurm", "kubeflow-trainer"
 
 
-def with_pool_objects(stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, PoolShape]) -> list[Step]:
+def with_pool_objects(
+    stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, PoolShape], mounts: Mounts = ()
+) -> list[Step]:
     """They need only the pools' plans, so they are installed before any GPU starts."""
     image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
     added = {
@@ -26,9 +29,19 @@ def with_pool_objects(stack: Stack, plans: Mapping[str, PoolPlan], specs: Mappin
                 name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations
             )
         ],
-        TRAINER: [training_runtime(spec, image) for spec in specs.values()],
+        TRAINER: [
+            training_runtime(spec, image)
+            | {"spec": with_mounts(spec, mounts, lambda pool: training_runtime(pool, image)["spec"])}
+            for spec in specs.values()
+        ],
     }
     return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
+
+
+def job_namespaces(stack: Stack) -> list[str]:
+    """Those that need the claims of the stack's storage."""
+    slurm = (step.namespace for step in stack.steps if step.name == SLURM)
+    return list(dict.fromkeys([stack.config.storage.namespace, *slurm]))
 
 
 def pool_outputs(steps: Sequence[Step], name: str, plan: PoolPlan) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.supplied import supply_aws
+from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.testing import declare, declare_stack
 from tests.support import edited
 
@@ -14,6 +15,7 @@ DEFAULT = {
 }
 SUBNETS, GROUP = ["subnet-0000000a", "subnet-0000000b"], "sg-0000000a"
 NETWORK = {"network.subnetIds": SUBNETS}
+FILE_SYSTEM = "fs-0000000a"
 
 
 def config_with(edits=None):
@@ -31,6 +33,8 @@ def computed(type, name, inputs):
             "vpcConfig": {**inputs.get("vpcConfig", {}), "clusterSecurityGroupId": "sg-cluster"},
             "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16"},
         }
+    if kind == "LustreFileSystem":
+        return {"id": "fs-0123456789abcdef0", "dnsName": "fs.example.com", "mountName": "abcd1234"}
     if kind == "NodeGroup":
         return {"arn": name, "resources": [{"autoscalingGroups": [{"name": name}]}]}
     return {
@@ -53,6 +57,14 @@ def eks_stack(edits=None, *, region=None, spoil=id, **options):
     account.store.region = region or account.store.region
     spoil(account.store.resources)
     return declare_stack(config, computed, account.invoke, **options)
+
+
+def answer_fsx(monkeypatch, **changes):
+    """What boto3 is told of a supplied file system."""
+    found = {"FileSystemType": "LUSTRE", "Lifecycle": "AVAILABLE", "VpcId": "vpc-supplied", "DNSName": "theirs"}
+    found |= {"FileSystemTypeVersion": "2.15", "LustreConfiguration": {"MountName": "abc"}, **changes}
+    fsx = SimpleNamespace(describe_file_systems=lambda FileSystemIds: {"FileSystems": [found]})
+    monkeypatch.setattr(EksSettings, "clients", lambda *_, **__: lambda service: fsx)
 
 
 def alone(function):

@@ -13,6 +13,7 @@ from gpuyard.processes import held_port
 from gpuyard.rehearsal.aws.kinds import KINDS
 from tests.provider_judge import Judge, cloud_resources
 from tests.released import FIXTURES
+from tests.support import instances
 
 PREFIX = os.environ.get("GPUYARD_PROVIDERS")
 pytestmark = [
@@ -31,6 +32,8 @@ EKS_STACKS = {
         "cluster.adminRoles[0]=arn:aws:iam::123456789012:role/admins",
         "iam.permissionsBoundary=arn:aws:iam::123456789012:policy/boundary",
         "tags.team=ml",
+        "storage.shared.sizeGib=1200",
+        "storage.shared.bucket=s3://lab",
     ],
     "eks-b200-ubuntu-training": ["storage.checkpoints=true"],
 }
@@ -57,6 +60,16 @@ def test_aws_accepts_every_kind_of_resource_that_we_declare(start_bench, judge):
         kinds |= {bench.account.store.resources[item["id"]].kind for item in exported}
     assert judge("aws").refusals(resources) == []
     assert set(KINDS) - kinds == set(), "add a setting that declares these to EKS_STACKS"
+
+
+def test_aws_accepts_storage_that_is_added_to_a_running_stack(start_bench, judge):
+    bench = start_bench("gpuyard:kmsKeyArn=arn:aws:kms:us-east-2:123456789012:key/1234abcd-12ab-34cd-56ef-1234567890ab")
+    deployed(bench)
+    before = instances(bench)
+    storage = ("shared.sizeGib=4800", "shared.bucket=s3://lab/runs", "datasets.web=s3://lab/web")
+    bench.configure([f"gpuyard:storage.{setting}" for setting in storage])
+    assert judge("aws").refusals(deployed(bench)) == []
+    assert (instances(bench), len(bench.account.store.find("DataRepositoryAssociation"))) == (before, 1)
 
 
 def test_google_accepts_the_gke_stack(start_bench, judge):

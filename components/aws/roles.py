@@ -8,7 +8,14 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-SERVICES = {"cluster": "eks", "node": "ec2", "ebs": "pods.eks", "storage": "pods.eks", "expiry": "scheduler"}
+SERVICES = {
+    "cluster": "eks",
+    "node": "ec2",
+    "ebs": "pods.eks",
+    "storage": "pods.eks",
+    "datasets": "pods.eks",
+    "expiry": "scheduler",
+}
 """Who assumes each role, by its purpose."""
 
 # The only way onto a node that never joined.

@@ -8,6 +8,7 @@ from pulumi import dynamic
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.gate_provider import GateProvider
+from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
 from gpuyard.validation.reports.text import as_text
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
@@ -16,6 +17,8 @@ from gpuyard.validation.verdict import Verdict
 class GateArgs(TypedDict):
     kubeconfig: pulumi.Input[str]
     spec: GateSpec
+    mounts: NotRequired[Mounts]
+    """Added to the spec's. They may be Outputs."""
     pool_identity: NotRequired[pulumi.Input[str]]
     """Anything that changes when the nodes are replaced, so that a preview shows the new measurement."""
     required: NotRequired[bool]
@@ -46,7 +49,7 @@ class Gate(pulumi.ComponentResource):
         # As JSON text, since Pulumi would turn whole numbers into floats and drop nulls.
         props = {
             "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),
-            "spec": args["spec"].model_dump_json(),
+            "spec": with_mounts(args["spec"], args.get("mounts"), GateSpec.model_dump_json),
             "pool": args.get("pool_identity", ""),
             "verdict": None,
         }

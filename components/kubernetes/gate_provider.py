@@ -57,7 +57,9 @@ def _allow_more_gates() -> None:
 
 
 def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:
-    if any(news[name] == UNKNOWN or olds.get(name) != news[name] for name in ("kubeconfig", "pool")):
+    if any(news[name] == UNKNOWN for name in _INPUTS):
+        return False
+    if any(olds.get(name) != news[name] for name in ("kubeconfig", "pool")):
         return False
     spec, verdict = GateSpec.model_validate_json(news["spec"]), Verdict.model_validate_json(olds["verdict"])
     if GateSpec.model_validate_json(olds["spec"]) != spec:

@@ -7,6 +7,7 @@ import pulumi
 from pulumi import dynamic
 
 from gpuyard.components.arguments import check_arguments
+from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
 from gpuyard.components.kubernetes.slurm_nodes_provider import WORKER_LABEL, SlurmNodesProvider
 from gpuyard.fabric.pod import fabric_pod
 from gpuyard.fabric.pool_shape import PoolShape
@@ -19,6 +20,7 @@ _PASSED_ON = ("updateStrategy", "workloadDisruptionProtection", "pruneSlurmNodeR
 class SlurmWorkersArgs(TypedDict):
     kubeconfig: pulumi.Input[str]
     spec: PoolShape
+    mounts: NotRequired[Mounts]
     slurm: Step
     """The installed chart. Its `nodesetDefaults` shape the workers."""
     accepted: pulumi.Output[Verdict]
@@ -45,6 +47,7 @@ class SlurmWorkers(pulumi.ComponentResource):
         secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
         nodes = SlurmNodes(SlurmNodesProvider(), f"{name}-slurm-nodes", props, child.merge(secret))
         item = node_set(args["spec"], args["slurm"])
+        item["spec"] = with_mounts(args["spec"], args.get("mounts"), lambda spec: node_set(spec, args["slurm"])["spec"])
         item |= {"spec": pulumi.Output.secret(item["spec"])} if args.get("is_secret") else {}
         after = child.merge(pulumi.ResourceOptions(depends_on=[nodes]))
         pulumi.CustomResource(f"kubernetes:{item['apiVersion']}:NodeSet", f"{name}-slurm-workers", item, after)

@@ -19,6 +19,7 @@ from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.eks.addons import further_addons
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.definition import EKS
 from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
@@ -27,6 +28,7 @@ from gpuyard.stacks.eks.refused_updates import confirm_size
 from gpuyard.stacks.eks.running import NAME
 from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.site import Rules, new_site, supplied_site
+from gpuyard.stacks.eks.storage import Storage
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
@@ -74,9 +76,10 @@ class Eks:
 
     def plan(self) -> Mapping[str, PoolPlan]:
         if self._config.cluster.name:
-            self._supplied = supplied_cluster(self._config.cluster.name, self._config.storage.checkpoints)
+            self._supplied = supplied_cluster(self._config.cluster.name, self._config.storage)
             self._settings = eks_settings(self._stack, self._supplied.version)
         self._lookups = look_up(self._stack, self._settings, self._supplied)
+        self._storage = Storage(self._stack, self._settings, self._lookups)
         return {name: self._plan_pool(name) for name in self._config.pools}
 
     def existing_kubeconfig(self) -> str | None:
@@ -90,6 +93,12 @@ class Eks:
     def hold(self, unchanged: Unchanged) -> None:
         self._held = unchanged
 
+    def losses(self) -> Sequence[str]:
+        return self._storage.losses
+
+    def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:
+        return self._storage.guard(after)
+
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
         config, settings, rules = self._config, self._settings, self._rules
         self._guards = list(after)
@@ -97,7 +106,8 @@ class Eks:
             subnets, kubeconfig = [item.id for item in self._lookups.subnets], self.existing_kubeconfig() or ""
             self._site = supplied_site(self._supplied, subnets, kubeconfig, settings.version, rules, after)
         else:
-            self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster)
+            addons = further_addons(config, rules, after)
+            self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster, addons=addons)
         site = self._site
         self._timers = [self._expiry(config.expiry.at)] if config.expiry.at else []
         update = ["aws", "eks", "update-kubeconfig", "--region", settings.region, *settings.token_flags]
@@ -117,10 +127,18 @@ class Eks:
             "cost_per_hour": round(settings.base_cost_per_hour, 2),
             "expires_at": rules.tags.get(EXPIRY_TAG),
             "checkpoints": self._checkpoints() if config.storage.checkpoints else None,
+            "storage": self._storage.declare(site, rules.tags, after),
         }
         access = pulumi.Output.concat(shlex.join(update), " --name ", site.name)
         return ClusterHandle(
-            site.kubeconfig, site.provider, site.ready, site.owned, access, outputs, node_access(settings)
+            site.kubeconfig,
+            site.provider,
+            site.ready,
+            site.owned,
+            access,
+            outputs,
+            node_access(settings),
+            self._storage.mounts,
         )
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle:

@@ -9,6 +9,7 @@ from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, toleration
 from gpuyard.stacks import fields
 from gpuyard.stacks.config import ClusterConfig, PoolConfig, RoleArn, Section, StackConfig, setting
+from gpuyard.stacks.eks.storage_config import EksStorageConfig
 from gpuyard.stacks.fields import Name, Text, matching
 
 
@@ -103,6 +104,7 @@ class EksClusterConfig(ClusterConfig):
 class EksConfig(StackConfig):
     pools: dict[fields.ShortName, EksPoolConfig] = Field(min_length=1)  # pyright: ignore[reportIncompatibleVariableOverride]
     cluster: EksClusterConfig = EksClusterConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
+    storage: EksStorageConfig = EksStorageConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
 
     @property
     def repairs_itself(self) -> bool:
@@ -110,14 +112,15 @@ class EksConfig(StackConfig):
 
     @property
     def addons(self) -> dict[str, AddonConfig]:
-        """The user's, and the agent that autoRepair needs."""
+        """The user's, and those that storage and autoRepair need."""
+        addons = {driver: AddonConfig() for driver in self.storage.drivers.values()} | self.cluster.addons
         if not self.repairs_itself:
-            return self.cluster.addons
+            return addons
         agent = self.cluster.addons.get(MONITORING_AGENT, AddonConfig())
         # Before v1.7.3 its DCGM server tolerates no taint, and every GPU node then reports an error.
         dcgm = {"tolerations": [{"operator": "Exists"}], **(agent.configuration.get("dcgmAgent") or {})}
         configuration = {**agent.configuration, "dcgmAgent": dcgm}
-        return {**self.cluster.addons, MONITORING_AGENT: agent.model_copy(update={"configuration": configuration})}
+        return {**addons, MONITORING_AGENT: agent.model_copy(update={"configuration": configuration})}
 
 
 def eks_config(config: StackConfig) -> EksConfig:

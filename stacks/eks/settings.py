@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from gpuyard.components.aws.addons import MOUNTPOINT_DRIVER
 from gpuyard.components.aws.cluster import ADDONS
 from gpuyard.components.aws.gpu_pool_args import image_parameter
 from gpuyard.components.aws.user_data import boot_script_problem
@@ -12,8 +13,7 @@ from gpuyard.errors import InputError, Problem
 from gpuyard.files import read_text
 from gpuyard.hardware import InstanceType
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.config import StackConfig
-from gpuyard.stacks.eks.config import eks_config
+from gpuyard.stacks.eks.config import EksConfig, eks_config
 from gpuyard.stacks.eks.hardware import efa_on_every_card
 from gpuyard.stacks.instance_types import choose_instance_type
 from gpuyard.stacks.loading import Problems, Stack
@@ -44,6 +44,8 @@ class EksSettings:
     """The whole entry of aws:assumeRoles that `role_arn` comes from."""
     boot_scripts: Mapping[str, str | None] = field(default_factory=dict, repr=False)
     """By pool, the text of the user's own."""
+    storage_cost_per_hour: float = 0
+    """The shared file system's part of `base_cost_per_hour`."""
 
     def clients(self, attempts: int) -> "Clients":
         """boto3 clients with the provider's identity."""
@@ -75,7 +77,7 @@ class EksSettings:
 
 def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettings:
     """`supplied_version` is that of an existing cluster, once it has been looked up."""
-    config, problems = eks_config(stack.config), Problems(list(_without_effect(stack.config)))
+    config, problems = eks_config(stack.config), Problems(list(_without_effect(eks_config(stack.config))))
     region = str(stack.raw.get("aws:region") or "")
     if re.fullmatch(r"[a-z]{2}-[a-z]+-\d[a-z]", region):
         problems.found.append(f"aws:region: {region} is a zone. Give its region, {region[:-1]}.")
@@ -95,6 +97,21 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
 
     for addon in sorted(config.cluster.addons.keys() & set(ADDONS)):
         problems.found.append(f"cluster.addons.{addon}: it is always installed. Remove it.")
+    if config.storage.shared.is_set and os == "ubuntu":
+        problems.found.append(
+            "storage.shared: Ubuntu's kernel has no Lustre client, and AWS builds one only for some of its versions. "
+            "Use recipe.os amazonlinux, or storage.datasets."
+        )
+    if config.storage.shared.id and not (config.cluster.name or config.network.subnet_ids):
+        problems.found.append(
+            f"storage.shared.id: a new VPC cannot reach {config.storage.shared.id}. "
+            "Give subnets of its VPC in network.subnetIds."
+        )
+    if config.storage.datasets and config.addons[MOUNTPOINT_DRIVER].role_arn:
+        problems.found.append(
+            f"cluster.addons.{MOUNTPOINT_DRIVER}.roleArn: storage.datasets gives this add-on its role. "
+            "Move yours to iam.roles.datasets."
+        )
     types, scripts = {}, {}
     image_pattern, example = (r"ami-[0-9a-f]{8,17}", "an AMI id")
     if os == "amazonlinux":
@@ -133,10 +150,11 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         types,
         stack.raw.get("aws:profile"),
         role.get("roleArn"),
-        cost,
+        cost + config.storage.shared.cost_per_hour,
         config.cluster.system_nodes * system_node or None,
         role,
         scripts,
+        config.storage.shared.cost_per_hour,
     )
 
 
@@ -147,7 +165,7 @@ def _boot_script(stack: Stack, path: str, file: str | None) -> str | None:
     return text
 
 
-def _without_effect(config: StackConfig) -> Iterator[str]:
+def _without_effect(config: EksConfig) -> Iterator[str]:
     for_new_cluster = (
         "adminRoles",
         "publicCidrs",
@@ -158,7 +176,21 @@ def _without_effect(config: StackConfig) -> Iterator[str]:
         "addons",
     )
     has_network = bool(config.cluster.name or config.network.subnet_ids)
+    storage, no_bucket = config.storage, "there is no bucket. Set storage.checkpoints to true, or remove this."
+    for is_used, key in (
+        (False, "serviceAccount"),
+        (storage.has_mounts, "namespace"),
+        (storage.shared.size_gib, "deleteOnDestroy"),
+    ):
+        if not (storage.checkpoints or is_used):
+            yield from (f"{path}: {no_bucket}" for path in given_under(config, [f"storage.{key}"]))
     for applies, paths, why in (
+        (not storage.datasets, ["iam.roles.datasets"], "there are no storage.datasets"),
+        (
+            config.cluster.name,
+            ["iam.roles.datasets"],
+            "the cluster is supplied, and its Mountpoint driver keeps the role that it has",
+        ),
         (
             config.cluster.name,
             [*(f"cluster.{key}" for key in for_new_cluster), "iam.roles.cluster", "iam.roles.ebs"],

@@ -96,6 +96,7 @@ def new_site(
     after: Sequence[pulumi.Resource],
     *,
     keep: bool,
+    addons: Mapping[str, Addon],
 ) -> Site:
     guarded = pulumi.ResourceOptions(depends_on=list(after))
     if lookups.subnets:
@@ -121,14 +122,7 @@ def new_site(
             "version": settings.version,
             "subnet_ids": subnet_ids,
             "addon_versions": lookups.addon_versions,
-            "addons": {
-                name: Addon(
-                    addon.version,
-                    addon.configuration,
-                    (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
-                )
-                for name, addon in config.addons.items()
-            },
+            "addons": addons,
             "system_nodes": config.cluster.system_nodes,
             "system_instance_type": config.cluster.system_instance_type,
             "admin_roles": list(dict.fromkeys(config.cluster.admin_roles)),

@@ -13,6 +13,7 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds
 from gpuyard.stacks.asking import asking
 from gpuyard.stacks.eks.rules import absent_cluster
+from gpuyard.stacks.eks.storage_config import EksStorageConfig
 from gpuyard.stacks.loading import Problems
 
 _WAYS_OUT = ("nat_gateway_id", "transit_gateway_id", "network_interface_id", "vpc_endpoint_id", "core_network_arn")
@@ -44,7 +45,7 @@ class SuppliedCluster:
     oidc_issuer: str | None
 
 
-def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
+def supplied_cluster(name: str, storage: EksStorageConfig) -> SuppliedCluster:
     with asking(name, absent_cluster(name)):
         found = aws.eks.get_cluster(name=name)
     problems, network = Problems(), found.kubernetes_network_configs[0]
@@ -60,8 +61,10 @@ def supplied_cluster(name: str, needs_pod_identity: bool) -> SuppliedCluster:
         )
     if cni and not holds(">= 1.20", cni):
         problems.found.append(f"cluster.name: its vpc-cni is {cni}, and EFA-only interfaces need 1.20. Upgrade it.")
-    if needs_pod_identity and not _addon_version(name, "eks-pod-identity-agent"):
-        problems.found.append(f"storage.checkpoints: {name} lacks the eks-pod-identity-agent add-on. Install it.")
+    needed = storage.drivers | ({"storage.checkpoints": "eks-pod-identity-agent"} if storage.checkpoints else {})
+    for path, addon in needed.items():
+        if not _addon_version(name, addon):
+            problems.found.append(f"{path}: {name} lacks the {addon} add-on. Install it.")
     problems.raise_any()
     vpc = found.vpc_config
     return SuppliedCluster(

@@ -7,7 +7,10 @@ import pytest
 
 from gpuyard import PROFILES, Capacity, Cluster, Gate, GateSpec, GpuPool, InputError, Network, Platform, Threshold
 from gpuyard.components.aws.checkpoints import Checkpoints
+from gpuyard.components.aws.datasets import DatasetReader
 from gpuyard.components.aws.expiry import Expiry
+from gpuyard.components.aws.shared_file_system import SharedFileSystem
+from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.testing import declare
 from tests.aws_mocks import alone, computed, eks_stack, mock_account
 from tests.components.test_gpu_pool import pool
@@ -49,7 +52,10 @@ def test_a_pool_refuses(more, names):
     assert refused(lambda: pool(**more)) == names
 
 
-@pytest.mark.parametrize("component", [Network, Cluster, GpuPool, Gate, Platform, Expiry, Checkpoints])
+@pytest.mark.parametrize(
+    "component",
+    [Network, Cluster, GpuPool, Gate, Platform, Expiry, Checkpoints, SharedFileSystem, DatasetReader, Volumes],
+)
 def test_every_component_names_what_is_unknown_and_what_is_missing(component):
     names = refused(lambda: alone(lambda: component("a", {"colour": 1})))
     assert "colour" in names

@@ -21,6 +21,7 @@ RULES = {
     "tags.cost-centre": "42",
     "pools.gpu.instanceTags.team": "ml",
     "storage.checkpoints": True,
+    "storage.datasets.web": "s3://lab/web",
     "expiry.at": "2099-01-01T00:00:00Z",
     "cluster.adminRoles": ["arn:aws:iam::123456789012:role/admins"],
     "recipe.os": "ubuntu",
@@ -37,7 +38,7 @@ def program():
 
 def test_no_role_escapes(program):
     roles = [item.inputs for item in program.all("Role")]
-    assert len(roles) == 5
+    assert len(roles) == 6
     assert all(
         (role["permissionsBoundary"], role["path"], role["namePrefix"][:5]) == (BOUNDARY, "/ml/", "acme-")
         for role in roles
@@ -52,7 +53,12 @@ def test_the_longest_prefix_fits_the_providers_limit():
 
 
 def test_tags_reach_everything(program):
-    taggable = [item for item in program.resources if item.type.startswith("aws:") and item.kind not in UNTAGGABLE]
+    lustre = eks_stack({"tags.cost-centre": "42", "storage.shared": {"sizeGib": 1200, "bucket": "s3://lab"}})
+    taggable = [
+        item
+        for item in program.resources + lustre.resources
+        if item.type.startswith("aws:") and item.kind not in UNTAGGABLE
+    ]
     assert {item.kind for item in taggable} | UNTAGGABLE | {"ScheduledAction"} == set(KINDS)
     assert all(item.inputs["tags"]["cost-centre"] == "42" for item in taggable)
     assert [item.inputs["tag"]["key"] for item in program.all("Tag")] == ["cost-centre"] * 2

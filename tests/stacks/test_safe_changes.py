@@ -10,11 +10,12 @@ from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_guard import RestartGuard
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
 from gpuyard.stacks.reference import settings
-from tests.aws_mocks import GROUP, NETWORK, SUBNETS, eks_stack
+from tests.aws_mocks import FILE_SYSTEM, GROUP, NETWORK, SUBNETS, answer_fsx, eks_stack
 from tests.support import guard_refusal, overlay, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
 BUCKET = {"storage.checkpoints": True}
+SHARED, DATASETS = {"storage.shared.sizeGib": 1200}, {"storage.datasets": {"web": "s3://lab/web"}}
 TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
 ADDON = {"cluster.addons.gpu": {"serviceAccount": "a", "roleArn": "arn:aws:iam::123456789012:role/a"}}
 DESCRIBED = {"gpus": 4, "gpuMemoryGib": 44, "vcpus": 48, "fabricDevices": 1}
@@ -83,6 +84,12 @@ EDITS = {
     "iam.path": "/ml/",
     "iam.prefix": "acme-",
     **{f"iam.roles.{purpose}": f"arn:aws:iam::123456789012:role/{purpose}" for purpose in SERVICES},
+    "iam.roles.datasets": (DATASETS, "arn:aws:iam::123456789012:role/datasets"),
+    **SHARED,
+    **DATASETS,
+    "storage.shared.throughput": (SHARED, 250),
+    "storage.shared.bucket": (SHARED, "s3://lab/runs"),
+    "storage.shared.id": (NETWORK, FILE_SYSTEM),
     "storage.checkpoints": True,
     "storage.namespace": (BUCKET, "ml"),
     "storage.serviceAccount": (BUCKET, "trainer"),
@@ -136,7 +143,8 @@ def test_every_field_has_a_row():
 
 
 @pytest.mark.parametrize("path", EDITS)
-def test_a_field_keeps_to_its_class(path, tmp_path):
+def test_a_field_keeps_to_its_class(path, tmp_path, monkeypatch):
+    answer_fsx(monkeypatch)
     start, value = EDITS[path] if isinstance(EDITS[path], tuple) else ({}, EDITS[path])
     operator = {"name": "gpu-operator", "overrides": {"driver": {"version": "580.1"}}}
     write_files(tmp_path, {"data/mine.yaml": overlay("mine", criteria={"os": "ubuntu"}, componentRefs=[operator])})

@@ -14,6 +14,7 @@ from gpuyard.rehearsal.aws.descriptions import describe
 from gpuyard.rehearsal.aws.fleet import Fleet
 from gpuyard.rehearsal.aws.kinds import KINDS, kind_of, replacing_inputs
 from gpuyard.rehearsal.aws.lookups import look_up
+from gpuyard.rehearsal.aws.lustre import lustre_outputs
 from gpuyard.rehearsal.aws.region import ACCOUNT, Region
 from gpuyard.rehearsal.aws.rules import rule_problems
 from gpuyard.rehearsal.aws.store import Resource, Store
@@ -185,6 +186,8 @@ class Account:
                 return {"arn": arn, "resources": [{"autoscalingGroups": [{"name": id}]}]}
             case "Bucket":
                 return {"arn": f"arn:aws:s3:::{id}"}
+            case "LustreFileSystem":
+                return lustre_outputs(self.store, resource)
             case "Cluster":
                 group = old.computed["vpcConfig"]["clusterSecurityGroupId"] if old else f"sg-0{secrets.token_hex(8)}"
                 self.store.resources[group] = Resource("ClusterSecurityGroup", group, {"clusterName": id}, is_part=True)

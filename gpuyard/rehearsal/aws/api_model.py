@@ -23,7 +23,11 @@ def service_model(service: str) -> Any:
 def model_problems(kind: Kind, inputs: dict[str, Any]) -> list[str]:
     shape = service_model(kind.service).shape_for(kind.shape)
     # EC2 takes tags in another part of the request.
-    own = {key: value for key, value in inputs.items() if key != "region" and (key, kind.service) != ("tags", "ec2")}
+    own = {
+        key: value
+        for key, value in kind.request(inputs).items()
+        if key != "region" and (key, kind.service) != ("tags", "ec2")
+    }
     return list(_problems(own, shape, kind, "input"))
 
 

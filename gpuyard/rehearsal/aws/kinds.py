@@ -1,6 +1,6 @@
 """Each Pulumi resource type that the rehearsal knows, and the AWS request that it turns into."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,18 @@ class Kind:
     auto_name: str = ""
     is_part: bool = False
     """It vanishes with what it refers to, and never blocks a deletion."""
+    request: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """From the inputs, where the provider gives them another shape."""
+
+
+def _lustre_request(inputs: dict[str, Any]) -> dict[str, Any]:
+    inner = ("deploymentType", "perUnitStorageThroughput", "dataCompressionType", "metadataConfiguration")
+    return {
+        **{key: value for key, value in inputs.items() if key not in inner},
+        "fileSystemType": "LUSTRE",
+        "subnetIds": [inputs.get("subnetIds")],
+        "lustreConfiguration": {key: inputs[key] for key in inner if key in inputs},
+    }
 
 
 _RULE = Kind(
@@ -110,6 +122,14 @@ KINDS = {
     "BucketServerSideEncryptionConfiguration": Kind(
         "s3", "ServerSideEncryptionConfiguration", "encryption", {"bucket": ""}, "rules", is_part=True
     ),
+    "LustreFileSystem": Kind(
+        "fsx",
+        "CreateFileSystemRequest",
+        "fs",
+        mutable="storageCapacity perUnitStorageThroughput dataCompressionType",
+        request=_lustre_request,
+    ),
+    "DataRepositoryAssociation": Kind("fsx", "CreateDataRepositoryAssociationRequest", "dra", mutable="s3"),
     "ScheduleGroup": Kind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
     "Schedule": Kind(
         "scheduler",
@@ -134,4 +154,7 @@ def replacing_inputs(kind: str, olds: dict[str, Any], news: dict[str, Any]) -> l
         fixed.append("launchTemplate")
     if "encryptionConfig" in olds.keys() - news.keys():
         fixed.append("encryptionConfig")
+    sizes = olds.get("storageCapacity", 0), news.get("storageCapacity", 0)
+    if UNKNOWN not in sizes and sizes[1] < sizes[0]:
+        fixed.append("storageCapacity")
     return fixed

@@ -42,6 +42,8 @@ def look_up(region: Region, function: str, args: Props, in_reservation: Callable
             return {"id": filters["image-id"], "rootDeviceName": "/dev/sda1"}
         case "getAddonVersion" if offers_addon(args["addonName"], args["kubernetesVersion"]):
             return {"version": f"v{args['kubernetesVersion']}.0-eksbuild.{region.image_release % 100}"}
+        case "getBucket" if args["bucket"] != "absent":
+            return {"bucket": args["bucket"], "bucketRegion": region.name}
         case "getCapacityBlockReservation" if found := region.reservations.get(args["id"]):
             return {
                 "id": found.id,
@@ -56,6 +58,13 @@ def look_up(region: Region, function: str, args: Props, in_reservation: Callable
                 "startDate": found.start.isoformat(),
                 "endDate": found.end.isoformat() if found.end else None,
             }
-        case "getInstanceType" | "getParameter" | "getAmi" | "getAddonVersion" | "getCapacityBlockReservation":
+        case (
+            "getInstanceType"
+            | "getParameter"
+            | "getAmi"
+            | "getAddonVersion"
+            | "getBucket"
+            | "getCapacityBlockReservation"
+        ):
             raise Rejected("NotFound", "couldn't find resource")
     raise Rejected("NotSimulated", f"the rehearsal cannot answer {function}")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from gpuyard.rehearsal.aws.api_model import service_model
+from gpuyard.rehearsal.aws.lustre import link_problems, lustre_problems
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS, MANAGED_POLICIES, NO_CONTROL_PLANE
 from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.provider import Props
@@ -108,7 +109,7 @@ def _access_entry(store: Store, entry: Resource) -> Iterator[str]:
 def _addon(store: Store, addon: Resource) -> Iterator[str]:
     groups = store.find("NodeGroup", clusterName=addon.inputs["clusterName"])
     untainted = any(not group.inputs.get("taints") for group in groups)
-    if addon.inputs["addonName"] in ("coredns", "aws-ebs-csi-driver") and not untainted:
+    if addon.inputs["addonName"] in ("coredns", "aws-ebs-csi-driver", "aws-fsx-csi-driver") and not untainted:
         yield f"{addon.inputs['addonName']} stays DEGRADED without an untainted node"
     for association in addon.inputs.get("podIdentityAssociations", []):
         yield from _trusts(store, association["roleArn"], "pods.eks", "sts:TagSession")
@@ -225,14 +226,20 @@ _RULES: dict[str, Callable[[Store, Resource], Iterator[str]]] = {
     "Subnet": _subnet,
     "NatGateway": _nat,
     "Route": _unique("routeTableId", "destinationCidrBlock"),
-    "SecurityGroupIngressRule": _unique("securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol"),
-    "SecurityGroupEgressRule": _unique("securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol"),
+    "SecurityGroupIngressRule": _unique(
+        "securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol", "fromPort"
+    ),
+    "SecurityGroupEgressRule": _unique(
+        "securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol", "fromPort"
+    ),
     "RolePolicyAttachment": _attachment,
     "Cluster": _cluster,
     "AccessEntry": _access_entry,
     "Addon": _addon,
     "LaunchTemplate": _template,
     "NodeGroup": _node_group,
+    "LustreFileSystem": lustre_problems,
+    "DataRepositoryAssociation": link_problems,
     "Schedule": _schedule,
     "ScheduledAction": _scheduled_action,
 }

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from gpuyard.components.aws.data_guard import CONSENT_VARIABLE
 from gpuyard.labels import GPU_TOLERATION
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.aws.account import Account
@@ -36,7 +37,9 @@ class Aws(StandIn):
         self.account.observers.append(self._follow_clusters)
         self.api = Api(self.account)
         self.providers = {"aws": self.account}
-        self.variables = {"AWS_ENDPOINT_URL": rig.exits.enter_context(serving_api(self.api.answer))}
+        endpoint = rig.exits.enter_context(serving_api(self.api.answer))
+        # A simulated file system holds no files, so a rehearsal's destroy may take it.
+        self.variables = {"AWS_ENDPOINT_URL": endpoint, CONSENT_VARIABLE: "any"}
         self.commands = {
             "aws": _AWS_COMMAND.format(tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable))
         }

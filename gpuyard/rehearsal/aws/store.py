@@ -10,7 +10,7 @@ from typing import Any
 from gpuyard.rehearsal.aws.region import Region
 from gpuyard.rehearsal.provider import Props, Rejected
 
-_ID = re.compile(r"(vpc|subnet|sg|lt|rtb|igw|nat|eipalloc)-[0-9a-f]{17}")
+_ID = re.compile(r"(vpc|subnet|sg|lt|rtb|igw|nat|eipalloc|fs)-[0-9a-f]{17}")
 _BY_NAME = ("clusterName", "role", "groupName", "autoscalingGroupName")
 _BY_ARN = ("roleArn", "nodeRoleArn")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.lustre import lustre_outputs
 from gpuyard.rehearsal.aws.region import ACCOUNT, GPU_TYPES, NO_CONTROL_PLANE, GpuType
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.given import given, given_pools
@@ -34,8 +35,13 @@ def supply_aws(account: Account, config: dict[str, Any]) -> None:
             if isinstance(extra := pool.get("extraSecurityGroupIds"), list):
                 for group in extra:
                     _put(account, "SecurityGroup", str(group), vpcId="vpc-supplied")
+        if files := given(config, "storage.shared.id", str):
+            _file_system(account, files, subnets[0])
     if cluster:
         _cluster(account, cluster, subnets, str(lookup(config, "gpuyard:cluster.version") or "1.35"))
+        for key, addon in (("shared", "aws-fsx-csi-driver"), ("datasets", "aws-mountpoint-s3-csi-driver")):
+            if given(config, f"storage.{key}", dict):
+                account.create("Addon", {"clusterName": cluster, "addonName": addon, "addonVersion": "v2.0.0"})
     account.store.remember_supplied()
 
 
@@ -96,6 +102,12 @@ def _security_group(account: Account, group: str) -> None:
     for direction in ("Ingress", "Egress"):
         rule = {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"}
         _put(account, f"SecurityGroup{direction}Rule", f"{group}-{direction}", **rule)
+
+
+def _file_system(account: Account, id: str, subnet: str) -> None:
+    kind = {"deploymentType": "PERSISTENT_2", "fileSystemTypeVersion": "2.15", "storageCapacity": 1200}
+    files = account.store.get(_put(account, "LustreFileSystem", id, subnetIds=subnet, **kind))
+    files.computed = lustre_outputs(account.store, files)
 
 
 def _cluster(account: Account, name: str, subnets: list[str], version: str) -> None:

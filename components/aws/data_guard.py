@@ -1,0 +1,67 @@
+"""Stop a destroy before it deletes the shared file system. The program does not run then, but a provider does."""
+
+import os
+import sys
+from typing import Any
+
+import pulumi
+from pulumi import dynamic
+
+from gpuyard.errors import GpuyardError
+
+CONSENT_VARIABLE = "GPUYARD_DELETE_SHARED"
+"""Holds the id of the file system that may go, or `any`."""
+
+
+def what_goes(file_system: str, bucket: str | None) -> str:
+    if not bucket:
+        return f"every file in /shared ({file_system}), of which there is no copy"
+    return (
+        f"every file in /shared ({file_system}) that has not reached {bucket}. The export is done when the file "
+        "system's CloudWatch metric AgeOfOldestQueuedMessage is 0, and leaves out files last written before the link"
+    )
+
+
+class DataGuardProvider(dynamic.ResourceProvider):
+    """State holds this class's import path and its property names."""
+
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=any(_olds[key] != value for key, value in _own(_news).items()))
+
+    def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
+        return dynamic.CreateResult("data-guard", _own(props))
+
+    def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_own(_news))
+
+    def delete(self, _id: str, _props: dict[str, Any]) -> None:
+        id = _props["file_system"]
+        loss = what_goes(id, _props["bucket"])
+        if not (_props["disposable"] or os.environ.get(CONSENT_VARIABLE) in (id, "any")):
+            raise GpuyardError(
+                f"Stopped, since the next step would delete {loss}.\n"
+                "A destroy has deleted the GPU nodes by now. The cluster and the file system remain, and still bill.\n"
+                f"Save what you need, and then run: {CONSENT_VARIABLE}={id} pulumi destroy"
+            )
+        print(f"Deleting {loss}.", file=sys.stderr, flush=True)
+
+
+def _own(props: dict[str, Any]) -> dict[str, Any]:
+    return {key: props[key] for key in ("file_system", "bucket", "disposable")}
+
+
+class DataGuard(dynamic.Resource, module="gpuyard", name="DataGuard"):
+    """GPU pools must depend on this, so that they are gone before it can refuse. What it depends on outlives it."""
+
+    def __init__(
+        self,
+        name: str,
+        file_system: pulumi.Input[str],
+        bucket: str | None,
+        disposable: bool,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        props = {"file_system": file_system, "bucket": bucket or "", "disposable": disposable}
+        super().__init__(DataGuardProvider(), name, props, opts)

@@ -1,0 +1,252 @@
+"""The shared file system and the data sets: what is declared, what is refused, and what a destroy may take."""
+
+import json
+
+import pytest
+
+from gpuyard.components.aws.data_guard import CONSENT_VARIABLE, DataGuardProvider
+from gpuyard.deployment import Deployment
+from gpuyard.errors import GpuyardError, InputError
+from gpuyard.validation.spec import GateSpec
+from tests.aws_mocks import FILE_SYSTEM, NETWORK, answer_fsx, eks_stack
+from tests.support import consent, instances, up
+
+SHARED = {"storage.shared": {"sizeGib": 4800, "bucket": "s3://lab/runs"}}
+DATASETS = {"storage.datasets": {"web": "s3://lab/web", "all": "s3://open"}}
+THEIRS = {**NETWORK, "storage.shared.id": FILE_SYSTEM}
+KEY = "arn:aws:kms:us-east-2:123456789012:key/1234"
+
+
+@pytest.fixture(scope="module")
+def program():
+    return eks_stack(SHARED | DATASETS)
+
+
+def state_of(program):
+    """Its storage and what that rests on, as an update would have left them."""
+    ids = {"LustreFileSystem": "fs-0123456789abcdef0"}
+    kinds = ("LustreFileSystem", "DataRepositoryAssociation", "SecurityGroup", "Vpc", "Remembered", "DataGuard")
+    resources = [
+        {"type": item.type, "urn": item.urn, "id": ids.get(kind, f"{item.name}-id"), "custom": True}
+        | {"inputs": item.inputs, "outputs": item.inputs | {"value": item.inputs.get("candidates", [None])[0]}}
+        for kind in kinds
+        for item in program.all(kind)
+    ]
+    return Deployment({"resources": resources})
+
+
+def mounts_of(program):
+    return {
+        mount.path: mount for mount in GateSpec.model_validate_json(program.one("Measurement").inputs["spec"]).mounts
+    }
+
+
+def addons_of(program):
+    return {item.inputs["addonName"]: item.inputs for item in program.all("Addon")}
+
+
+def test_gpus_wait_for_all_of_it_and_the_file_system_does_not_wait_for_the_cluster(program):
+    nodes, files = program.one("NodeGroup", "gpu-nodes"), program.one("LustreFileSystem")
+    kinds = ("DataRepositoryAssociation", "PersistentVolumeClaim", "Addon", "SecurityGroupIngressRule")
+    assert all(
+        program.waits_for(program.one("DataGuard"), item)
+        for kind in kinds
+        for item in program.all(kind)
+        if "shared" in item.name or "csi" in item.name
+    )
+    assert program.waits_for(nodes, program.one("DataGuard"))
+    assert not program.waits_for(files, program.one("Cluster"))
+
+
+def test_the_gate_the_claims_and_the_outputs_agree(program):
+    mounts, storage = mounts_of(program), program.result["cluster"]["storage"]
+    assert storage["claims"] == {path: mount.claim for path, mount in mounts.items()}
+    assert {item.inputs["metadata"]["name"] for item in program.all("PersistentVolumeClaim")} == set(
+        storage["claims"].values()
+    )
+    assert mounts["/shared"].csi["volumeAttributes"] == {"dnsname": "fs.example.com", "mountname": "abcd1234"}
+    assert (mounts["/datasets/web"].read_only, mounts["/datasets/web"].options[-1]) == (True, "prefix web/")
+    assert not any(option.startswith("prefix") for option in mounts["/datasets/all"].options)
+    assert (storage["cost_per_hour"], program.result["cluster"]["cost_per_hour"]) == (3.95, 4.47)
+
+
+def test_the_role_reads_only_what_is_named_and_an_rm_never_reaches_s3(program):
+    statements = json.loads(program.one("RolePolicy", "gpuyard-datasets").inputs["policy"])["Statement"]
+    assert [(*item["Action"], item["Resource"], item.get("Condition")) for item in statements] == [
+        ("s3:GetObject", ["arn:aws:s3:::lab/web/*", "arn:aws:s3:::open/*"], None),
+        ("s3:ListBucket", ["arn:aws:s3:::lab"], {"StringLike": {"s3:prefix": "web/*"}}),
+        ("s3:ListBucket", ["arn:aws:s3:::open"], None),
+    ]
+    (identity,) = addons_of(program)["aws-mountpoint-s3-csi-driver"]["podIdentityAssociations"]
+    assert identity["roleArn"].endswith("/gpuyard-datasets")
+    assert "DELETED" not in json.dumps(program.one("DataRepositoryAssociation").inputs)
+
+
+@pytest.mark.parametrize(
+    ("platform", "kind", "namespaces"),
+    [("kubeflow", "ClusterTrainingRuntime", ["ml"]), ("slurm", "NodeSet", ["ml", "slurm"])],
+)
+def test_schedulers_get_the_mounts(platform, kind, namespaces):
+    program = eks_stack({**DATASETS, "recipe.os": "ubuntu", "recipe.platform": platform, "storage.namespace": "ml"})
+    mount = mounts_of(program)["/datasets/web"]
+    claims = [item.inputs["metadata"] for item in program.all("PersistentVolumeClaim")]
+    assert sorted(item["namespace"] for item in claims if item["name"] == mount.claim) == mount.namespaces == namespaces
+    assert mount.claim in json.dumps(program.one(kind).inputs)
+
+
+def test_a_supplied_cluster_is_not_changed():
+    edits = {**SHARED, **DATASETS, "cluster.name": "theirs"}
+    program = eks_stack(edits)
+    theirs = program.result["cluster"]["security_group_id"]
+    assert not program.all("Addon")
+    assert theirs not in [item.inputs.get("securityGroupId") for item in program.resources]
+    assert theirs in [item.inputs.get("referencedSecurityGroupId") for item in program.resources]
+
+    def without_drivers(resources):
+        for id in [id for id, item in resources.items() if "csi" in item.inputs.get("addonName", "")]:
+            del resources[id]
+
+    with pytest.raises(
+        InputError, match=r"(?s)storage.shared: theirs lacks the aws-fsx.*storage.datasets: theirs lacks"
+    ):
+        eks_stack(edits, spoil=without_drivers)
+
+
+def test_a_supplied_file_system_is_only_mounted(monkeypatch):
+    answer_fsx(monkeypatch)
+    program = eks_stack(THEIRS)
+    assert mounts_of(program)["/shared"].csi["volumeAttributes"] == {"dnsname": "theirs", "mountname": "abc"}
+    assert not [item for item in program.resources if item.type.startswith("aws:fsx") or item.kind == "DataGuard"]
+    assert program.result["cluster"]["storage"]["cost_per_hour"] == 0
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("FileSystemType", "ONTAP"), ("Lifecycle", "DELETING"), ("VpcId", "vpc-far"), ("FileSystemTypeVersion", "2.10")],
+)
+def test_a_supplied_file_system_that_cannot_be_mounted_is_refused(monkeypatch, key, value):
+    answer_fsx(monkeypatch, **{key: value})
+    with pytest.raises(InputError, match=f"storage.shared.id: .*{value}"):
+        eks_stack(THEIRS)
+
+
+@pytest.mark.parametrize(
+    ("edits", "complaint"),
+    [
+        ({"storage.shared.sizeGib": 3600}, "storage.shared.sizeGib: 3600 is refused"),
+        ({**SHARED, "storage.shared.throughput": 200}, "storage.shared.throughput: 200"),
+        ({"storage.shared.bucket": "s3://lab"}, "storage.shared: .*Give sizeGib"),
+        ({**THEIRS, "storage.shared.bucket": "s3://lab"}, "storage.shared: .*Give its id alone"),
+        ({"storage.shared.id": FILE_SYSTEM}, "storage.shared.id: a new VPC"),
+        ({**SHARED, "recipe.os": "ubuntu"}, "storage.shared: Ubuntu"),
+        *(
+            ({"storage.datasets.a": url}, "storage.datasets.a: .*Give s3://")
+            for url in ("lab", "s3://lab/*", "s3://lab/a,b", "s3://lab/../a")
+        ),
+        ({"storage.datasets.a": "s3://absent"}, "storage.datasets.a: there is no bucket absent"),
+        ({**DATASETS, "storage.deleteOnDestroy": True}, "storage.deleteOnDestroy: there is no bucket"),
+        ({**SHARED, "storage.serviceAccount": "a"}, "storage.serviceAccount: there is no bucket"),
+        ({"iam.roles.datasets": "arn:aws:iam::123456789012:role/a"}, "iam.roles.datasets: there are no"),
+    ],
+)
+def test_bad_settings_are_refused(edits, complaint):
+    with pytest.raises(InputError, match=complaint):
+        eks_stack(edits)
+
+
+@pytest.mark.parametrize(
+    ("edits", "complaint"),
+    [
+        ({**SHARED, "storage.shared.sizeGib": 2400}, "sizeGib: 2400 would shrink"),
+        ({**SHARED, "storage.shared.bucket": "s3://lab/other"}, "bucket: /shared is linked to s3://lab/runs/"),
+        ({"storage.shared.sizeGib": 4800}, "bucket: /shared is linked"),
+        ({**SHARED, "kmsKeyArn": KEY}, "kmsKeyArn: /shared was made with no key"),
+        ({**SHARED, "aws:region": "us-west-2"}, "aws:region: /shared is in us-east-2"),
+        ({**SHARED, "network.cidr": "10.1.0.0/16"}, "network: /shared is in"),
+        ({**SHARED, "cluster.name": "theirs"}, "cluster.name: /shared is in"),
+        ({}, "sizeGib: removing it deletes every file"),
+        ({**NETWORK, "storage.shared.id": "fs-0123456789abcdef0"}, "storage.shared.id: .* was made by this stack"),
+    ],
+)
+def test_no_edit_replaces_it(program, edits, complaint):
+    with pytest.raises(InputError, match=complaint):
+        eks_stack(edits, deployed=state_of(program))
+
+
+def test_it_is_not_managed_blind():
+    with pytest.raises(InputError, match=r"storage\.shared: with no state"):
+        eks_stack(SHARED, deployed=Deployment({}, is_known=False))
+
+
+def test_it_starts_in_the_pools_zone_and_stays_there():
+    first = eks_stack({**SHARED, "pools.gpu.zone": "use2-az2"})
+    moved = eks_stack(
+        {**SHARED, "pools.gpu.zone": "use2-az3", "storage.shared.sizeGib": 7200}, deployed=state_of(first)
+    )
+    assert {item.one("LustreFileSystem").inputs["subnetIds"] for item in (first, moved)} == {
+        "gpuyard-private-use2-az2-id"
+    }
+
+
+def test_only_a_testbed_or_the_setting_makes_it_disposable(program):
+    testbed = {"testbed.id": "pr-1", "expiry.at": "2099-01-01T00:00:00Z"}
+    others = [eks_stack(SHARED | edits) for edits in (testbed, {"storage.deleteOnDestroy": True})]
+    assert [item.one("DataGuard").inputs["disposable"] for item in (program, *others)] == [False, True, True]
+
+
+@pytest.mark.bench
+def test_the_life_of_storage_on_a_running_stack(start_bench):
+    bench = start_bench()
+    store, kube = bench.account.store, bench.kubelet.kube
+    del bench.environment[CONSENT_VARIABLE]
+    up(bench)
+    original = instances(bench)
+    added = ("shared.sizeGib=1200", "shared.bucket=s3://lab/runs", "datasets.web=s3://lab/web", "namespace=ml")
+    bench.configure([f"gpuyard:storage.{setting}" for setting in added])
+    preview = bench.pulumi("preview")
+    assert preview.ok, preview.output
+    for operation in (preview, up(bench)):
+        assert not [
+            urn for op, urn in operation.steps if op != "create" and "aws:" in urn.split("::")[2].split("$")[-1]
+        ]
+    outputs = bench.outputs()
+    storage = outputs["cluster"]["storage"]
+    assert (instances(bench), outputs["validation"]["status"]) == (original, "passed")
+    claims = kube.items("/api/v1/namespaces/ml/persistentvolumeclaims")
+    assert {claim["metadata"]["name"] for claim in claims} == set(storage["claims"].values())
+    assert bench.pulumi("preview").steps == []
+
+    id, stopped = storage["shared"]["id"], bench.pulumi("destroy")
+    print(stopped.output)
+    assert not stopped.ok
+    assert all(text in stopped.output for text in (f"{CONSENT_VARIABLE}={id} pulumi destroy", "s3://lab/runs/"))
+    assert (instances(bench), id in store.resources, len(store.find("DataRepositoryAssociation"))) == ([], True, 1)
+
+    up(bench, "storage.deleteOnDestroy=true", "storage.shared.sizeGib=2400")
+    assert (store.get(id).inputs["storageCapacity"], len(instances(bench))) == (2400, 2)
+    assert bench.run("pulumi", "config", "rm", "storage").returncode == 0
+    refusal = up(bench, ok=False)
+    assert f"every file in /shared ({id})" in refusal.output
+    consent(bench, refusal)
+    assert "Deleting every file" in up(bench).output
+    assert id not in store.resources
+    assert kube.get("/api/v1/namespaces/ml")["status"]["phase"] == "Active"
+
+
+@pytest.mark.bench
+def test_a_supplied_file_system_outlives_the_stack(start_bench):
+    bench = start_bench("gpuyard:cluster.name=theirs", f"gpuyard:storage.shared.id={FILE_SYSTEM}")
+    up(bench)
+    assert bench.outputs()["cluster"]["storage"]["shared"] == {"id": FILE_SYSTEM}
+    assert bench.pulumi("destroy").ok
+    assert (bench.account.store.added(), bench.account.store.damaged()) == ([], [])
+
+
+def test_only_the_right_id_lets_a_destroy_go_on(monkeypatch, capsys):
+    props = {"file_system": "fs-1", "bucket": "", "disposable": False}
+    monkeypatch.setenv(CONSENT_VARIABLE, "fs-2")
+    with pytest.raises(GpuyardError, match="there is no copy"):
+        DataGuardProvider().delete("", props)
+    monkeypatch.setenv(CONSENT_VARIABLE, "fs-1")
+    DataGuardProvider().delete("", props)
+    assert "Deleting every file in /shared (fs-1)" in capsys.readouterr().err
