@@ -107,6 +107,8 @@ LOOKUPS = {
     "eks.get_node_group": "DescribeNodegroup",
     "eks.get_node_groups": "ListNodegroups",
     "iam.get_role": "GetRole",
+    # The policy cannot name the user's buckets. The docs say what to add, and without it the preview only warns.
+    "s3.get_bucket": "ListBucket",
     "ssm.get_parameter": "GetParameter",
     "vpc.get_security_group_rule": "ec2:DescribeSecurityGroupRules",
     "vpc.get_security_group_rules": "ec2:DescribeSecurityGroupRules",
@@ -179,6 +181,7 @@ def test_every_boto3_call_in_the_source_is_allowed():
             if actions := [operations(service)[word] for service in services if word in operations(service)]:
                 assert any(map(allows, actions)), actions
                 found.update(actions)
+    assert "fsx:DescribeFileSystems" in found
     assert {"servicequotas:GetAWSDefaultServiceQuota", "ec2:DescribeCapacityReservations", "iam:DeleteRole"} <= found
 
 
@@ -242,9 +245,10 @@ def test_fsx_may_make_its_service_linked_roles():
 
 @pytest.mark.parametrize("iam", [{}, {"iam.path": "/platform/", "iam.prefix": "ml-"}])
 def test_the_stacks_names_and_tags_are_within_its_scopes(iam):
-    program = eks_stack({**iam, "expiry.at": "2099-01-01T00:00:00Z", "storage.checkpoints": True})
+    storage = {"checkpoints": True, "datasets": {"text": "s3://lab/text"}}
+    program = eks_stack({**iam, "expiry.at": "2099-01-01T00:00:00Z", "storage": storage})
     roles = program.all("Role")
-    assert len(roles) == 5
+    assert len(roles) == 6
     for role in roles:
         name = role.inputs.get("namePrefix", f"{role.name}-")
         assert allows("iam:PassRole", f"arn:aws:iam::1:role{role.inputs.get('path', '/')}{name}1a2b")

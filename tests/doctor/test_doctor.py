@@ -9,6 +9,7 @@ from gpuyard.doctor.tools import check_tool
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
+from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.provider import Rejected
 from tests.aws_mocks import config_with, eks_stack
@@ -17,7 +18,9 @@ from tests.support import gpuyard, write_files
 
 @pytest.fixture
 def api(monkeypatch):
-    made, made_calls = Api(Account(None, None, [])), []
+    account = Account(None, None, [])
+    made, made_calls = Api(account), []
+    made.account, made.answers = account, {}
     made.calls, made.quotas, made.instances = made_calls, {}, []
 
     def answer(region, service, operation, given):
@@ -29,6 +32,8 @@ def api(monkeypatch):
             return {"Quota": {"Value": made.quotas[given["QuotaCode"]]}}
         if operation == "DescribeInstances" and made.instances:
             return {"Reservations": [{"Instances": made.instances}]}
+        if operation in made.answers:
+            return made.answers[operation]
         return made.answer(region, service, operation, given)
 
     with serving_api(answer) as endpoint:
@@ -200,3 +205,64 @@ def test_it_says_what_the_preview_says(doctor, edits):
 def test_an_l4_counts_against_the_g_quota(doctor, api):
     api.quotas["L-DB2E81BA"] = 63
     assert doctor({"recipe.accelerator": "l4"})[2] == {"on-demand vCPU quota": "problem"}
+
+
+def said_of(report, check):
+    (message,) = [item["message"] for item in report["findings"] if item["check"] == check]
+    return message
+
+
+def test_a_new_file_system_is_priced_by_itself_and_in_the_total(doctor):
+    status, report, findings = doctor({"storage.shared.sizeGib": 4800})
+    assert (status, findings, report["cost_per_hour"]) == (0, {}, pytest.approx(228.4 + 3.95, abs=0.011))
+    assert "$3.95 an hour" in said_of(report, "storage.shared")
+
+
+def test_the_storage_drivers_must_be_on_offer(doctor, api):
+    edits = {"storage": {"shared": {"sizeGib": 1200}, "datasets": {"text": "s3://lab/text"}}}
+    _, report, findings = doctor(edits)
+    assert findings == {"supplied parts": "warning"}
+    assert "aws-mountpoint-s3-csi-driver" in said_of(report, "storage.datasets add-on")
+    api.answers["DescribeAddonVersions"] = {"addons": []}
+    assert doctor(edits)[2] == findings | {"storage.shared add-on": "problem", "storage.datasets add-on": "problem"}
+
+
+FILES = "fs-0123456789abcdef0"
+OWN_FILES = {"network.subnetIds": ["subnet-0000000a", "subnet-0000000b"], "storage.shared.id": FILES}
+
+
+@pytest.fixture
+def own_files(api):
+    supply_aws(api.account, config_with(OWN_FILES))
+    return api.answer("us-east-2", "fsx", "DescribeFileSystems", {})["FileSystems"][0]
+
+
+def test_your_own_file_system_is_only_read_and_adds_no_cost(doctor, api, own_files):
+    status, report, findings = doctor(OWN_FILES)
+    assert (status, findings) == (0, {"supplied parts": "warning"})
+    assert "988" in said_of(report, "storage.shared")
+    assert report["cost_per_hour"] == doctor({"network.subnetIds": OWN_FILES["network.subnetIds"]})[1]["cost_per_hour"]
+    assert all(name.startswith(("Describe", "Get")) for name in api.calls)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"FileSystemType": "ONTAP"}, {"Lifecycle": "FAILED"}, {"VpcId": "vpc-other"}, {"FileSystemTypeVersion": "2.10"}],
+)
+def test_a_file_system_that_will_not_mount(doctor, api, own_files, fault):
+    api.answers["DescribeFileSystems"] = {"FileSystems": [own_files | fault]}
+    status, report, findings = doctor(OWN_FILES)
+    assert (status, findings["storage.shared"]) == (1, "problem")
+    assert all(value in said_of(report, "storage.shared") for value in fault.values())
+
+
+def test_a_file_system_that_is_absent_or_may_not_be_read(doctor, api, own_files):
+    assert doctor(OWN_FILES | {"storage.shared.id": "fs-0000000000000000f"})[2]["storage.shared"] == "problem"
+    api.denied.add("DescribeFileSystems")
+    assert doctor(OWN_FILES)[2]["storage.shared"] == "unknown"
+
+
+@pytest.mark.parametrize(("vpc", "status"), [("vpc-supplied", None), ("vpc-other", "problem")])
+def test_a_file_system_is_held_against_a_supplied_clusters_vpc(doctor, api, own_files, vpc, status):
+    api.answers["DescribeCluster"] = {"cluster": {"version": "1.35", "resourcesVpcConfig": {"vpcId": vpc}}}
+    assert doctor({"cluster.name": "theirs", "storage.shared.id": FILES})[2].get("storage.shared") == status

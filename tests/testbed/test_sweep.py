@@ -9,10 +9,15 @@ from botocore.stub import Stubber
 from moto import mock_aws
 from moto.ec2.responses import EC2Response
 
+from gpuyard.rehearsal.aws.account import Account
+from gpuyard.rehearsal.aws.api import Api
+from gpuyard.rehearsal.aws.supplied import supply_aws
+from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.stacks.eks.clients import Clients
 from gpuyard.stacks.eks.sweep import listing
 from gpuyard.stacks.eks.sweep.deletion import Sweep
 from gpuyard.stacks.eks.sweep.ownership import Ownership
+from tests.aws_mocks import config_with, eks_stack
 from tests.support import gpuyard
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("moto")]
@@ -227,6 +232,27 @@ def test_a_file_system_that_is_busy_with_s3_is_asked_again(aws, refusals):
     report = sweep(aws)
     assert sorted(report.left_behind if busy else report.deleted) == [f"file system {id}", f"vpc {network}"]
     assert ["a task is executing" in message for message in report.errors] == ([True] if busy else [])
+
+
+def test_the_programs_own_file_system_and_link_are_swept_from_beside_a_supplied_one(monkeypatch):
+    """In the rehearsal's account, since moto has no links."""
+    account = Account(None, None, [])
+    supply_aws(account, config_with({"network.subnetIds": ["subnet-a"], "storage.shared.id": "fs-00000000000000001"}))
+    program = eks_stack({"storage.shared.sizeGib": 1200, "testbed.id": "pr-1", "expiry.at": FUTURE})
+    own = {"tags": program.one("LustreFileSystem").inputs["tags"]}
+    group, _ = account.create("SecurityGroup", {"vpcId": "vpc-supplied", "description": "d", **own})
+    for kind in ("SecurityGroupIngressRule", "SecurityGroupEgressRule"):
+        account.create(kind, {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"})
+    place = {"subnetIds": "subnet-a", "securityGroupIds": [group]}
+    id, _ = account.create("LustreFileSystem", program.one("LustreFileSystem").inputs | place)
+    account.create(
+        "DataRepositoryAssociation", {"fileSystemId": id, "fileSystemPath": "/", "dataRepositoryPath": "s3://lab"}
+    )
+    with serving_api(Api(account).answer) as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        report = Sweep(Clients("us-east-2"), "gpuyard", sleep=lambda _: None).testbed("pr-1")
+    assert (report.ok, report.deleted) == (True, [f"file system {id}", f"security group {group}"])
+    assert (account.store.added(), account.store.damaged()) == ([], [])
 
 
 def added_by_guardduty(aws, network):

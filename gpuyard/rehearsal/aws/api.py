@@ -25,7 +25,7 @@ _EC2 = {
     "Volume": ("Volume", "Volumes", "VolumeId"),
     "NetworkInterface": ("NetworkInterface", "NetworkInterfaces", "NetworkInterfaceId"),
 }
-_WITH_VPC = ("SecurityGroup", "NetworkInterface", "VpcEndpoint")
+_WITH_VPC = ("Subnet", "SecurityGroup", "NetworkInterface", "VpcEndpoint")
 _NOTHING_TO_SAY = (
     *("DescribeLoadBalancers", "DescribeTargetGroups"),
     *("DetachInternetGateway", "ListInstanceProfilesForRole"),
@@ -150,6 +150,7 @@ class Api:
                         {id_field: item.id, tags: self._tag_list(item)}
                         | ({"VpcId": item.inputs["vpcId"]} if noun in _WITH_VPC else {})
                         for item in self._store.find(kind)
+                        if given.get(f"{id_field}.1", item.id) == item.id
                     ]
                 }
             if operation in (f"Delete{noun}", f"Delete{listed}", f"Release{noun}"):
@@ -163,7 +164,8 @@ class Api:
                 return {"clusters": [item.id for item in self._store.find("Cluster")]}
             case "DescribeCluster":
                 known = self._store.get(cluster).outputs
-                return {"cluster": {key: known.get(key) for key in ("name", "version", "tags", "endpoint")}}
+                described = {key: known.get(key) for key in ("name", "version", "tags", "endpoint")}
+                return {"cluster": described | {"resourcesVpcConfig": {"vpcId": known["vpcConfig"].get("vpcId")}}}
             case "DescribeNodegroup":
                 resources = {"autoScalingGroups": [{"name": group}]}
                 return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {}), "resources": resources}}
@@ -202,8 +204,9 @@ class Api:
             "FileSystemType": "LUSTRE",
             "FileSystemTypeVersion": known.get("fileSystemTypeVersion", "2.10"),
             "Lifecycle": "AVAILABLE",
-            "StorageCapacity": int(known.get("storageCapacity", 1200)),
-            "VpcId": self._store.get(known["subnetIds"]).inputs["vpcId"],
+            "VpcId": known["vpcId"],
+            "DNSName": known["dnsName"],
+            "LustreConfiguration": {"MountName": known["mountName"]},
             "Tags": self._tag_list(resource),
         }
 

@@ -10,6 +10,7 @@ from gpuyard.stacks.eks import rules
 from gpuyard.stacks.eks.clients import AWS_ERRORS
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.preflight.quota import check_cpu_quota, check_quota
+from gpuyard.stacks.eks.preflight.storage import check_file_system, price_file_system
 from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.token_role import token_role_problems
@@ -18,7 +19,10 @@ from gpuyard.stacks.loading import Stack
 from gpuyard.stacks.preflight import Check, Finding, Result, results
 from gpuyard.stacks.reference import given_under
 
-_LEFT_TO_PREVIEW = ("network.subnetIds", "iam.roles", "pools.<name>.securityGroupId")
+_LEFT_TO_PREVIEW = (
+    *("network.subnetIds", "iam.roles", "pools.<name>.securityGroupId"),
+    *("storage.shared.bucket", "storage.datasets"),
+)
 
 
 class AccountChecks:
@@ -46,9 +50,15 @@ class AccountChecks:
             # The pools share an accelerator, and so a family.
             instance_type = next(iter(self._settings.instance_types.values())).name
             remote[f"{market} vCPU quota"] = partial(check_quota, self._aws, market, needed, instance_type)
-        if not (cluster := eks_config(self._stack.config).cluster).name:
+        config = eks_config(self._stack.config)
+        if not config.cluster.name:
             remote["Standard vCPU quota"] = self._cpu_pool
-            remote |= {f"cluster.addons.{name}": partial(self._addon, name) for name in cluster.addons}
+            remote |= {f"cluster.addons.{name}": partial(self._addon, name) for name in config.cluster.addons}
+            remote |= {f"{path} add-on": partial(self._addon, name) for path, name in config.storage.drivers.items()}
+        if config.storage.shared.size_gib:
+            local["storage.shared"] = partial(price_file_system, config)
+        elif config.storage.shared.id:
+            remote["storage.shared"] = partial(check_file_system, self._aws, config, self._settings)
         if self._settings.role_arn:
             remote["aws:assumeRoles"] = self._token_role
 
@@ -95,7 +105,8 @@ class AccountChecks:
     def _addon(self, name: str) -> Iterator[Result]:
         version = self._settings.version
         listed = self._aws.every("eks", "describe_addon_versions", "addons", addonName=name, kubernetesVersion=version)
-        return results([] if any(listed) else [rules.absent_addon(name, version)], f"EKS offers it for {version}.")
+        problems = [] if any(listed) else [rules.absent_addon(name, version)]
+        return results(problems, f"EKS offers {name} for {version}.")
 
     def _supplied_cluster(self) -> Iterator[Result]:
         name = self._stack.config.cluster.name
