@@ -29,7 +29,15 @@ def our_custom_resources(folder):
     ours = json.loads(json.dumps(ours), parse_float=lambda text: int(float(text)))
     plan = ["--model=8b", "--nodes=2", "--sequence=8k", "--emit=trainjob", "--format=json"]
     with chdir(folder):
-        return [*ours, json.loads(gpuyard("plan", *plan).stdout)]
+        surviving = gpuyard("plan", *plan, "--name=long", "--restarts=3", "--env=A=1", "--secret=HF_TOKEN=hf/token")
+        return [*ours, json.loads(gpuyard("plan", *plan).stdout), *json.loads(surviving.stdout)["items"]]
+
+
+def namespaced(definition):
+    """The reference lacks TrainingRuntime's definition. Upstream generates both runtimes' from one Go type."""
+    names = {"kind": "TrainingRuntime", "plural": "trainingruntimes"}
+    spec = definition["spec"] | {"names": names, "scope": "Namespaced"}
+    return definition | {"metadata": {"name": "trainingruntimes.trainer.kubeflow.org"}, "spec": spec}
 
 
 def test_every_custom_resource_is_accepted(reference, tmp_path):
@@ -41,11 +49,13 @@ def test_every_custom_resource_is_accepted(reference, tmp_path):
         for file in reference.glob("charts/*/crds/*.yaml"):
             for definition in filter(None, yaml.load_all(file.read_text(), yaml.CSafeLoader)):
                 cluster.create("CustomResourceDefinition", definition)
+                if definition["spec"]["names"]["kind"] == "ClusterTrainingRuntime":
+                    cluster.create("CustomResourceDefinition", namespaced(definition))
         accepted = {item["kind"]: cluster.create(item["kind"], item)[1] for item in ours}
 
         misspelt = merged(accepted["NicClusterPolicy"], {"metadata": {"name": "other"}, "spec": {"ofedDrivers": {}}})
         with pytest.raises(KubeError, match=r"unknown field.*ofedDrivers"):
             cluster.create("NicClusterPolicy", misspelt)
     assert set(accepted) >= {"Topology", "ResourceFlavor", "ClusterQueue", "LocalQueue", "NodeSet"}
-    assert set(accepted) >= {"ClusterTrainingRuntime", "TrainJob", "PrometheusRule"}
+    assert set(accepted) >= {"ClusterTrainingRuntime", "TrainingRuntime", "TrainJob", "PrometheusRule"}
     assert set(accepted) >= {"NicClusterPolicy", "NodeFeatureRule"}

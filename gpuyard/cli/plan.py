@@ -1,23 +1,25 @@
 """gpuyard plan."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from gpuyard.cli.launching import Launcher
-from gpuyard.cli.output import format_option, options, print_json, say
+from gpuyard.cli.output import format_option, options, print_json, say, warn
 from gpuyard.cli.parameters import count_type, stack_option
+from gpuyard.cli.stack_pool import StackPool
 from gpuyard.errors import InputError
 from gpuyard.hardware import GPUS
 from gpuyard.training.memory import CHECKPOINTING
 from gpuyard.training.models import find_model
-from gpuyard.training.plan import PRECISIONS, make_plan
+from gpuyard.training.plan import PRECISIONS, Plan, make_plan
 from gpuyard.training.report import as_text
 from gpuyard.training.search import MAX_NODES, Request
 
 _POSITIVE = click.IntRange(1, 2**20)
-_FOR_CLUSTERS = ("pool",)
+_FOR_CLUSTERS = ("pool", "secret", "namespace", "restarts")
 _FOR_SAGEMAKER = ("role_arn", "output", "source", "data", "training_plan", "spot", "region")
 _pins = options(
     click.option("--gpu", type=click.Choice(list(GPUS), case_sensitive=False), help="By default the stack's, or b200."),
@@ -41,6 +43,14 @@ _launching = options(
     ),
     click.option("--name", help="The job's name. By default, train."),
     click.option("--image", help="An image with your script. By default, AWS's PyTorch image."),
+    click.option("--env", multiple=True, metavar="K=VALUE", help="A variable for the script. Can be repeated."),
+    click.option("--secret", multiple=True, metavar="K=NAME/KEY", help="A variable from a Secret. Can be repeated."),
+    click.option("--namespace", help="By default, that of the stack's checkpoint bucket, or default."),
+    click.option(
+        "--restarts",
+        type=click.IntRange(0, 1000),
+        help="Start again whenever a node is lost, and after this many crashes.",
+    ),
     stack_option,
     click.option("--pool", help="The stack's pool. By default, its only one, or gpu."),
     click.option("--training-plan", metavar="ARN", help="SageMaker: the capacity to use."),
@@ -56,7 +66,7 @@ _launching = options(
 @click.command()
 @click.argument("script", metavar="[-- SCRIPT [ARGUMENTS]...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--model", required=True, help="A name such as llama3-8b, a size such as 13b, or a config.json.")
-@click.option("--nodes", required=True, type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each.")
+@click.option("--nodes", type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each. By default, the stack's.")
 @click.option(
     "--sequence", required=True, type=count_type(1024, 2**26), help="Tokens in a sequence, such as 8192 or 128k."
 )
@@ -73,22 +83,46 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     gpuyard plan --model llama3-70b --nodes 4 --sequence 8k --tokens 100b
     gpuyard plan --model 13b --nodes 2 --sequence 32k --emit job --image IMAGE -- train.py | kubectl apply -f -
     """
-    stack = given.pop("stack")
-    launch = {key: given.pop(key) for key in ("script", "name", "image", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
-    unused = launch if emit is None else _FOR_CLUSTERS if emit == "sagemaker" else _FOR_SAGEMAKER
-    if flags := ["SCRIPT" if key == "script" else f"--{key.replace('_', '-')}" for key in unused if launch[key]]:
+    stack, gpu, nodes = (given.pop(key) for key in ("stack", "gpu", "nodes"))
+    launch = {key: given.pop(key) for key in ("script", "name", "image", "env", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
+    unused = (
+        [key for key in launch if key != "pool"]
+        if emit is None
+        else _FOR_CLUSTERS
+        if emit == "sagemaker"
+        else _FOR_SAGEMAKER
+    )
+    # By identity, since `--restarts 0` equals False.
+    if keys := [key for key in unused if launch[key] is not False and launch[key] not in (None, ())]:
+        flags = ["SCRIPT" if key == "script" else f"--{key.replace('_', '-')}" for key in keys]
         raise InputError(f"{', '.join(flags)}: no effect {f'with --emit {emit}' if emit else 'without --emit'}.")
-    launcher = Launcher(emit, stack, {key: launch[key] for key in launch if key not in unused}) if emit else None
-    gpu = given.pop("gpu")
-    gpu = launcher.gpu(gpu) if launcher else gpu or "b200"
+    launcher = Launcher(emit, {key: launch[key] for key in launch if key not in unused}) if emit else None
+    is_for_stack = emit != "sagemaker" and bool(emit or launch["pool"] or not nodes)
+    pool = StackPool.find(stack, launch["pool"]) if is_for_stack else None
+    if not (pool or nodes):
+        raise InputError("--nodes: missing, and there is no running stack to take it from. Give a number, such as 2.")
+    if launch["pool"] and not (pool or emit):
+        raise InputError("--pool: no effect without --emit or a running stack.")
+    gpu, given["nodes"] = (pool.gpu(gpu), nodes or pool.nodes()) if pool else (gpu or "b200", nodes)
     given["precision"] = given["precision"] and given["precision"].partition("-")[0]
     made = make_plan(Request(find_model(model), GPUS[gpu], **given), tokens)
     if launcher:
         say(as_text(made))
         if made.fits:
-            launcher.emit(made, as_json=output_format == "json")
+            launcher.emit(made, pool, as_json=output_format == "json")
     elif output_format == "json":
         print_json(made.as_json())
     else:
         click.echo(as_text(made))
+    if pool:
+        warn(pool.time_warnings(made))
+    elif made.forecast and not emit:
+        _warn_if_stack_ends_first(stack, made)
     sys.exit(0 if made.fits else 1)
+
+
+def _warn_if_stack_ends_first(stack: str | None, made: Plan) -> None:
+    """The plan may be for other hardware altogether, so a stack that does not match it is no error."""
+    with suppress(InputError):
+        if (pool := StackPool.find(stack, None)) and pool.gpu(None) == made.request.gpu.name:
+            warn(pool.time_warnings(made))

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gpuyard.fabric.mounts import SHARED_PATH, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Object
 from gpuyard.topology.kueue import PREFERRED_LEVEL, QUEUE_LABEL
+from gpuyard.training.environment import Environment
 from gpuyard.training.plan import Plan
+from gpuyard.training.restarts import failure_policy, supervised
 
 DEFAULT_IMAGE = "public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023"
 _TRAINER = "trainer.kubeflow.org"
 _PORT = 29500
+_FOLDER, _BUCKET = "GPUYARD_CHECKPOINT_DIR", "GPUYARD_CHECKPOINTS"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,13 @@ class Launch:
     image: str
     script: Sequence[str]
     """The script and its arguments."""
+    environment: Environment = field(default_factory=Environment)
+    restarts: int | None = None
+    """How often the script may crash. Without it, the first failure of any kind ends the job."""
+
+    @property
+    def can_checkpoint(self) -> bool:
+        return any(entry["name"] in (_FOLDER, _BUCKET) for entry in self._variables())
 
     def indexed_job(self) -> list[Object]:
         """With the headless Service through which the ranks find the first."""
@@ -51,11 +62,14 @@ class Launch:
         settings = {"restartPolicy": "Never", "subdomain": self.name, **self._identity()}
         template = fabric_pod(self.target.spec, container, settings)
         template["metadata"]["annotations"] |= self._placement()
-        # One lost rank ends the run, so the others must not keep their GPUs.
+        # Without restarts one lost rank ends the run, so the others must not keep their GPUs.
         job = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "backoffLimit": 0}
+        if self.restarts is not None:
+            job |= failure_policy(nodes)
         selector = {"batch.kubernetes.io/job-name": self.name}
         service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         return [
+            *self._volumes(),
             {"apiVersion": "v1", "kind": "Service", "metadata": self._metadata(queued=False), "spec": service},
             {
                 "apiVersion": "batch/v1",
@@ -79,16 +93,34 @@ class Launch:
             pod = {"metadata": {"annotations": self._placement()}, "spec": self._identity()}
             jobs = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}
             spec["runtimePatches"] = [{"manager": "gpuyard/plan", "trainingRuntimeSpec": {"template": {"spec": jobs}}}]
-        return [{"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}]
+        job = {"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}
+        if self.restarts is None:
+            return [*self._volumes(), job]
+        # A TrainJob cannot patch a failure policy, and this one would not suit the other users of the pool's runtime.
+        spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
+        policy = failure_policy(self.plan.request.nodes)
+        runtime = _runtime("TrainingRuntime", self._metadata(queued=False), self.target.spec, self.image, policy)
+        return [*self._volumes(), runtime, job]
+
+    def _volumes(self) -> list[Object]:
+        namespace = self.target.namespace
+        return volume_objects([item for item in self.target.spec.mounts if namespace not in item.namespaces], namespace)
+
+    def _variables(self) -> list[Object]:
+        places = {_BUCKET: f"s3://{self.target.bucket}/{self.name}"} if self.target.bucket else {}
+        if any(mount.path == SHARED_PATH for mount in self.target.spec.mounts):
+            places[_FOLDER] = f"{SHARED_PATH}/checkpoints/{self.name}"
+        return self.environment.over(self.plan.variables | places)
 
     def _container(self) -> Object:
         # Without `--`, torchrun takes a script's --log for a short form of its own flags. `-m module` is its own.
         end_of_flags = [] if self.script[0].startswith("-") else ["--"]
-        command, bucket = ["torchrun", *end_of_flags, *self.script], self.target.bucket
+        command = ["torchrun", *end_of_flags, *self.script]
+        if self.restarts is not None:
+            command = supervised(command, self.restarts)
         if setup := self.target.spec.fabric.setup_script:
             command = ["bash", "-c", 'source "$0" && exec "$@"', setup, *command]
-        env = self.plan.variables | ({"GPUYARD_CHECKPOINTS": f"s3://{bucket}/{self.name}"} if bucket else {})
-        return {"name": "node", "image": self.image, "command": list(map(literal, command)), "env": variables(env)}
+        return {"name": "node", "image": self.image, "command": list(map(literal, command)), "env": self._variables()}
 
     def _metadata(self, *, queued: bool = True) -> Object:
         labels = {"labels": {QUEUE_LABEL: self.target.queue}} if queued and self.target.queue else {}
@@ -106,16 +138,20 @@ def runtime_name(spec: PoolShape) -> str:
 
 
 def training_runtime(spec: PoolShape, image: str) -> Object:
+    return _runtime("ClusterTrainingRuntime", {"name": runtime_name(spec)}, spec, image, {"backoffLimit": 0})
+
+
+def _runtime(kind: str, metadata: Object, spec: PoolShape, image: str, policy: Object) -> Object:
     """Trainer finds the job and the container by these names and labels."""
     pod = fabric_pod(spec, {"name": "node", "image": image}, {"restartPolicy": "Never"})
     job = {
         "metadata": {"labels": {f"{_TRAINER}/trainjob-ancestor-step": "trainer"}},
-        "spec": {"backoffLimit": 0, "template": pod},
+        "spec": {**policy, "template": pod},
     }
     return {
         "apiVersion": f"{_TRAINER}/v1alpha1",
-        "kind": "ClusterTrainingRuntime",
-        "metadata": {"name": runtime_name(spec), "labels": {f"{_TRAINER}/framework": "torch"}},
+        "kind": kind,
+        "metadata": {**metadata, "labels": {f"{_TRAINER}/framework": "torch"}},
         "spec": {
             "mlPolicy": {"numNodes": 1, "torch": {}},
             "template": {"spec": {"replicatedJobs": [{"name": "node", "template": job}]}},

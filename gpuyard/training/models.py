@@ -45,9 +45,21 @@ _LLAMAS = (
     Model("llama3.1-405b", 16384, 126, 128, 8, 53248),
 )
 MODELS = {model.name: model for model in _LLAMAS}
-_ALIASES = {"llama3.1-8b": "llama3-8b", "llama3.1-70b": "llama3-70b", "llama3.3-70b": "llama3-70b"}
-# Two norms, grouped attention and a gated feed-forward in each layer.
-_DENSE_TYPES = ("granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+_ALIASES = {
+    "llama3.1-8b": "llama3-8b",
+    "llama3.1-70b": "llama3-70b",
+    "llama3.3-70b": "llama3-70b",
+    "llama3-405b": "llama3.1-405b",
+}
+# Such as meta-llama/Meta-Llama-3.1-8B-Instruct. Any other ending may mean other weights: -FP8, -Vision.
+_HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?(?:meta[-_ ])?llama[-_ ]?(3(?:[._]\d)?)[-_: ](\d+b)(?:[-_ ](?:instruct|hf))*")
+# Grouped attention and a gated feed-forward in each layer. Norms beyond two are too small to count.
+_DENSE_TYPES = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "olmo3", "phi3", "qwen2", "qwen3", "smollm3")
+# What Transformers assumes where a config.json is silent, if that differs from Llama.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "gemma3_text": {"tie_word_embeddings": True, "head_dim": 256, "num_key_value_heads": 4},
+    "smollm3": {"tie_word_embeddings": True},
+}
 _EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _EXPERT_NAME = re.compile(r"\dx\d|-a\d+b|moe|mixtral|deepseek-?[vr]|llama-?4|gpt-oss")
 _OUTSIDE = "is outside the memory model, which covers full training of dense, Llama-style decoders"
@@ -61,6 +73,10 @@ def find_model(given: str) -> Model:
         return _of_size(name, float(size[1]) * {"m": 1e6, "b": 1e9, "t": 1e12}[size[2]])
     if name.endswith(".json") or os.path.exists(given):
         return _from_file(path / "config.json" if os.path.isdir(path) else path)
+    if hub := _HUB_NAME.fullmatch(name):
+        name = f"llama{hub[1].replace('_', '.')}-{hub[2]}"
+        if model := MODELS.get(_ALIASES.get(name, name)):
+            return model
     if _EXPERT_NAME.search(name):
         raise InputError(f"--model: {given} is a mixture-of-experts model, which {_OUTSIDE}.")
     raise InputError(
@@ -86,6 +102,7 @@ def _from_file(path: Path) -> Model:
         raise InputError(f"--model: {path} is not a Hugging Face config.json.")
     if kind := _unsupported(config):
         raise InputError(f"--model: {path} describes {kind}, which {_OUTSIDE}.")
+    config = _DEFAULTS.get(config.get("model_type", "llama"), {}) | config
 
     def number(key: str, default: int | None = None) -> int:
         value = default if config.get(key) is None else config[key]

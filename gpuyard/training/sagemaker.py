@@ -4,8 +4,8 @@ import json
 import math
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpuyard.clouds import default_instance_type
@@ -42,6 +42,7 @@ class SageMakerJob:
     spot: bool = False
     region: str | None = None
     image: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def seconds_needed(self) -> int | None:
@@ -80,8 +81,7 @@ class SageMakerJob:
             },
             # The toolkit parses each as JSON, so quoting keeps 007 and 1e-4 as they were typed.
             "HyperParameters": {name: json.dumps(value) for name, value in parameters.items()},
-            # The toolkit does not know that p6 has EFA.
-            "Environment": {"FI_PROVIDER": "efa", "GPUYARD_CHECKPOINTS": _CHECKPOINTS, **self.plan.variables},
+            "Environment": self._environment(),
             "ResourceConfig": {
                 "InstanceType": f"ml.{hardware.name}",
                 "InstanceCount": self.plan.request.nodes,
@@ -99,6 +99,10 @@ class SageMakerJob:
             },
             "ProfilerConfig": {"DisableProfiler": True},
         }
+
+    def _environment(self) -> dict[str, str]:
+        # The toolkit does not know that p6 has EFA.
+        return {"FI_PROVIDER": "efa", "GPUYARD_CHECKPOINTS": _CHECKPOINTS, **self.plan.variables, **self.env}
 
     def _arguments(self) -> dict[str, str]:
         """The toolkit joins them into a shell command."""
@@ -130,6 +134,8 @@ class SageMakerJob:
             yield "--training-plan: give either a plan's ARN, or --spot. AWS documents no other way to get these nodes."
         if not self.image and self._region() not in _IMAGE_ACCOUNTS:
             yield f"--region: give one of {', '.join(_IMAGE_ACCOUNTS)}. Elsewhere, name the image with --image."
+        if len(self._environment()) > 100 or any(len(text) > 512 for pair in self.env.items() for text in pair):
+            yield "--env: SageMaker takes 100 variables, the plan's included, of up to 512 characters each."
         flags = self.script[1::2]
         is_paired = len(self.script) % 2 and all(re.fullmatch(r"--(?!sagemaker_)[\w-]{2,200}", flag) for flag in flags)
         if not re.fullmatch(r"[\w./-]{1,250}\.py", self.script[0]):

@@ -2,15 +2,24 @@ import json
 import math
 import subprocess
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
-from kubeflow_trainer_api.models import TrainerV1alpha1ClusterTrainingRuntime, TrainerV1alpha1TrainJob
+from kubeflow_trainer_api.models import (
+    TrainerV1alpha1ClusterTrainingRuntime,
+    TrainerV1alpha1TrainingRuntime,
+    TrainerV1alpha1TrainJob,
+)
 
+from gpuyard.cli import launching
+from gpuyard.deployment import Deployment
+from gpuyard.fabric.mounts import Mount
 from gpuyard.hardware import GPUS
 from gpuyard.kube.watching import Watcher
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import Kind
+from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.training.kubernetes import Launch, Target
 from gpuyard.training.models import MODELS
 from gpuyard.training.plan import make_plan
@@ -45,6 +54,113 @@ def test_words_of_the_script_stay_text_and_every_variable_is_documented():
     assert [name for name in names if name.startswith("GPUYARD") and f"`{name}`" not in page] == []
 
 
+@pytest.fixture
+def on_stack(monkeypatch):
+    """Plans for a stack with three nodes, shared storage, a bucket, and 100 hours of its reservation left."""
+    shared = Mount(name="shared", path="/shared", csi={"driver": "fsx.csi.aws.com"}, namespaces=["ml"])
+    spec = GateSpec(
+        pool="gpu", selector={"a": "b"}, nodes=3, gpus_per_node=8, devices_per_node=8, fabric=EFA, mounts=[shared]
+    )
+    outputs = {
+        "cluster": {"checkpoints": {"namespace": "ml", "service_account": "trainer", "bucket": "lab"}},
+        "recipe": {"charts": {"kubeflow-trainer": "2.3.0"}},
+        "pools": {"gpu": {"usable_until": (datetime.now(UTC) + timedelta(hours=100)).isoformat()}},
+    }
+    resources = [
+        {"type": "pulumi:pulumi:Stack", "outputs": outputs},
+        {"type": "pulumi-python:dynamic/gpuyard:Measurement", "outputs": {"spec": spec.model_dump_json()}},
+    ]
+    monkeypatch.setattr(Deployment, "of", lambda _: Deployment({"resources": resources}))
+    monkeypatch.setattr(launching, "_live_status", lambda *_: "passed")
+    return lambda *flags: gpuyard("plan", "--model=llama3-8b", "--sequence=8k", "--stack=lab", *flags)
+
+
+def by_kind(done):
+    return {item["kind"]: item for item in yaml.safe_load_all(done.stdout)}
+
+
+def env_of(done):
+    objects = by_kind(done)
+    job, train_job = objects.get("Job"), objects.get("TrainJob")
+    entries = (job["spec"]["template"]["spec"]["containers"][0] if job else train_job["spec"]["trainer"])["env"]
+    found = {entry["name"]: entry.get("value", entry.get("valueFrom")) for entry in entries}
+    assert len(found) == len(entries)
+    return found
+
+
+def test_the_node_count_comes_from_the_stack(on_stack):
+    assert json.loads(on_stack("--format=json").stdout)["nodes"] == 3
+    assert by_kind(on_stack("--emit=job"))["Job"]["spec"]["completions"] == 3
+    assert json.loads(on_stack("--format=json", "--nodes=64", "--gpu=h100").stdout)["nodes"] == 64
+    alone = gpuyard("plan", "--model=8b", "--sequence=8k")
+    assert (alone.exit_code, "--nodes: missing" in alone.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--nodes=3"], ["--emit=job"]])
+def test_a_forecast_beyond_the_reservation_is_warned_of(on_stack, flags):
+    assert "reservation" not in on_stack("--tokens=1b", *flags).stderr
+    assert "may outlast the pool's reservation" in on_stack("--tokens=150b", *flags).stderr
+    assert "outlasts the pool's reservation, which leaves 100.0 hours" in on_stack("--tokens=1t", *flags).stderr
+
+
+@pytest.mark.parametrize("emit", ["--emit=job", "--emit=trainjob"])
+def test_variables_secrets_and_the_checkpoint_folder_reach_the_script(on_stack, emit):
+    done = on_stack(emit, "--name=run", "--restarts=2", "--env=NOTE=a=$(b)", "--secret=HF_TOKEN=hf/token")
+    env = env_of(done)
+    assert (env["NOTE"], env["HF_TOKEN"]) == ("a=$$(b)", {"secretKeyRef": {"name": "hf", "key": "token"}})
+    assert (env["GPUYARD_CHECKPOINT_DIR"], "nowhere" in done.stderr) == ("/shared/checkpoints/run", False)
+    assert env_of(on_stack(emit, "--env=GPUYARD_CHECKPOINT_DIR=/shared/x"))["GPUYARD_CHECKPOINT_DIR"] == "/shared/x"
+
+
+@pytest.mark.parametrize("emit", ["--emit=job", "--emit=trainjob"])
+def test_another_namespace_gets_its_own_volumes_and_not_the_buckets_account(on_stack, emit):
+    assert "PersistentVolume" not in by_kind(on_stack(emit))
+    done = on_stack(emit, "--namespace=team", "--restarts=1")
+    objects = by_kind(done)
+    assert objects.pop("PersistentVolume")["spec"]["claimRef"]["namespace"] == "team"
+    assert {item["metadata"]["namespace"] for item in objects.values()} == {"team"}
+    assert f"claimName: {objects['PersistentVolumeClaim']['metadata']['name']}" in done.stdout
+    assert ("serviceAccountName" in done.stdout, "GPUYARD_CHECKPOINTS" in env_of(done)) == (False, False)
+    assert "Only jobs in ml" in done.stderr
+
+
+def test_restarts_with_nowhere_to_checkpoint_are_warned_of():
+    flags = [*PLAN, "--emit=job", "--restarts=0"]
+    assert "nowhere to checkpoint" in gpuyard(*flags).stderr
+    assert "nowhere" not in gpuyard(*flags, "--env=GPUYARD_CHECKPOINT_DIR=/mine").stderr
+
+
+def test_a_train_job_that_restarts_brings_a_runtime_with_the_jobs_policy(on_stack):
+    runtime, job = by_kind(on_stack("--emit=trainjob", "--restarts=2")).values()
+    plain = by_kind(on_stack("--emit=job", "--restarts=2"))["Job"]["spec"]
+    assert TrainerV1alpha1TrainingRuntime.from_dict(runtime).to_dict() == runtime
+    assert job["spec"]["runtimeRef"] == {"kind": runtime["kind"], "name": runtime["metadata"]["name"]}
+    inner = runtime["spec"]["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]
+    assert all(inner[key] == plain[key] for key in ("podFailurePolicy", "backoffLimit", "backoffLimitPerIndex"))
+    assert job["spec"]["trainer"]["command"] == plain["template"]["spec"]["containers"][0]["command"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--env=hf_private"], "entry 1 is not VARIABLE=VALUE"),
+        (["--env=A B=1"], "entry 1 is not"),
+        (["--env=A=1", "--secret=A=b/c"], "A is given twice"),
+        (["--env=GPUYARD_TP=2"], "comes from the plan"),
+        (["--env=PET_NNODES=2"], "comes from the plan"),
+        (["--secret=HF_TOKEN=hf_private"], "NAME/KEY"),
+        (["--secret=A=b/c/d"], "NAME/KEY"),
+        (["--namespace=My Team"], "'My Team' is refused"),
+        (["--restarts=-1"], "--restarts"),
+    ],
+)
+def test_a_bad_job_setting_is_refused_without_repeating_a_token(flags, cause):
+    done = gpuyard(*PLAN, "--emit=job", *flags)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert "hf_private" not in done.stderr
+
+
 def test_nothing_is_emitted_for_a_plan_that_does_not_fit():
     done = gpuyard(*PLAN, "--nodes=1", "--emit=job")
     assert (done.exit_code, done.stdout) == (1, "")
@@ -65,10 +181,11 @@ def test_the_train_job_and_its_runtime_keep_every_field_in_upstreams_schema():
 
 @pytest.mark.parametrize("capacity", [[RESERVED], ["--spot", "--region=eu-south-2", "--data=s3://lab-runs/text"]])
 def test_the_sagemaker_request_passes_botocores_model(capacity):
-    done = gpuyard(*SAGEMAKER, *capacity, "--tokens=1b", "--", "train.py", "--seed", "007")
+    done = gpuyard(*SAGEMAKER, *capacity, "--tokens=1b", "--env=RUN=a=$b", "--", "train.py", "--seed", "007")
     request = json.loads(done.stdout)
     assert model_problems(Kind("sagemaker", "CreateTrainingJobRequest"), request) == []
     assert request["ResourceConfig"]["InstanceType"] == "ml.p6-b200.48xlarge"
+    assert request["Environment"]["RUN"] == "a=$b"
     assert json.loads(request["HyperParameters"]["seed"]) == "007"
     hours = json.loads(gpuyard(*PLAN, "--tokens=1b", "--format=json").stdout)["forecast"]["hours"]
     limits = request["StoppingCondition"]
@@ -113,6 +230,9 @@ def test_a_forecast_above_the_default_quota_names_it(tokens, is_above):
         ([RESERVED, "--spot"], "either a plan's ARN, or --spot"),
         ([RESERVED, "--region=us-east-1"], "in the job's region"),
         (["--spot", "--region=af-south-1"], "--image"),
+        ([RESERVED, "--restarts=0"], "--restarts: no effect with --emit sagemaker"),
+        ([RESERVED, "--secret=A=b/c", "--namespace=ml"], "--secret, --namespace: no effect"),
+        ([RESERVED, f"--env=A={'x' * 513}"], "512 characters"),
         ([RESERVED, "--output=/results"], "--output"),
         ([RESERVED, "--", "train.sh"], "a .py file"),
         ([RESERVED, "--", "train.py", "--verbose"], "--name value"),

@@ -88,6 +88,28 @@ def test_a_size_gives_a_model_of_about_that_size(size, parameters):
     assert find_model(size).parameters == pytest.approx(parameters, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ("meta-llama/Llama-3.1-8B-Instruct", "llama3-8b"),
+        ("meta-llama/Meta-Llama-3-70B", "llama3-70b"),
+        ("Llama-3.3-70B-Instruct", "llama3-70b"),
+        ("unsloth/Llama-3.2-1B", "llama3.2-1b"),
+        ("llama3_1:405b", "llama3.1-405b"),
+    ],
+)
+def test_hub_spellings_name_the_same_model(given, name):
+    assert find_model(given) == MODELS[name]
+
+
+def test_gemma_3_ties_its_embeddings_without_saying_so(tmp_path):
+    shape = {"hidden_size": 1152, "num_hidden_layers": 26, "num_key_value_heads": 1, "intermediate_size": 6912}
+    write_files(
+        tmp_path, {"config.json": json.dumps(TINY | shape | {"model_type": "gemma3_text", "vocab_size": 262144})}
+    )
+    assert planned(tmp_path, 1)["parameters"] == pytest.approx(1e9, rel=1e-3)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_file_gives_the_exact_count(tmp_path, encoding):
     write_files(tmp_path, {"config.json": json.dumps(TINY).encode(encoding)})
@@ -119,6 +141,9 @@ def test_a_config_outside_the_model_is_refused_by_name(tmp_path, edit, cause):
     [
         (["mixtral-8x7b"], "mixture-of-experts"),
         (["lama3-8b"], "Did you mean 'llama3-8b'"),
+        (["meta-llama/Llama-3.1-405B-FP8"], "is unknown"),
+        (["meta-llama/Llama-3.2-11B-Vision"], "is unknown"),
+        (["8b", 1, "--restarts=0", "--env=A=1"], "--env, --restarts: no effect without --emit"),
         (["absent.json"], "cannot be read"),
         (["8b", 1, "--tp=16"], "stays inside a node"),
         (["8b", 1, "--shard=3"], "does not divide the 8 GPUs"),

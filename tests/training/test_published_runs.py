@@ -7,11 +7,30 @@ import pytest
 
 from gpuyard.hardware import GPUS
 from gpuyard.training.duration import forecast
-from gpuyard.training.models import MODELS
+from gpuyard.training.memory import Layout, estimate
+from gpuyard.training.models import MODELS, Model
 from gpuyard.training.search import Request
 from tests.support import ROOT, assert_current, gpuyard
 
-BOUNDS = {"H100 and H200": (-7, 15), "B200": (0, 30), "Tensor parallel": (0, 30)}
+BOUNDS = {"H100 and H200": (-7, 15), "B200": (0, 30), "Tensor parallel": (0, 30), "Qwen3-32B, out of sample": (0, 20)}
+# From torchtitan's pull request 1690, on H100s of 95 GiB. Nothing was fitted to these, and nothing should be.
+QWEN = Model("qwen3-32b", 5120, 64, 64, 8, 25600, vocab=151936)
+# GiB, by local batch, shard, tp and whether it ran eagerly.
+QWEN_PEAKS = {
+    (2, 8, 1, False): 81.85,
+    (1, 8, 1, True): 81.47,
+    (2, 8, 1, True): 89.33,
+    (4, 16, 1, True): 78.48,
+    (16, 8, 4, True): 70.20,
+    (16, 4, 8, True): 43.45,
+    (32, 4, 8, True): 70.79,
+    (32, 8, 8, True): 63.27,
+}
+QWEN_OUT_OF_MEMORY = [(64, 4, 8), (64, 8, 8), (8, 16, 1), (16, 16, 1), (16, 32, 1), (16, 16, 2), (32, 8, 4)]
+
+
+def qwen_gib(batch, shard, tp, eager=True):
+    return sum(estimate(QWEN, 4096, Layout(shard, tp, 1, "full", batch, eager, eager)))
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +49,13 @@ def errors(published):
         done = gpuyard("plan", *flags, "--nodes", point["gpus"] // 8, "--shard", point["fsdp"], "--format", "json")
         kind = "Tensor parallel" if point["tp"] > 1 else "B200" if point["gpu"] == "B200" else "H100 and H200"
         found[kind].append(100 * (json.loads(done.stdout)["memory_gib"] / point["peak_memory_gib"] - 1))
+    found["Qwen3-32B, out of sample"] = [100 * (qwen_gib(*run) / peak - 1) for run, peak in QWEN_PEAKS.items()]
     return found
+
+
+@pytest.mark.parametrize("run", QWEN_OUT_OF_MEMORY)
+def test_runs_that_ran_out_of_memory_are_foreseen(run):
+    assert qwen_gib(*run) > 95
 
 
 @pytest.mark.parametrize("kind", BOUNDS)

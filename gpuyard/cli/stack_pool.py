@@ -1,0 +1,74 @@
+"""What `gpuyard plan` learns from a running stack: its GPUs, how many, and for how long."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpuyard.deployment import Deployment
+from gpuyard.errors import InputError, suggest
+from gpuyard.hardware import GPUS
+from gpuyard.project import Project
+from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.fields import instant, rfc3339
+from gpuyard.training.plan import Plan
+from gpuyard.training.search import GPUS_PER_NODE
+from gpuyard.validation.spec import GateSpec
+
+
+@dataclass(frozen=True)
+class StackPool:
+    deployment: Deployment
+    spec: GateSpec
+
+    @classmethod
+    def find(cls, stack: str | None, pool: str | None) -> "StackPool | None":
+        """A stack that is named must be up. Otherwise the selected one is used if it is."""
+        deployment = None
+        if stack:
+            deployment = Deployment.of(stack)
+            if not deployment.specs:
+                raise InputError(f"--stack: {stack} has no pool yet. Run `pulumi up`.")
+        else:
+            with suppress(InputError):
+                deployment = Deployment.of(None) if Project.find(Path()) else None
+        if not deployment or not (specs := deployment.specs):
+            return None
+        pool = pool or (next(iter(specs)) if len(specs) == 1 else "gpu")
+        if pool not in specs:
+            raise InputError(f"--pool: the stack has no pool {pool!r}. {suggest(pool, specs)}")
+        return cls(deployment, specs[pool])
+
+    def gpu(self, pinned: str | None) -> str:
+        actual = lookup(self.deployment.outputs, "recipe.criteria.accelerator", pinned or "b200")
+        if actual in GPUS and pinned not in (None, actual):
+            raise InputError(f"--gpu: the stack's GPUs are {actual}, not {pinned}. Remove it.")
+        if not pinned and actual not in GPUS:
+            raise InputError(f"--gpu: the planner does not know the stack's {actual}. Name one with no more memory.")
+        return pinned or actual
+
+    def nodes(self) -> int:
+        spec = self.spec
+        if not spec.nodes or spec.gpus_per_node != GPUS_PER_NODE:
+            raise InputError(
+                f"--nodes: pool {spec.pool} has {spec.nodes} nodes of {spec.gpus_per_node} GPUs. "
+                f"Give the number of nodes of {GPUS_PER_NODE} to plan for."
+            )
+        return spec.nodes
+
+    def time_warnings(self, plan: Plan) -> list[str]:
+        reserved = lookup(self.deployment.outputs, f"pools.{self.spec.pool}.usable_until")
+        named = {"the pool's reservation": reserved, "the stack's deadline": self.deployment.deadline}
+        ends = [(instant(end), what) for what, end in named.items() if end]
+        if not (ends and plan.forecast):
+            return []
+        (end, what), (least, most) = min(ends), plan.forecast.hours
+        left = max(0, (end - datetime.now(UTC)).total_seconds() / 3600)
+        if most <= left:
+            return []
+        return [
+            f"The forecast of {least:,.1f} to {most:,.1f} hours {'outlasts' if least > left else 'may outlast'} "
+            f"{what}, "
+            f"which leaves {left:,.1f} hours, until {rfc3339(end)}. Lower --tokens, or plan to resume from a "
+            "checkpoint."
+        ]
