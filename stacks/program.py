@@ -116,6 +116,9 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
             )
         )
     if mounts:
+        # Pulumi deletes the longest chains of dependencies first. While this one is short, even a pool that does not
+        # depend on the data's guard, such as a departing one, is deleted before it.
+        made_by = [platform] if {step.namespace for step in stack.steps} & set(namespaces) else []
         before_pools.append(
             Volumes(
                 _NAME,
@@ -125,7 +128,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
                     "namespaces": namespaces,
                     "deleted_with": cluster.owned,
                 },
-                pulumi.ResourceOptions(providers=[cluster.provider], depends_on=list(before_pools)),
+                pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready, *made_by]),
             )
         )
     if isinstance(cloud, KeepsData):

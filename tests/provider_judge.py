@@ -29,6 +29,8 @@ _IRREGULAR_TYPES = {
     "gcp:projects/iAMMember:IAMMember": "google_project_iam_member",
     "gcp:serviceaccount/account:Account": "google_service_account",
 }
+# Pulumi makes one value of a list that can hold only one, and Terraform's schema does not show that limit.
+_FLATTENED = {"aws:fsx/lustreFileSystem:LustreFileSystem": "subnetIds"}
 
 
 class _Untranslatable(Exception):
@@ -107,6 +109,8 @@ class Judge:
 def _declared_inputs(resource):
     """The stand-in stores a generated name beside its prefix, and the provider takes only one of the two."""
     inputs = _plain(resource.get("inputs", {}))
+    if single := _FLATTENED.get(resource["type"]):
+        inputs[single] = [inputs[single]]
     return {key: value for key, value in inputs.items() if f"{key}Prefix" not in inputs}
 
 

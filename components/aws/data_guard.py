@@ -40,6 +40,7 @@ class DataGuardProvider(dynamic.ResourceProvider):
         id = _props["file_system"]
         loss = what_goes(id, _props["bucket"])
         if not (_props["disposable"] or os.environ.get(CONSENT_VARIABLE) in (id, "any")):
+            sys.tracebacklimit = 0  # Pulumi prints a provider's error with its traceback.
             raise GpuyardError(
                 f"Stopped, since the next step would delete {loss}.\n"
                 "A destroy has deleted the GPU nodes by now. The cluster and the file system remain, and still bill.\n"

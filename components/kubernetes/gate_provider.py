@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 from pulumi import dynamic
-from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
@@ -57,7 +56,8 @@ def _allow_more_gates() -> None:
 
 
 def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:
-    if any(news[name] == UNKNOWN for name in _INPUTS):
+    # In a preview, what is not known yet arrives as another type.
+    if not all(isinstance(news[name], str) for name in _INPUTS):
         return False
     if any(olds.get(name) != news[name] for name in ("kubeconfig", "pool")):
         return False

@@ -58,6 +58,18 @@ def test_gpus_wait_for_all_of_it_and_the_file_system_does_not_wait_for_the_clust
     assert not program.waits_for(files, program.one("Cluster"))
 
 
+def test_a_pool_that_is_older_than_the_guard_is_still_deleted_before_it(program):
+    def depth(stack, kind, name):
+        """Pulumi deletes the deepest first."""
+        depths = {}
+        for item in stack.resources:
+            above = [*item.request.dependencies, item.request.parent]
+            depths[item.urn] = 1 + max(depths.get(urn, 0) for urn in above)
+        return depths[stack.one(kind, name).urn]
+
+    assert depth(eks_stack(), "NodeGroup", "gpu-nodes") > depth(program, "DataGuard", "gpuyard-shared")
+
+
 def test_the_gate_the_claims_and_the_outputs_agree(program):
     mounts, storage = mounts_of(program), program.result["cluster"]["storage"]
     assert storage["claims"] == {path: mount.claim for path, mount in mounts.items()}
@@ -217,8 +229,8 @@ def test_the_life_of_storage_on_a_running_stack(start_bench):
     assert bench.pulumi("preview").steps == []
 
     id, stopped = storage["shared"]["id"], bench.pulumi("destroy")
-    print(stopped.output)
     assert not stopped.ok
+    assert "Traceback" not in stopped.output
     assert all(text in stopped.output for text in (f"{CONSENT_VARIABLE}={id} pulumi destroy", "s3://lab/runs/"))
     assert (instances(bench), id in store.resources, len(store.find("DataRepositoryAssociation"))) == ([], True, 1)
 
@@ -244,6 +256,7 @@ def test_a_supplied_file_system_outlives_the_stack(start_bench):
 
 def test_only_the_right_id_lets_a_destroy_go_on(monkeypatch, capsys):
     props = {"file_system": "fs-1", "bucket": "", "disposable": False}
+    monkeypatch.setattr("sys.tracebacklimit", 1000, raising=False)
     monkeypatch.setenv(CONSENT_VARIABLE, "fs-2")
     with pytest.raises(GpuyardError, match="there is no copy"):
         DataGuardProvider().delete("", props)
