@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs in every pod of the NCCL Job. Each pod serves SSH; index 0 also runs mpirun, then releases the others.
 # The arguments are the test command. Everything else arrives in GPUYARD_* variables.
+# shellcheck disable=SC2329  # The checks' commands and the exit trap call these functions.
 set -u
 
 # Where a node's own driver is mounted in, nvidia-smi comes with it.

@@ -12,7 +12,7 @@ BREAKS = {
     "no egress rule": (POOL, ', ("out", aws.vpc.SecurityGroupEgressRule))', ",)", "security-group"),
     "an interface short": (POOL, ".interfaces\n", ".interfaces[:-1]\n", "fabric-devices"),
     "no toleration": ("overlays/components/aws-efa/values.yaml", "key: nvidia.com/gpu", "key: other", "fabric-devices"),
-    "no operator": ("stacks/program.py", "plans, specs),", "plans, specs)[:1],", "missing-gpu"),
+    "no operator": ("stacks/program.py", "specs, mounts),", "specs, mounts)[:1],", "missing-gpu"),
 }
 
 
@@ -35,7 +35,7 @@ def test_the_gate_catches_it(start_bench, name):
 
 
 def test_a_misspelt_enum_fails_the_preview(start_bench):
-    preview = broken(start_bench, POOL, '"NO_SCHEDULE"', '"NoSchedule"').pulumi("preview")
+    preview = broken(start_bench, "components/aws/gpu_pool_args.py", '"NO_SCHEDULE"', '"NoSchedule"').pulumi("preview")
     assert not preview.ok
     assert "'NoSchedule', and AWS takes NO_SCHEDULE" in preview.output
 

@@ -96,7 +96,7 @@ def test_a_command_cannot_see_the_users_credentials_and_its_status_is_returned()
     assert done.returncode == 7
     assert not any(f"{name}={value}" in done.stdout for name, value in real.items())
     assert f"\n{STACK}\n" in done.stdout
-    assert "ok       on-demand vCPU quota: 384 vCPUs" in done.stdout
+    assert "ok       on-demand vCPU quota: 384 on-demand P vCPUs" in done.stdout
     assert all(
         line.split("=")[1].startswith("http://127.0.0.1:")
         for line in done.stdout.splitlines()
