@@ -59,10 +59,10 @@ def emitted(*flags):
 
 @contextmanager
 def torchrun(folder, *flags):
-    (program, *words), variables = emitted(*flags)
+    (program, *words), variables = emitted(*flags, f"--env=GPUYARD_CHECKPOINT_DIR={folder}")
     assert program == "torchrun"
-    here = {"GPUYARD_CHECKPOINT_DIR": str(folder), "PET_NODE_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}
-    env = os.environ | variables | here | {"PYTHONPATH": str(EXAMPLE), "OMP_NUM_THREADS": "1"}
+    here = {"PET_NODE_RANK": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(EXAMPLE), "OMP_NUM_THREADS": "1"}
+    env = os.environ | {"GPUYARD_MEMORY_GIB": "1.5"} | variables | here
     command = [sys.executable, "-c", TORCHRUN, *words]
     with psutil.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
@@ -80,6 +80,10 @@ def train(folder, *flags):
     return log
 
 
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
 def losses(log):
     return {int(step): float(loss) for step, loss in re.findall(r"^step (\d+): loss ([\d.]+)", log, re.MULTILINE)}
 
@@ -92,8 +96,8 @@ def test_a_run_killed_while_it_saves_resumes_to_the_loss_of_an_unbroken_one(tmp_
     assert list(unbroken) == [1, 2, 3, 4, 5, 6]
     assert unbroken[6] < unbroken[1] - 0.1
     assert f"{find_model('config.json').parameters} parameters" in log
-    assert re.search(r"step 6: .* [1-9]\d* tokens/s, peak [\d.]+ GiB", log)
-    assert sorted(os.listdir(whole)) == ["step-4", "step-6"]
+    assert re.search(r"step 6: .* [1-9]\d* tokens/s, peak [\d.]+ GiB \(plan: [\d.]+ GiB\)", log)
+    assert names(whole) == ["step-4", "step-6"]
 
     # A pipe in place of one rank's file holds the save open, so the kill always lands inside it.
     half = broken / "step-4.partial"
@@ -101,21 +105,21 @@ def test_a_run_killed_while_it_saves_resumes_to_the_loss_of_an_unbroken_one(tmp_
     os.mkfifo(half / "__3_0.distcp")
     with torchrun(broken, *HYBRID) as process:
         deadline = time.monotonic() + 600
-        while len(os.listdir(half)) < 2 and process.poll() is None and time.monotonic() < deadline:
+        while len(names(half)) < 2 and process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.05)
         assert process.poll() is None, process.stdout.read()
         process.children()[-1].kill()
         log, _ = process.communicate(timeout=600)
     assert process.returncode != 0
     assert losses(log) == {step: unbroken[step] for step in (1, 2, 3, 4)}
-    assert sorted(os.listdir(broken)) == ["step-2", "step-4.partial"]
+    assert names(broken) == ["step-2", "step-4.partial"]
     (half / "__3_0.distcp").unlink()
     (half / "__3_0.distcp").write_text("cut short")
     other = shutil.copytree(broken, tmp_path / "other")
 
     rest = {step: unbroken[step] for step in (3, 4, 5, 6)}
     assert losses(train(broken, *HYBRID)) == rest
-    assert sorted(os.listdir(broken)) == ["step-4", "step-6"]
+    assert names(broken) == ["step-4", "step-6"]
     # With no replicas, accumulation or recomputation, only rounding may differ.
     assert losses(train(other, "--local-batch=2", "--checkpointing=none")) == pytest.approx(rest, abs=0.003)
 
