@@ -58,6 +58,7 @@ class Plan:
     def variables(self) -> dict[str, str]:
         """The settings, as the script gets them."""
         given = {name: int(value) if isinstance(value, bool) else value for name, value in self.settings.items()}
+        given["memory_gib"] = round(sum(estimate(self.request.model, self.request.sequence, self.layout)), 1)
         return {f"GPUYARD_{name.upper()}": str(value) for name, value in given.items() if value is not None}
 
     def as_json(self) -> dict[str, Any]:

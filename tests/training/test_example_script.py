@@ -62,7 +62,7 @@ def torchrun(folder, *flags):
     (program, *words), variables = emitted(*flags, f"--env=GPUYARD_CHECKPOINT_DIR={folder}")
     assert program == "torchrun"
     here = {"PET_NODE_RANK": "0", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(EXAMPLE), "OMP_NUM_THREADS": "1"}
-    env = os.environ | {"GPUYARD_MEMORY_GIB": "1.5"} | variables | here
+    env = os.environ | variables | {"GPUYARD_MEMORY_GIB": "1.5"} | here
     command = [sys.executable, "-c", TORCHRUN, *words]
     with psutil.Popen(command, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
