@@ -8,7 +8,8 @@ import pulumi
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.pool_shape import PoolShape
 
-Shape, Result = TypeVar("Shape", bound=PoolShape), TypeVar("Result")
+Shape = TypeVar("Shape", bound=PoolShape)
+Result = TypeVar("Result")
 Mounts = Sequence[pulumi.Input[Mount]]
 
 
