@@ -39,7 +39,6 @@ def test_new_storage_is_measured_and_a_node_that_cannot_mount_it_is_named(pool, 
     verdict = pool.validate(mounts=[SHARED])
     assert (verdict.reasons, verdict.status) == ([], "passed")
     pool.machines[1].faults.add("no-mount")
-    # The binder may take 15 seconds over a claim, and that must still be waited out.
-    monkeypatch.setattr(obstacles.Patience, "outlasted", lambda _, troubles: "mount-failed" in str(list(troubles)))
+    monkeypatch.setattr(obstacles, "_PATIENCE_SECONDS", 2)
     verdict = pool.validate(mounts=[SHARED])
     assert (codes(verdict), verdict.suspects) == (["mount-failed"], [pool.machines[1].name])

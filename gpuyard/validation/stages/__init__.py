@@ -15,7 +15,7 @@ from gpuyard.validation.stages.occupancy import require_idle
 from gpuyard.validation.stages.pair_search import search_pairs
 from gpuyard.validation.stages.readiness import await_readiness
 from gpuyard.validation.stages.same_nodes import confirm_same_nodes
-from gpuyard.validation.stages.storage import judge_mounts
+from gpuyard.validation.stages.storage import claim_volumes, judge_mounts
 
 
 class Stage(NamedTuple):
@@ -25,6 +25,7 @@ class Stage(NamedTuple):
 
 
 STAGES = (
+    Stage(claim_volumes),
     Stage(await_readiness, is_needed=True),
     Stage(require_idle, is_needed=True),
     Stage(run_load, is_needed=True),

@@ -4,6 +4,7 @@ from gpuyard.validation.findings import Finding
 from gpuyard.validation.inspection import Inspection
 from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.stages.occupancy import busy
+from gpuyard.validation.stages.storage import await_claims
 
 _CORE = f"/api/v1/namespaces/{NAMESPACE}"
 
@@ -12,9 +13,7 @@ def run_load(inspection: Inspection) -> list[Finding]:
     spec, manifests, nodes = inspection.spec, inspection.manifests, inspection.readings.nodes
     inspection.kube.create(f"{_CORE}/secrets", manifests.secret())
     inspection.kube.create(f"{_CORE}/services", manifests.service())
-    for item in manifests.volumes():
-        is_claim = item["kind"] == "PersistentVolumeClaim"
-        inspection.kube.create(f"{_CORE}/persistentvolumeclaims" if is_claim else "/api/v1/persistentvolumes", item)
+    await_claims(inspection)
     inspection.say(f"all-reduce {'across' if spec.crosses_fabric else 'inside each of'} {len(nodes)} nodes")
     results = inspection.rounds.run([nodes] if spec.crosses_fabric else [[node] for node in nodes], manifests.job)
     obstacles = [found for result in results for found in result.obstacles]

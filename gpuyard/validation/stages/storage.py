@@ -1,10 +1,33 @@
 """Judge whether each node can read the pool's mounts, and write to those that jobs write to."""
 
+import time
 from collections.abc import Iterator
 
 from gpuyard.validation.findings import Finding, fault
 from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL
 from gpuyard.validation.pod_checks import MOUNTS
+
+_CLAIMS = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims"
+_BIND_SECONDS = 60
+
+
+def claim_volumes(inspection: Inspection) -> list[Finding]:
+    """First of all, since the binder can take 15 seconds, and the nodes are still starting."""
+    for item in inspection.manifests.volumes():
+        inspection.kube.create(_CLAIMS if "namespace" in item["metadata"] else "/api/v1/persistentvolumes", item)
+    return []
+
+
+def await_claims(inspection: Inspection) -> None:
+    """One that never binds shows as a pod that cannot be scheduled."""
+
+    def are_bound() -> bool:
+        claims = inspection.watcher.items(_CLAIMS, labelSelector=f"{RUN_LABEL}={inspection.manifests.run}")
+        return all(claim.get("status", {}).get("phase") == "Bound" for claim in claims)
+
+    if inspection.spec.mounts:
+        inspection.watcher.wait(are_bound, time.monotonic() + min(_BIND_SECONDS, inspection.rounds.seconds_left))
 
 
 def judge_mounts(inspection: Inspection) -> Iterator[Finding]:
