@@ -1,0 +1,48 @@
+"""What the catalog that we export onto offers. It carries no release number, so its own files are the evidence."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuyard.recipes.catalog import ROOT, Catalog, Overlay
+from gpuyard.recipes.criteria import Criteria
+from gpuyard.recipes.matching import applied_overlays
+from gpuyard.recipes.schema import API_VERSIONS
+from gpuyard.recipes.yaml_reader import read_mapping
+
+# AICR v0.11.1 accepts these in a query, though it has overlays for only two.
+_FIRST_ACCELERATORS = ("h100", "gb200", "b200", "a100", "l40")
+
+
+class Target:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        root = catalog.overlays[ROOT].file
+        self.api_version: str = read_mapping(root, str(root)).get("apiVersion") or API_VERSIONS[0]
+        self.is_first_format = self.api_version == API_VERSIONS[0]
+        self.has_pre_manifests = not self.is_first_format or any("preManifestFiles" in ref for ref in self._refs())
+        phases = [phase for item in catalog.overlays.values() for phase in item.spec.get("validation", {}).values()]
+        self.checks = {check for phase in phases for check in phase.get("checks", [])}
+
+    def named(self, field: str) -> set[str]:
+        return {
+            criteria[field] for item in self.catalog.overlays.values() if field in (criteria := item.criteria or {})
+        }
+
+    def accepts(self, accelerator: str) -> bool:
+        """Later formats let external data add criteria values."""
+        return not self.is_first_format or accelerator in {*_FIRST_ACCELERATORS, *self.named("accelerator")}
+
+    def parent_for(self, query: Criteria) -> str:
+        """The most specific overlay of the query's service, so that ours merge after it in every release."""
+        own = [item.name for item in applied_overlays(self.catalog, query) if "service" in (item.criteria or {})]
+        return own[-1] if own else ROOT
+
+    def platform_overlays(self, query: Criteria) -> list[Overlay]:
+        """Those that set up the query's platform on its service, for other accelerators."""
+        wanted = {"service": query["service"], "platform": query.get("platform")}.items()
+        found = [item for item in self.catalog.overlays.values() if wanted <= (item.criteria or {}).items()]
+        return sorted(found, key=lambda item: item.name)
+
+    def _refs(self) -> Iterator[dict[str, Any]]:
+        for item in (*self.catalog.overlays.values(), *self.catalog.mixins.values()):
+            yield from item.spec.get("componentRefs", [])

@@ -1,0 +1,144 @@
+"""Say one of our recipes in the target's terms: all that must be added to the target's recipe for the same query."""
+
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpuyard.files import read_text
+from gpuyard.recipes.constraints import holds, loosens
+from gpuyard.recipes.export.target import Target
+from gpuyard.recipes.export.values import for_newer_chart, laid_over
+from gpuyard.recipes.recipe import Recipe
+from gpuyard.recipes.resolver import resolve
+from gpuyard.recipes.trees import merged, plain
+from gpuyard.recipes.yaml_reader import parse_mappings
+
+Tree = dict[str, Any]
+_KUBERNETES = "K8s.server.version"
+
+
+@dataclass
+class Translation:
+    """Constraints, components and phases are by name."""
+
+    mixins: list[str] = field(default_factory=list)
+    constraints: dict[str, Tree] = field(default_factory=dict)
+    components: dict[str, Tree] = field(default_factory=dict)
+    phases: dict[str, Tree] = field(default_factory=dict)
+    values: dict[str, Tree] = field(default_factory=dict)
+    """The content of each component's values file."""
+    manifests: dict[str, list[Tree]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def translate(ours: Recipe, target: Target) -> Translation:
+    theirs, result = resolve(target.catalog, ours.criteria, allow_partial=True), Translation()
+    # The remedies of these speak of our chart versions, which stay behind.
+    bare = [{key: value for key, value in item.items() if key != "remediation"} for item in ours.constraints]
+    result.constraints = _never_looser(theirs.constraints, bare)
+    for name, phase in ours.phases.items():
+        result.phases[name] = _phase(phase, plain(theirs.phases.get(name, {})), target)
+    own = hardware_components(ours)
+    for name in own:
+        _add_component(result, name, ours, theirs, target)
+    _borrow_platform(result, [name for name in ours.order if name not in (*own, *theirs.components)], theirs, target)
+    return result
+
+
+def hardware_components(ours: Recipe) -> list[str]:
+    """Those that overlays name. What mixins add is the same on any GPU, and the target has its own way to set it up."""
+    specs = [ours.catalog.overlays[name].spec for name in ours.applied_overlays]
+    named = {ref["name"] for spec in specs for ref in spec.get("componentRefs", [])}
+    return [name for name in ours.order if name in named]
+
+
+def _never_looser(theirs: list[Any], ours: list[Any]) -> dict[str, Tree]:
+    """Our constraints that the target neither has nor exceeds."""
+    have = {item["name"]: item["value"] for item in theirs}
+    return {
+        name: plain(item)
+        for item in ours
+        if (name := item["name"]) not in have
+        or not (have[name] == item["value"] or loosens(have[name], item["value"], name))
+    }
+
+
+def _phase(ours: Tree, theirs: Tree, target: Target) -> Tree:
+    """Whole, with what it inherits: early releases replace a phase where later ones merge it."""
+    checks = [*theirs.get("checks", []), *(check for check in ours.get("checks", []) if check in target.checks)]
+    inherited = theirs.get("constraints", [])
+    constraints = {item["name"]: item for item in inherited} | _never_looser(inherited, ours.get("constraints", []))
+    phase = {**theirs, **plain(ours), "checks": list(dict.fromkeys(checks)), "constraints": [*constraints.values()]}
+    return {key: value for key, value in phase.items() if value}
+
+
+def _add_component(result: Translation, name: str, ours: Recipe, theirs: Recipe, target: Target) -> None:
+    own, other = ours.components[name], plain(theirs.components.get(name, {}))
+    below, values = theirs.values(name) if other else {}, ours.values(name)
+    chart = {key: own[key] for key in ("type", "source", "chart", "version", "namespace") if key in own}
+    ref: Tree = {} if other else {"type": "Helm", **chart}
+    floors = [item["value"] for item in ours.all_constraints if item["name"] == f"Deployment.{name}.version"]
+    if "version" in other and not all(holds(floor, other["version"]) for floor in floors):
+        ref["version"] = own["version"]
+        values = plain(merged(for_newer_chart(below, ours.catalog.registry.get(name, {}).get("images", [])), values))
+        result.notes.append(
+            f"{name}: the catalog's {other['version']} does not meet {floors[0]}, so these recipes pin "
+            f"{own['version']}. The catalog's values still apply beneath ours: check them against that chart."
+        )
+    if values := laid_over(below, values):
+        # Only the last values file counts, so ours repeats the one that it displaces.
+        file = other.get("valuesFile", f"components/{name}/values.yaml")
+        displaced = {} if file == f"components/{name}/values.yaml" else target.catalog.values_file(file, name)
+        result.values[name] = plain(merged(displaced, values))
+    # Overrides beat any values file. Early releases replace each top-level key whole.
+    if contested := {key: value for key, value in other.get("overrides", {}).items() if key in values}:
+        ref["overrides"] = plain(merged(contested, {key: values[key] for key in contested}))
+    needs = other.get("dependencyRefs", [])
+    if added := [need for need in ours.dependencies[name] if need in hardware_components(ours) and need not in needs]:
+        ref["dependencyRefs"] = [*needs, *added]
+    if "expectedResources" in own and other.get("namespace") in (None, own.get("namespace")):
+        ref["expectedResources"] = laid_over(other.get("expectedResources"), plain(own["expectedResources"]))
+    namespace = other.get("namespace") or own.get("namespace") or name
+    result.components[name] = ref | _add_manifests(result, name, namespace, ours, target)
+
+
+def _add_manifests(result: Translation, name: str, namespace: str, ours: Recipe, target: Target) -> Tree:
+    lists: Tree = {}
+    for key in ("preManifestFiles", "manifestFiles"):
+        for reference in ours.components[name].get(key, []):
+            # Another accelerator may have a manifest of the same name, which a file at its path would replace.
+            file = f"{ours.criteria['accelerator']}-{ours.criteria['service']}-{PurePosixPath(reference).name}"
+            path = f"components/{name}/manifests/{file}"
+            objects = plain(parse_mappings(read_text(ours.catalog.require(reference, name), reference), reference))
+            for item in objects:
+                item["metadata"].setdefault("namespace", namespace)  # Only our installer fills it in.
+            result.manifests[path] = objects
+            lists.setdefault(key if target.has_pre_manifests else "manifestFiles", []).append(path)
+            if key == "preManifestFiles" and not target.has_pre_manifests:
+                result.notes.append(
+                    f"{path} must exist before {name} starts. That needs preManifestFiles, from a newer format than "
+                    "this catalog's, so it is under manifestFiles. AICR v0.11 applies those before the chart too. "
+                    "Releases with preManifestFiles do not, nor does gpuyard, and the install would hang: "
+                    "export again onto a newer catalog."
+                )
+    return lists
+
+
+def _borrow_platform(result: Translation, missing: list[str], theirs: Recipe, target: Target) -> None:
+    """Set the platform up as the target does for another accelerator, with the charts that it has tested."""
+    donors = target.platform_overlays(theirs.criteria)
+    if not (missing and donors):
+        return
+    donor = donors[0]
+    for name in donor.spec.get("mixins", []):
+        mixin = target.catalog.mixins.get(name)
+        if mixin and any(ref["name"] in missing for ref in mixin.spec.get("componentRefs", [])):
+            result.mixins.append(name)
+    for ref in donor.spec.get("componentRefs", []):
+        # An edit to a component that is already there may be for the donor's GPU, unless every donor makes it.
+        common = len(donors) > 1 and all(ref in other.spec.get("componentRefs", []) for other in donors)
+        if ref["name"] not in result.components and (common or ref["name"] not in theirs.components):
+            result.components[ref["name"]] = {key: plain(value) for key, value in ref.items() if key != "name"}
+    floor = [item for item in donor.spec.get("constraints", []) if item["name"] == _KUBERNETES]
+    result.constraints |= _never_looser([*theirs.constraints, *result.constraints.values()], floor)
+    result.notes.append(f"{theirs.criteria['platform']} is set up as in the catalog's {donor.name}.")
