@@ -30,6 +30,7 @@ from gpuyard.stacks.restarts import Restarts
 from gpuyard.stacks.retyped import retyped
 from gpuyard.stacks.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
+from gpuyard.stacks.thresholds import pool_threshold
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import DCGM_IMAGE, GateSpec
 from gpuyard.validation.verdict import Reason, Verdict, across_pools
@@ -80,11 +81,15 @@ def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Su
 def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> Built:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
+    thresholds = {name: pool_threshold(stack, name, plan, simulated=simulated) for name, plan in plans.items()}
     restarts = Restarts(_NAME, stack, plans, cloud.losses() if isinstance(cloud, KeepsData) else ())
     guard = restarts.guard
     if isinstance(cloud, HoldsNodes):
         cloud.hold(restarts.unchanged)
-    specs = {name: _gate_spec(stack, demands, name, plan, simulated) for name, plan in plans.items()}
+    specs = {
+        name: _gate_spec(stack, {**demands, "threshold": thresholds[name]}, name, plan, simulated)
+        for name, plan in plans.items()
+    }
     cluster, secret = cloud.cluster([guard]), _secret_components(stack)
     namespaces = job_namespaces(stack)
     mounts = [
@@ -257,7 +262,6 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         gpus_per_node=plan.gpus_per_node,
         devices_per_node=plan.devices_per_node,
         fabric=plan.fabric.model_copy(update={"image": mirrored_image(image, mirror)}),
-        threshold=stack.threshold,
         tolerations=stack.config.pools[name].tolerations,
         published=plan.published,
         hardware=plan.hardware,

@@ -66,6 +66,7 @@ def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
     return {
         "node_status": list(map(asdict, view.nodes)),
         "repairs": [repair.model_dump(mode="json", exclude={"others", "boot"}) for repair in view.repairs],
+        "history": [past.model_dump() for past in view.verdict.history],
         "cost_per_hour": outputs.get("cost_per_hour"),
         "capacity": outputs.get("capacity"),
         "usable_until": rfc3339(min(ends)) if ends else None,

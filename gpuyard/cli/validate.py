@@ -1,6 +1,7 @@
 """gpuyard validate."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from gpuyard.cli.parameters import SECONDS
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.clouds import fabric_profiles, instance_types, profile_for
-from gpuyard.errors import InputError, suggest
+from gpuyard.errors import GpuyardError, InputError, suggest
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.kube.client import Kube
 from gpuyard.recipes.constraints import BANDWIDTH
@@ -21,6 +22,7 @@ from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
 from gpuyard.validation import gate
 from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
+from gpuyard.validation.history import read_history
 from gpuyard.validation.inventory import pool_nodes
 from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
 from gpuyard.validation.verdict import across_pools
@@ -78,6 +80,9 @@ def validate(
         verdicts[spec.pool] = gate.validate(
             kube, adjusted.narrowed_to(only) if only else adjusted, partial(progress, spec.pool), own_spec=own
         )
+    with suppress(GpuyardError):  # The verdict says so itself if the cluster is out of reach.
+        for name, verdict in verdicts.items() if output["html"] or output["output_format"] == "html" else ():
+            verdict.history = read_history(kube, name)
     report(list(verdicts.values()), across_pools(verdicts), **output)
 
 

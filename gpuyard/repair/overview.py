@@ -7,6 +7,7 @@ from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.repairer import instance_of
 from gpuyard.validation import inventory
+from gpuyard.validation.history import read_history
 from gpuyard.validation.node_history import NodeTest, last_tests
 from gpuyard.validation.quarantine import has_taint, is_quarantined
 from gpuyard.validation.record import Record
@@ -40,6 +41,7 @@ def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
     verdict, nodes = standing_verdict(kube, spec, record), inventory.pool_nodes(kube, spec)
     tests, work = last_tests(kube, spec.pool, record, nodes), inventory.gpu_work(kube, spec)
     verdict.quarantined = [name for name, node in sorted(nodes.items()) if is_quarantined(node)]
+    verdict.history = read_history(kube, spec.pool)
     codes = {suspect.node: suspect.codes for suspect in verdict.suspect_details}
     rows = [
         NodeRow(

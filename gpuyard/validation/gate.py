@@ -8,6 +8,7 @@ from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError, Object
 from gpuyard.kube.lease import Lease, LeaseHeld
 from gpuyard.validation import quarantine
+from gpuyard.validation.history import add_to_history
 from gpuyard.validation.inspection import Progress
 from gpuyard.validation.inventory import identity, pool_nodes
 from gpuyard.validation.log_files import LOG_FOLDER
@@ -155,4 +156,6 @@ def _settle(kube: Kube, new: Record, spec: GateSpec, earlier: Record | None, sta
         write_record(kube, earlier)
     else:
         write_record(kube, new)
+        if has_measured:
+            add_to_history(kube, spec.pool, verdict)
     return verdict

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 Status = Literal["passed", "failed", "pending", "busy", "skipped"]
 Action = Literal["none", "reboot", "replace"]
@@ -51,6 +51,14 @@ class NodeResult(BaseModel):
     """The lowest of its GPUs', which tells a host that has been seen before."""
 
 
+class PastVerdict(BaseModel):
+    measured_at: str
+    status: Status
+    busbw: float | None
+    nodes: int
+    simulated: bool
+
+
 class Verdict(BaseModel):
     status: Status
     simulated: bool = False
@@ -86,6 +94,8 @@ class Verdict(BaseModel):
     quarantined: list[str] = []
     is_partial: bool = False
     """Whether it speaks only of `nodes`, and not of their whole pool."""
+    history: list[PastVerdict] = Field([], exclude=True)
+    """Filled in for a report, and never stored with the verdict."""
 
     @property
     def exit_code(self) -> int:

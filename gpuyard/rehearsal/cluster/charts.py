@@ -94,6 +94,7 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         plugin = {
             "serves": "gpu" if lookup(values, "devicePlugin.enabled", True) else "nothing",
             "driver": driver,
+            "parameters": parameters if driver else None,
             "lacks_parameters": driver and parameters not in (None, "", *config_maps),
             "waits_for_ofed": driver and lookup(values, "driver.rdma.enabled"),
         }

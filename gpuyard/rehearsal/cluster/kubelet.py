@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import re
 import ssl
 import threading
 import uuid
@@ -98,6 +99,8 @@ class Kubelet:
         plugin = pod["metadata"].get("annotations", {}).get(PLUGIN_ANNOTATION)
         machine.has_gib |= any("nccl-plugin-gib:" in item["image"] for item in pod["spec"].get("initContainers", []))
         resources = advertised(json.loads(plugin), machine) if plugin else {}
+        if plugin and resources is not None and "parameters" in (settings := json.loads(plugin)):
+            machine.module_parameters = self._module_parameters(pod["metadata"]["namespace"], settings["parameters"])
         if resources:
             status = {"status": {"capacity": resources, "allocatable": resources}}
             self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}/status", status)
@@ -105,6 +108,11 @@ class Kubelet:
             self._crash_validator(pod)
         else:
             self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
+
+    def _module_parameters(self, namespace: str, config_map: str | None) -> dict[str, str]:
+        """What the operator's driver container loads the module with."""
+        found = self.kube.get(f"/api/v1/namespaces/{namespace}/configmaps/{config_map}") if config_map else None
+        return dict(re.findall(r"(?m)^NVreg_(\w+)=(\S+)", (found or {}).get("data", {}).get("nvidia.conf", "")))
 
     def _crash_validator(self, pod: Object) -> None:
         """The GPUs stay allocatable all the same."""

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from gpuyard.validation.reports import text
-from gpuyard.validation.verdict import Pair, Verdict
+from gpuyard.validation.verdict import Pair, PastVerdict, Verdict
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 740, 24, 280
 _MAX_GRID_NODES = 16
@@ -30,7 +30,9 @@ def as_html(verdicts: list[Verdict]) -> str:
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=finalize)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(verdicts=verdicts, chart_of=_chart, grid_of=_grid, text=text, left=_LEFT, right=_RIGHT)
+    return template.render(
+        verdicts=verdicts, chart_of=_chart, grid_of=_grid, trend_of=_trend, text=text, left=_LEFT, right=_RIGHT
+    )
 
 
 def _chart(verdict: Verdict) -> Chart | None:
@@ -55,6 +57,21 @@ def _chart(verdict: Verdict) -> Chart | None:
         busbw_ticks=[(y(step * count), f"{step * count:g}") for count in range(int(highest / step) + 1)],
         levels=[(y(value), name, f"{name} {value:g}") for value, name in levels if value],
     )
+
+
+def _trend(verdict: Verdict) -> list[tuple[float, float, float, PastVerdict]]:
+    """A bar for each earlier run: its left edge, width and height. One that gave no figure is a stub."""
+    highest = max((past.busbw or 0 for past in verdict.history), default=0) or 1
+    width = min(48, (_RIGHT - _LEFT) / max(1, len(verdict.history)))
+    return [
+        (
+            round(_LEFT + number * width, 1),
+            round(width * 0.8, 1),
+            round(max(3, 100 * (past.busbw or 0) / highest), 1),
+            past,
+        )
+        for number, past in enumerate(verdict.history)
+    ]
 
 
 def _grid(verdict: Verdict) -> tuple[list[str], dict[tuple[str, str], Pair]]:

@@ -37,8 +37,8 @@ def explain(reason: Reason) -> str:
 
 def suggestion(verdict: Verdict) -> str:
     return (
-        f'This measurement supports nccl-all-reduce-bw "{verdict.suggested_constraint}" '
-        f"for pools of {len(verdict.nodes)} nodes."
+        f'This one run suggests nccl-all-reduce-bw "{verdict.suggested_constraint}" '
+        f"for pools of {len(verdict.nodes)} nodes. `gpuyard calibrate` derives a threshold from several."
     )
 
 

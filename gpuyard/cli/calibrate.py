@@ -1,0 +1,85 @@
+"""gpuyard calibrate."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from gpuyard.cli.output import as_yaml, format_option, print_json, say, unwind_on_termination
+from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.errors import InputError
+from gpuyard.validation import gate
+from gpuyard.validation.calibrated_overlay import overlay_of
+from gpuyard.validation.calibration import Calibration, calibration_of, unfit
+from gpuyard.validation.reports.text import headline, printable
+from gpuyard.validation.verdict import Verdict
+
+
+@click.command()
+@cluster_options
+@click.option("--runs", type=click.IntRange(1, 100), default=5, show_default=True, help="A threshold needs three.")
+@click.option(
+    "--write", "folder", type=click.Path(file_okay=False, path_type=Path), help="Save an overlay for recipe.data there."
+)
+@format_option("table", "json")
+def calibrate(
+    named: str | None,
+    stack: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    pool: str | None,
+    runs: int,
+    folder: Path | None,
+    output_format: str,
+) -> None:
+    """Measure a pool several times, and derive a threshold from the spread.
+
+    \b
+    gpuyard calibrate --stack eks-b200-training --runs 5 --write my-overlays
+    """
+    target = connect(named or stack, kubeconfig, context)
+    (spec, *others), recipe = target.pools(pool), target.deployment.outputs.get("recipe")
+    if others:
+        raise InputError(f"--pool: missing. Give one of {', '.join(sorted(target.known))}.")
+    if folder and not recipe:
+        raise InputError("--write: an overlay needs the stack's recipe. Give --stack, and no --kubeconfig.")
+    if folder:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"--write: {folder} cannot be made: {error.strerror}.") from None
+    unwind_on_termination()
+    # As for `validate`, asking overrules validation.enabled.
+    spec = spec.model_copy(update={"skipped": None if spec.nodes else spec.skipped})
+    verdicts: list[Verdict] = []
+    while len(verdicts) < runs and not unfit(verdicts):
+        verdicts.append(gate.validate(target.kube, spec, partial(progress, spec.pool)))
+        say(f"run {len(verdicts)} of {runs}: {headline(verdicts[-1])}")
+    result = calibration_of(verdicts)
+    if output_format == "json":
+        print_json(result.model_dump(mode="json"))
+    else:
+        _show(result)
+    if result.refusal:
+        say(printable(f"error: no threshold was derived. {result.refusal}"))
+        sys.exit(verdicts[-1].exit_code or 1)
+    if folder and recipe:
+        overlay = overlay_of(result, recipe["criteria"], recipe["applied_overlays"])
+        file = folder / f"{overlay['metadata']['name']}.yaml"
+        try:
+            file.write_text(as_yaml(overlay), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"--write: {file} cannot be written: {error.strerror}.") from None
+        say(f"Wrote {file}. To use it, set recipe.data to {folder}.")
+
+
+def _show(result: Calibration) -> None:
+    if result.runs:
+        click.echo(f"Runs on {result.nodes} nodes: {', '.join(f'{run:g}' for run in result.runs)} GB/s")
+        click.echo(f"Min {result.min:g}, median {result.median:g}, max {result.max:g}")
+    if result.constraint:
+        margin = f"{result.margin:.0%} below the slowest run, for pools of up to {result.nodes} nodes"
+        click.echo(f'nccl-all-reduce-bw "{result.constraint}": {margin}')
+    if result.simulated:
+        click.echo("SIMULATED: no GPU was measured.")
