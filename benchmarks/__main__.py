@@ -3,9 +3,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import first_run, gate, logs, program, recipes
+from benchmarks import first_run, gate, logs, placement, program, recipes
+from tests.topology.slurm import UNPACKED
 
-_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse", "fresh")
+_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse", "fresh", "placement")
+_NOT_RUN = {
+    "resolver": "A query of AICR's catalog | Set AICR_CATALOG",
+    "placement": "Racks that a job spans | Set GPUYARD_SLURM, as root",
+}
 
 
 @click.command()
@@ -25,11 +30,12 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         "gate": gate.scaling(),
         "parse": logs.parsing(),
         "fresh": first_run.fresh_against_warm(),
+        "placement": UNPACKED and placement.racks_spanned(),
     }
     click.echo("| What | Readings | Result | Target | |\n|---|---|---|---|---|")
     for name in names or _NAMES:
         if not benchmarks[name]:
-            click.echo("| A query of AICR's catalog | Set AICR_CATALOG | | | not run |")
+            click.echo(f"| {_NOT_RUN[name]} | | | not run |")
         for what, readings, value, limit, unit in benchmarks[name] or ():
             outcome = "met" if round(value, 2) <= limit else "**missed**"
             click.echo(f"| {what} | {readings} | {round(value, 2):g}{unit} | {limit:g}{unit} | {outcome} |")

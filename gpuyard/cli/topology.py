@@ -15,6 +15,7 @@ from gpuyard.topology.reading import read_nodes
 from gpuyard.topology.slurm_blocks import Blocks, slurm_blocks
 from gpuyard.topology.slurm_files import as_conf, as_document
 from gpuyard.topology.slurm_tree import UNPLACED, slurm_tree
+from gpuyard.topology.slurm_version import BLOCK_SIZES, SHORT_BLOCKS, TOPOLOGY_YAML, SlurmVersion, parse_version
 
 # kubectl prints some 25 KB for a node.
 _MAX_BYTES = 512 * 2**20
@@ -32,6 +33,7 @@ _MAX_BYTES = 512 * 2**20
     help="tree by default. topology.yaml can hold both.",
 )
 @click.option("--block-sizes", metavar="18,36", help="By default, a full rack and its doublings.")
+@click.option("--slurm-version", metavar="24.11", help="Write only what this Slurm loads. By default, the newest.")
 @click.option("--full-names", is_flag=True, help="Keep the part of a node's name after the first dot.")
 @format_option("conf", "yaml", "json", "drawing")
 def topology(
@@ -39,12 +41,14 @@ def topology(
     stack: str | None,
     plugins: tuple[str, ...],
     block_sizes: str | None,
+    slurm_version: str | None,
     full_names: bool,
     output_format: str,
 ) -> None:
     """Write Slurm's topology.conf or topology.yaml, or draw the network.
 
     A FILE, or - for standard input, is what `kubectl get nodes -o json` or `aws ec2 describe-instance-topology` prints.
+    It may be JSON or YAML.
 
     \b
     gpuyard topology nodes.json --plugin block --block-sizes 18,36 > topology.conf
@@ -52,6 +56,9 @@ def topology(
     """
     if bool(files) == bool(stack):
         raise InputError("Give either files, or --stack.")
+    version = None if slurm_version is None else parse_version(slurm_version)
+    if version:
+        _require_support(version, plugins, output_format)
     if len(set(plugins)) > 1 and output_format == "conf":
         raise InputError("--plugin: topology.conf holds one topology. Add --format yaml.")
     if block_sizes is not None and "block" not in plugins:
@@ -59,15 +66,30 @@ def topology(
     texts = {stack: _live_nodes(stack)} if stack else {getattr(file, "name", "-"): _text(file) for file in files}
     nodes, warnings = read_nodes(texts, full_names=full_names)
     warn(warnings)
-    built = [_tree(nodes) if name == "tree" else _blocks(nodes, block_sizes) for name in dict.fromkeys(plugins)]
+    built = [
+        _tree(nodes) if name == "tree" else _blocks(nodes, block_sizes, version) for name in dict.fromkeys(plugins)
+    ]
     if output_format == "conf":
         click.echo(as_conf(built[0]), nl=False)
     elif output_format == "yaml":
+        if not version:
+            say(f"topology.yaml needs Slurm {TOPOLOGY_YAML} or later.")
         click.echo(as_yaml(as_document(built)), nl=False)
     elif output_format == "json":
         print_json({"topologies": as_document(built), "nodes": [vars(node) for node in nodes]})
     else:
         click.echo("\n".join(line for item in built for line in _drawing(_as_switch(item))))
+
+
+def _require_support(version: SlurmVersion, plugins: tuple[str, ...], output_format: str) -> None:
+    if "block" in plugins and version < BLOCK_SIZES:
+        raise InputError(f"--plugin block: our blocks need Slurm {BLOCK_SIZES}, not {version}. Use --plugin tree.")
+    if version >= TOPOLOGY_YAML:
+        return
+    if len(set(plugins)) > 1 and output_format in ("conf", "yaml"):
+        raise InputError(f"--plugin: two topologies need Slurm {TOPOLOGY_YAML}, not {version}. Choose one.")
+    if output_format == "yaml":
+        raise InputError(f"--format yaml: topology.yaml needs Slurm {TOPOLOGY_YAML}, not {version}. Use --format conf.")
 
 
 def _text(file: BinaryIO) -> str:
@@ -93,7 +115,7 @@ def _tree(nodes: list[Node]) -> Switch:
     return tree
 
 
-def _blocks(nodes: list[Node], sizes: str | None) -> Blocks:
+def _blocks(nodes: list[Node], sizes: str | None, version: SlurmVersion | None) -> Blocks:
     try:
         numbers = [] if sizes is None else [int(size) for size in sizes.split(",")]
     except ValueError:
@@ -101,10 +123,25 @@ def _blocks(nodes: list[Node], sizes: str | None) -> Blocks:
     blocks = slurm_blocks(nodes, numbers)
     if outside := [node.name for node in nodes if not node.domain]:
         warn([f"There is no NVLink domain for {some(outside)}. They are in no block, and need a partition on a tree."])
-    if short := [f"{block.name} ({len(block.nodes)})" for block in blocks.short]:
-        warn([f"Fewer than {blocks.sizes[0]} nodes are in {some(short)}. That needs Slurm 25.05 or later."])
+    if blocks.short and not (version and version >= SHORT_BLOCKS):
+        blocks = _with_short_blocks(blocks, version, sizes_given=bool(numbers))
     say(f"Suggested --segment values: {', '.join(map(str, blocks.segments))}. A job's nodes must be a multiple of it.")
     return blocks
+
+
+def _with_short_blocks(blocks: Blocks, version: SlurmVersion | None, *, sizes_given: bool) -> Blocks:
+    """An older slurmctld exits when it reads a block with fewer nodes than the base size."""
+    short = some([f"{block.name} ({len(block.nodes)})" for block in blocks.short])
+    problem = f"Fewer than {blocks.sizes[0]} nodes are in {short}. That needs Slurm {SHORT_BLOCKS} or later"
+    if not version:
+        warn([f"{problem}: an older slurmctld stops on this file. For one of those, add --slurm-version."])
+        return blocks
+    lowered = blocks.lowered()
+    base = lowered.sizes[0]
+    if sizes_given:
+        raise InputError(f"--block-sizes: {problem}, not {version}. Start with {base} or less, or leave the sizes out.")
+    warn([f"{problem}, so the base size is {base}. A larger job may span racks, and no --segment may be larger."])
+    return lowered
 
 
 def _as_switch(topology: Switch | Blocks) -> Switch:

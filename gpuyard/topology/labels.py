@@ -1,13 +1,15 @@
-"""The node labels through which each cloud tells where a node sits."""
+"""The node labels through which each cloud, or NVIDIA's topograph, tells where a node sits."""
 
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Iterable, Mapping
+from itertools import count, takewhile
 
 from gpuyard.clouds import definitions, find_definition
 from gpuyard.hardware import InstanceType
 from gpuyard.topology.model import Path
 
 _NO_DATA = ("", "no-imds-data")
+_TOPOGRAPH_DOMAINS = ("accelerator.topograph.run/domain", "network.topology.nvidia.com/accelerator")
+_OLDER_TOPOGRAPH_TIERS = [f"network.topology.nvidia.com/{tier}" for tier in ("leaf", "spine", "core")]
 
 
 def value_of(labels: Mapping[str, str], key: str) -> str:
@@ -15,9 +17,15 @@ def value_of(labels: Mapping[str, str], key: str) -> str:
 
 
 def switches_of(labels: Mapping[str, str]) -> Path:
-    """As deep as the labels go without a gap."""
-    kinds = (cloud.switch_labels for cloud in definitions().values())
-    paths = (tuple(takewhile(bool, (value_of(labels, key) for key in keys))) for keys in kinds)
+    """As deep as the labels go without a gap. The cloud's own labels come before topograph's."""
+
+    def along(keys: Iterable[str]) -> Path:
+        return tuple(takewhile(bool, (value_of(labels, key) for key in keys)))
+
+    paths = [along(cloud.switch_labels) for cloud in definitions().values()]
+    # Topograph counts up from the leaf.
+    tiers = (f"fabric.topograph.run/tier-{tier}" for tier in count())
+    paths += [along(keys)[::-1] for keys in (tiers, _OLDER_TOPOGRAPH_TIERS)]
     return next(filter(None, paths), ())
 
 
@@ -29,4 +37,5 @@ def levels_of(hardware: InstanceType | None) -> list[str]:
 
 def domain_labels() -> list[str]:
     """Those that name an NVLink domain. A clique is the most exact, since one rack can hold several."""
-    return ["nvidia.com/gpu.clique", *(label for cloud in definitions().values() for label in cloud.domain_labels)]
+    of_clouds = (label for cloud in definitions().values() for label in cloud.domain_labels)
+    return ["nvidia.com/gpu.clique", *of_clouds, *_TOPOGRAPH_DOMAINS]

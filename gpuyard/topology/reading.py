@@ -1,19 +1,16 @@
 """Read nodes from what kubectl and the AWS CLI print."""
 
 import ipaddress
-import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gpuyard.errors import InputError
+from gpuyard.topology.documents import EXPECTED, documents
 from gpuyard.topology.labels import domain_labels, switches_of, value_of
 from gpuyard.topology.model import Node
 
 Document = dict[str, Any]
-_NOT_SPACE = re.compile(r"\S")
-_EXPECTED = "Give the output of `kubectl get nodes -o json`, or of `aws ec2 describe-instance-topology --output json`."
 
 
 def read_nodes(texts: Mapping[str, str], *, full_names: bool = False) -> tuple[list[Node], list[str]]:
@@ -24,23 +21,18 @@ def read_nodes(texts: Mapping[str, str], *, full_names: bool = False) -> tuple[l
     pages: list[bool] = []
     for file, text in texts.items():
         try:
-            for document in _documents(text):
+            for document in documents(text, file):
                 if "Instances" in document:
                     pages.append(bool(document.get("NextToken")))
-                    instances += [
-                        _node(item["InstanceId"], item.get("NetworkNodes"), item.get("CapacityBlockId"))
-                        for item in document["Instances"]
-                    ]
+                    instances += map(_instance, document["Instances"])
                 elif "nodes" in document:
                     listed += [
                         _node(item["name"], item.get("switches"), item.get("domain")) for item in document["nodes"]
                     ]
                 else:
                     machines += map(_checked, document.get("items", [document]))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{file}:{error.lineno}: this is not JSON: {error.msg}. {_EXPECTED}") from None
         except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
-            raise InputError(f"{file}: this is not a list of nodes. {_EXPECTED}") from None
+            raise InputError(f"{file}: this is not a list of nodes. {EXPECTED}") from None
 
     warnings = []
     if pages and all(pages):
@@ -49,7 +41,7 @@ def read_nodes(texts: Mapping[str, str], *, full_names: bool = False) -> tuple[l
         warnings.append("Nodes are named by instance id. For host names, also give `kubectl get nodes -o json`.")
     nodes = _distinct([*listed, *(from_kubernetes(machines, instances) if machines else instances)])
     if not nodes:
-        raise InputError(f"{', '.join(texts)}: there are no nodes. {_EXPECTED}")
+        raise InputError(f"{', '.join(texts)}: there are no nodes. {EXPECTED}")
     return nodes if full_names else with_short_names(nodes), warnings
 
 
@@ -87,12 +79,10 @@ def with_short_names(nodes: Sequence[Node]) -> list[Node]:
     return [replace(node, name=name) for name, node in shortened.items()]
 
 
-def _documents(text: str) -> Iterator[Document]:
-    """One after another, or in an array."""
-    decoder, end = json.JSONDecoder(), 0
-    while start := _NOT_SPACE.search(text, end):
-        document, end = decoder.raw_decode(text, start.start())
-        yield from document if isinstance(document, list) else [document]
+def _instance(item: Document) -> Node:
+    # AWS's own examples show a missing block as the text "null".
+    block = item.get("CapacityBlockId")
+    return _node(item["InstanceId"], item.get("NetworkNodes"), None if block == "null" else block)
 
 
 def _node(name: Any, switches: Any, domain: Any) -> Node:

@@ -37,6 +37,10 @@ class Blocks:
     def short(self) -> list[Block]:
         return [block for block in self.blocks if len(block.nodes) < self.sizes[0]]
 
+    def lowered(self) -> "Blocks":
+        """With the smallest block as the base, so that none is short."""
+        return Blocks(self.blocks, _doublings(min(len(block.nodes) for block in self.blocks), len(self.blocks)))
+
 
 def slurm_blocks(nodes: Sequence[Node], sizes: Sequence[int] = ()) -> Blocks:
     require_safe_names(nodes)
@@ -59,15 +63,21 @@ def slurm_blocks(nodes: Sequence[Node], sizes: Sequence[int] = ()) -> Blocks:
         Block(f"block{number:03}", domain, sorted(node.name for node in racks[domain]))
         for number, domain in enumerate(sorted(racks, key=place), start=1)
     ]
-    return Blocks(blocks, _checked(sizes) if sizes else _default_sizes([len(block.nodes) for block in blocks]))
+    counts = [len(block.nodes) for block in blocks]
+    if sizes:
+        return Blocks(blocks, _checked(sizes))
+    return Blocks(blocks, _doublings(_full_rack(counts), len(blocks)))
 
 
-def _default_sizes(counts: list[int]) -> list[int]:
+def _full_rack(counts: list[int]) -> int:
     """The base is a full rack of the usual kind, so that missing nodes do not shrink it."""
     usual = statistics.median_high(counts)
     base = max(count for count in counts if count < 2 * usual)
-    base = _NVL72_NODES if base == _NVL72_NODES - 1 else base
-    return [base * 2**level for level in range(min(len(counts).bit_length(), _MAX_DOUBLINGS + 1))]
+    return _NVL72_NODES if base == _NVL72_NODES - 1 else base
+
+
+def _doublings(base: int, racks: int) -> list[int]:
+    return [base * 2**level for level in range(min(racks.bit_length(), _MAX_DOUBLINGS + 1))]
 
 
 def _checked(sizes: Sequence[int]) -> list[int]:

@@ -3,10 +3,20 @@ import json
 from gpuyard.topology.hostlist import expand
 from tests.support import gpuyard
 
+CLIQUE = "nvidia.com/gpu.clique"
+
 
 def node(name, *switches, instance="", **labels):
     layers = {f"topology.k8s.aws/network-node-layer-{depth}": switch for depth, switch in enumerate(switches, start=1)}
     return {"metadata": {"name": name, "labels": layers | labels}, "spec": {"providerID": f"aws:///zone/{instance}"}}
+
+
+def racks(*sizes):
+    return [
+        node(f"r{rack}-{slot:02}", "core", f"leaf-{9 - rack}", **{CLIQUE: f"uuid.{rack}"})
+        for rack, size in enumerate(sizes)
+        for slot in range(size)
+    ]
 
 
 def topology(nodes, *flags):

@@ -5,17 +5,7 @@ import pytest
 import yaml
 
 from tests.support import gpuyard, write_files
-from tests.topology.nodes import members, node, topology
-
-CLIQUE = "nvidia.com/gpu.clique"
-
-
-def racks(*sizes):
-    return [
-        node(f"r{rack}-{slot:02}", "core", f"leaf-{9 - rack}", **{CLIQUE: f"uuid.{rack}"})
-        for rack, size in enumerate(sizes)
-        for slot in range(size)
-    ]
+from tests.topology.nodes import CLIQUE, members, node, racks, topology
 
 
 def test_four_layers_three_layers_and_no_data_make_one_tree():
@@ -134,6 +124,12 @@ def test_the_drawing():
             (racks(18), ["--plugin", "block", "--block-sizes", sizes], "--block-sizes: ")
             for sizes in ("18,54", "0", "18,72,36", "x", "", "1,65536")
         ),
+        (racks(2), ["--slurm-version", "newest"], "--slurm-version: 'newest' is refused"),
+        (racks(2), ["--slurm-version", "2411"], "--slurm-version: '2411' is refused"),
+        (racks(2), ["--slurm-version", "23.11", "--plugin", "block"], "Use --plugin tree"),
+        (racks(2), ["--slurm-version", "24.11", "--format", "yaml"], "Use --format conf"),
+        (racks(2), ["--slurm-version", "24.11", "--plugin", "block", "--plugin", "tree"], "Choose one"),
+        (racks(18, 17), ["--slurm-version", "24.11", "--plugin", "block", "--block-sizes", "18"], "17 or less"),
         (racks(2), ["--block-sizes", "2"], "Add --plugin block"),
         ([node("a b", "s")], [], "The node 'a b' is refused"),
         ([node("a", "s\nSwitchName=x")], [], "The switch 's\\nSwitchName=x' of 'a' is refused"),
@@ -171,3 +167,71 @@ def test_nodes_are_grouped_as_topograph_groups_them(reference, case):
             ours = members(gpuyard("topology", "-", *flags, input=given).stdout)
             ours.pop("root", None)
             assert sorted(map(sorted, ours.values())) == sorted(map(sorted, filter(None, members(expected).values())))
+
+
+@pytest.mark.parametrize(
+    ("version", "sizes"),
+    [("24.05", "17,34"), ("slurm-wlm 24.11.5", "17,34"), ("25.05", "18,36"), ("slurm 26.05.0-0rc1", "18,36")],
+)
+def test_a_dead_tray_lowers_the_base_only_where_slurm_would_stop(version, sizes):
+    result = topology(racks(18, 17), "--plugin", "block", "--slurm-version", version)
+    assert result.stdout.endswith(f"BlockSizes={sizes}\n")
+    assert ("warning" in result.stderr, "block001 (17)" in result.stderr) == (sizes == "17,34",) * 2
+
+
+def test_the_text_null_is_no_capacity_block():
+    def blocks(domain):
+        instances = [{"InstanceId": f"i-{n}", "NetworkNodes": ["nn-a"], "CapacityBlockId": domain} for n in "ab"]
+        return gpuyard("topology", "-", "--plugin", "block", input=json.dumps({"Instances": instances}))
+
+    assert (blocks("null").exit_code, blocks("null").stderr) == (2, blocks(None).stderr)
+    assert members(blocks("cr-1").stdout) == {"block001": {"i-a", "i-b"}}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [*(f"fabric.topograph.run/tier-{tier}" for tier in range(3)), "accelerator.topograph.run/domain"],
+        [f"network.topology.nvidia.com/{level}" for level in ("leaf", "spine", "core", "accelerator")],
+    ],
+)
+def test_topograph_labels_count_from_the_leaf(keys):
+    labels = dict(zip(keys, ["low", "middle", "top", "rack"], strict=True))
+    nodes = [node("a", **labels), node("b", **{keys[0]: "low"}), node("c", "cloud", **labels)]
+    assert json.loads(topology(nodes, "--format", "json").stdout)["nodes"] == [
+        {"name": "a", "switches": ["top", "middle", "low"], "domain": "rack"},
+        {"name": "b", "switches": ["low"], "domain": ""},
+        {"name": "c", "switches": ["cloud"], "domain": "rack"},
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_reads_as_json_does(encoding):
+    nodes = [*racks(2, 2), node("007", "1e3", "true")]
+    for text in (yaml.safe_dump({"items": nodes}), yaml.safe_dump(nodes), yaml.safe_dump_all([*nodes, None])):
+        result = gpuyard("topology", "-", input=text.encode(encoding))
+        assert (result.exit_code, result.stdout) == (0, topology(nodes).stdout)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("items:\n- a: b\n c: d", "nodes:3: this is neither JSON nor YAML"),
+        ("items: \0", "nodes: this is neither JSON nor YAML"),
+        ("items: !!python/name:os.getcwd", "nodes:1: this is neither JSON nor YAML"),
+        ('{"items": [\n', "nodes:2: this is not JSON"),
+        ("NAME STATUS\ngpu-1 Ready", "nodes: this is not a list of nodes"),
+        ("Instances:\n- InstanceId: i-a\n" * 2, "nodes:3: a key is repeated"),
+        ("a: &a [1]\nitems: *a", "nodes:2: YAML aliases"),
+        pytest.param("- " * 100_000, "nodes:1: nested deeper", id="deep"),
+    ],
+)
+def test_text_that_cannot_be_read(tmp_path, text, message):
+    (tmp_path / "nodes").write_text(text)
+    result = gpuyard("topology", tmp_path / "nodes")
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+
+
+def test_yaml_has_a_lower_limit_than_json():
+    result = gpuyard("topology", "-", input="#" * (32 * 2**20 + 1))
+    assert (result.exit_code, "limit of 32 MiB for YAML" in result.stderr) == (2, True)

@@ -1,0 +1,68 @@
+"""Split the JSON or YAML that a command printed into its documents."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from gpuyard.errors import InputError
+
+EXPECTED = "Give the output of `kubectl get nodes -o json`, or of `aws ec2 describe-instance-topology --output json`."
+_NOT_SPACE = re.compile(r"\S")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# YAML takes many times the memory of JSON to read.
+_MAX_YAML = 32 * 2**20
+_MAX_DEPTH = 64
+
+
+def documents(text: str, file: str) -> Iterator[Any]:
+    """One after another, or in an array."""
+    first = _NOT_SPACE.search(text)
+    try:
+        for document in _json(text) if first and first[0] in "{[" else _yaml(text, file):
+            yield from document if isinstance(document, list) else [document]
+    except json.JSONDecodeError as error:
+        raise InputError(f"{file}:{error.lineno}: this is not JSON: {error.msg}. {EXPECTED}") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file}:{mark.line + 1}" if mark else file
+        raise InputError(f"{place}: this is neither JSON nor YAML. {EXPECTED}") from None
+
+
+def _json(text: str) -> Iterator[Any]:
+    decoder, end = json.JSONDecoder(), 0
+    while start := _NOT_SPACE.search(text, end):
+        document, end = decoder.raw_decode(text, start.start())
+        yield document
+
+
+def _yaml(text: str, file: str) -> Iterator[Any]:
+    if len(text) > _MAX_YAML:
+        raise InputError(f"{file}: larger than the limit of {_MAX_YAML // 2**20} MiB for YAML. {EXPECTED}")
+    _require_plain(text, file)
+    loader = _LOADER(text)
+    while loader.check_node():
+        root: Any = loader.get_node()
+        # Pages that were appended to one file repeat their keys, and YAML would keep only the last page.
+        seen = set()
+        for key, _ in root.value if isinstance(root, yaml.MappingNode) else ():
+            if key.value in seen:
+                raise InputError(f"{file}:{key.start_mark.line + 1}: a key is repeated. Put --- between the pages.")
+            seen.add(key.value)
+        if (document := loader.construct_document(root)) is not None:
+            yield document
+
+
+def _require_plain(text: str, file: str) -> None:
+    """Deep nesting crashes the parser, and aliases can multiply a small file. kubectl prints neither."""
+    depth = 0
+    events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
+    for event in events:
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        line = event.start_mark.line + 1
+        if depth > _MAX_DEPTH:
+            raise InputError(f"{file}:{line}: nested deeper than the limit of {_MAX_DEPTH} levels. {EXPECTED}")
+        if isinstance(event, yaml.AliasEvent):
+            raise InputError(f"{file}:{line}: YAML aliases are not read. Write the value out.")
