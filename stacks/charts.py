@@ -17,7 +17,7 @@ def charts_with_operands(stack: Stack) -> dict[str, str]:
     namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
     return {
         namespace: digest(
-            [[step.chart and step.chart.version, step.values] for step in stack.steps if step.namespace == namespace]
+            [[step.chart and step.chart.revision, step.values] for step in stack.steps if step.namespace == namespace]
         )
         for namespace in sorted(namespaces)
     }

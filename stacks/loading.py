@@ -151,8 +151,19 @@ def _resolve(
         setting="recipe.",
     )
     steps, threshold = installation.steps(recipe), recipe_threshold(recipe)
-    Problems(list(driver_problems(recipe))).raise_any()
+    Problems([*driver_problems(recipe), *_unportable_charts(config, data, steps)]).raise_any()
     return recipe, steps, threshold
+
+
+def _unportable_charts(config: RecipeConfig, data: Path | None, steps: list[installation.Step]) -> Iterator[str]:
+    """A chart's path is kept in state, so one that differs by machine would upgrade the release from each."""
+    is_portable = not (config.data or "").startswith(("/", "~"))
+    for step in steps:
+        if (folder := step.chart and step.chart.folder) and not (data and is_portable and folder.is_relative_to(data)):
+            yield (
+                f"recipe.data: the chart of {step.name} lies at {folder}, which another machine would not find. "
+                "Keep it in the recipe.data folder, and give that folder's path from the project's root."
+            )
 
 
 def _conflicts(name: str, config: StackConfig, now: datetime) -> Iterator[str]:

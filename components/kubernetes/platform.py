@@ -1,7 +1,9 @@
 """Install a resolved recipe on any cluster."""
 
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 import pulumi
@@ -9,7 +11,7 @@ import pulumi_kubernetes as k8s
 
 from gpuyard.components.arguments import check_arguments
 from gpuyard.kube.scopes import is_cluster_scoped, was_given_a_namespace
-from gpuyard.recipes.installation import Step
+from gpuyard.recipes.installation import Chart, Step
 
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 _HELM_TIMEOUT_SECONDS = 900
@@ -31,6 +33,17 @@ def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
         earlier.add(step.name)
     for name in sorted(set(args.get("secret_components", ())) - earlier):
         yield "secret_components", f"there is no step {name}, so its values would not be secret.", "Check the name."
+
+
+def _location(chart: Chart) -> dict[str, Any]:
+    if chart.folder:
+        # The provider runs in the program's folder. The dot keeps Helm from reading the path as a repository's name.
+        path = f"./{Path(os.path.relpath(chart.folder)).as_posix()}"
+        # Pulumi upgrades a release when an input changes, and an edited file changes no other.
+        return {"chart": path, "description": f"Chart files {chart.digest}"}
+    if chart.is_oci:
+        return {"chart": chart.address}
+    return {"chart": chart.name, "repository_opts": {"repo": chart.repository}}
 
 
 class Platform(pulumi.ComponentResource):
@@ -84,8 +97,7 @@ class Platform(pulumi.ComponentResource):
             # CRDs outlive a release and remember its name, so the name must not be random.
             name=step.name,
             namespace=step.namespace,
-            chart=step.chart.address if step.chart.is_oci else step.chart.name,
-            repository_opts=None if step.chart.is_oci else {"repo": step.chart.repository},
+            **_location(step.chart),
             version=step.chart.version,
             value_yaml_files=pulumi.Output.secret([values]) if secret else [values],
             # The provider copies the file's content into `values`, and keeps it secret only if this input is.

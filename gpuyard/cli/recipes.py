@@ -10,9 +10,9 @@ import click
 from gpuyard.cli.output import as_yaml, format_option, print_json, warn
 from gpuyard.cli.query import catalog_options, query_options, resolve_query
 from gpuyard.recipes.catalog import Catalog
-from gpuyard.recipes.criteria import FIELDS
+from gpuyard.recipes.criteria import FIELDS, Criteria
 from gpuyard.recipes.recipe import Recipe
-from gpuyard.recipes.resolver import resolve
+from gpuyard.recipes.resolver import UnsupportedOverlay, resolve
 from gpuyard.recipes.trees import leaves, plain
 
 
@@ -117,7 +117,21 @@ def lint(catalog: Path | None, data: Path | None, output_format: str) -> None:
 def _every_recipe(query: dict[str, Any]) -> list[Recipe]:
     catalog = Catalog(query["catalog"], query["data"])
     served = [overlay.criteria for overlay in catalog.overlays.values() if overlay.criteria]
-    recipes = [resolve(catalog, criteria, allow_partial=True) for criteria in served]
+    recipes: list[Recipe] = []
+    left_out: list[str] = []
+
+    def add(criteria: Criteria, *mixins: str) -> None:
+        try:
+            recipes.append(resolve(catalog, criteria, mixins=mixins, allow_partial=True))
+        except UnsupportedOverlay as error:
+            left_out.extend(error.problems)
+
+    for criteria in served:
+        add(criteria)
     used = {name for overlay in catalog.overlays.values() for name in overlay.spec.get("mixins", [])}
-    optional = sorted(catalog.mixins.keys() - used)
-    return recipes + [resolve(catalog, served[0], mixins=[name], allow_partial=True) for name in optional if served]
+    for name in sorted(catalog.mixins.keys() - used) if recipes else ():
+        add(recipes[0].criteria, name)
+    if left_out and not recipes:
+        raise UnsupportedOverlay(*dict.fromkeys(left_out))
+    warn([f"{problem} The recipes that use it are left out." for problem in dict.fromkeys(left_out)])
+    return recipes

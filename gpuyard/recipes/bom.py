@@ -26,7 +26,7 @@ def bill_of_materials(recipes: Iterable[Recipe]) -> list[Item]:
     images: dict[tuple[str, Chart | None], set[str]] = {}
     for recipe in recipes:
         for name in recipe.order:
-            images.setdefault((name, chart_of(recipe.components[name])), set()).update(_registry_images(recipe, name))
+            images.setdefault((name, chart_of(recipe, name)), set()).update(_registry_images(recipe, name))
         try:
             for step in steps(recipe):
                 images[step.name, step.chart].update(_manifest_images([step.pre_manifests, step.manifests]))
@@ -72,7 +72,11 @@ def cyclonedx(items: list[Item]) -> dict[str, Any]:
     for item in items:
         reference = f"component:{item.component}" + (f"@{item.chart.version}" if item.chart else "")
         components[reference] = {"type": "application", "name": item.component}
-        if item.chart:
+        if item.chart and item.chart.folder:
+            local = {"gpuyard:folder": item.chart.address, "gpuyard:digest": item.chart.digest}
+            properties = [{"name": name, "value": value} for name, value in local.items()]
+            components[reference] |= {"version": item.chart.version, "properties": properties}
+        elif item.chart:
             source = {"type": "distribution", "url": item.chart.address}
             components[reference] |= {"version": item.chart.version, "externalReferences": [source]}
         components |= {f"image:{image}": _container(image) for image in item.images}

@@ -10,10 +10,13 @@ from typing import Any
 from gpuyard.errors import InputError, some, suggest
 from gpuyard.recipes import schema
 from gpuyard.recipes.criteria import Criteria, normalise
+from gpuyard.recipes.side_files import is_side_file
+from gpuyard.recipes.trees import lookup
 from gpuyard.recipes.yaml_reader import YamlMap, read_mapping
 
 BUILT_IN = Path(__file__).parent.parent / "overlays"
 ROOT = "base"
+CHART_FILE = "Chart.yaml"
 
 _NOT_OVERLAYS = {"components", "checks", "validators"}
 _SHAPES = {"RecipeMetadata": schema.OVERLAY, "RecipeMixin": schema.MIXIN}
@@ -29,6 +32,8 @@ class Overlay:
     spec: YamlMap
     criteria: Criteria | None
     """None never matches, though the overlay can still be a parent."""
+    unsupported: tuple[str, ...] = ()
+    """What we cannot read in it. That stops the recipes that use it, and no others."""
 
     @property
     def parent(self) -> str | None:
@@ -51,7 +56,8 @@ class Catalog:
 
         documents: list[tuple[Path, Path]] = []
         for layer in self._layers:
-            files = [(path.relative_to(layer).with_suffix(""), path) for path in _yaml_files(layer)]
+            paths = [path for path in _yaml_files(layer) if not is_side_file(path, layer, is_data=layer == data)]
+            files = [(path.relative_to(layer).with_suffix(""), path) for path in paths]
             # A data file replaces the catalog's file at the same path. Registries merge by entry instead.
             replaced = {stem for stem, _ in files} - {Path("registry")}
             documents = [(stem, path) for stem, path in documents if stem not in replaced] + files
@@ -133,7 +139,13 @@ class Catalog:
         if kind not in _SHAPES:
             return [f"{document.where('kind')}: kind {kind!r} is unknown. {suggest(kind, _SHAPES)}"]
         checked = reader.mapping(document, _SHAPES[kind])
-        return reader.unknown_keys + reader.problems or self._add_overlay(checked, kind == "RecipeMixin", path)
+        is_mixin, unknown = kind == "RecipeMixin", reader.unknown_keys
+        # Another's catalog may be newer than our reader. Its unknown keys can wait, if we know when the file applies.
+        is_data = self._data is not None and path.is_relative_to(self._data)
+        can_wait = not is_data and (is_mixin or _has_known_criteria(document))
+        if reader.problems or (unknown and not can_wait):
+            return unknown + reader.refused + reader.problems
+        return self._add_overlay(checked, is_mixin, path, (*unknown, *reader.refused))
 
     def _add_registry(self, entries: list[YamlMap]) -> list[str]:
         own: dict[str, YamlMap] = {}
@@ -143,7 +155,7 @@ class Catalog:
         self.registry |= own
         return []
 
-    def _add_overlay(self, document: YamlMap, is_mixin: bool, path: Path) -> list[str]:
+    def _add_overlay(self, document: YamlMap, is_mixin: bool, path: Path, unsupported: tuple[str, ...]) -> list[str]:
         name, origin = document["metadata"]["name"], document["metadata"].where("name")
         known = self.mixins if is_mixin else self.overlays
         if name in known:
@@ -153,7 +165,7 @@ class Catalog:
             ]
         spec: Any = document.get("spec") or YamlMap(origin)
         criteria = normalise(spec["criteria"]) if "criteria" in spec else None
-        known[name] = Overlay(name, path, origin, spec, criteria)
+        known[name] = Overlay(name, path, origin, spec, criteria, unsupported)
         return [
             f"{spec['criteria'].where(key)}: spec.criteria.{key} {value!r} can never match. Write one name, or `any`."
             for key, value in (criteria or {}).items()
@@ -161,11 +173,17 @@ class Catalog:
         ]
 
 
+def _has_known_criteria(document: YamlMap) -> bool:
+    criteria = lookup(document, "spec.criteria")
+    return isinstance(criteria, dict) and criteria.keys() <= schema.OVERLAY["spec"]["criteria"].keys()
+
+
 def _yaml_files(layer: Path) -> Iterator[Path]:
     if not os.path.isdir(layer):
         raise InputError(f"{layer}: no such folder.")
     for folder, folders, files in os.walk(layer):
         folders[:] = sorted(name for name in folders if name not in _NOT_OVERLAYS and not name.startswith("."))
+        folders[:] = [name for name in folders if not os.path.isfile(Path(folder, name, CHART_FILE))]
         for name in [*folders, *sorted(files)]:
             path = Path(folder, name)
             if name.startswith(".") or name == "data-v1.yaml":

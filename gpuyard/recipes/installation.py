@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import InputError
 from gpuyard.files import read_text
+from gpuyard.recipes import local_charts
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.trees import lookup, plain
 from gpuyard.recipes.yaml_reader import YamlMap, parse_mappings
@@ -19,6 +21,15 @@ class Chart:
     repository: str
     name: str
     version: str
+    folder: Path | None = None
+    """Where a local chart lies. Its `repository` is then the path within the catalog."""
+    digest: str = ""
+    """Of a local chart's files, which can change under one version."""
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the chart does."""
+        return f"{self.version} {self.digest}" if self.digest else self.version
 
     @property
     def is_oci(self) -> bool:
@@ -26,7 +37,7 @@ class Chart:
 
     @property
     def address(self) -> str:
-        return f"{self.repository.rstrip('/')}/{self.name}"
+        return self.repository if self.folder else f"{self.repository.rstrip('/')}/{self.name}"
 
 
 @dataclass(frozen=True)
@@ -54,15 +65,18 @@ def steps(recipe: Recipe) -> list[Step]:
     return result
 
 
-def chart_of(component: YamlMap) -> Chart | None:
+def chart_of(recipe: Recipe, name: str) -> Chart | None:
+    component = recipe.components[name]
     if component.get("type") == "Kustomize" or not component.get("source"):
         return None
-    return Chart(component["source"], component.get("chart") or component["name"], component.get("version", ""))
+    folder = local_charts.folder_of(recipe.catalog, component)
+    digest = local_charts.content_digest(folder) if folder else ""
+    return Chart(component["source"], component.get("chart") or name, component.get("version", ""), folder, digest)
 
 
 def _step(recipe: Recipe, name: str) -> Step:
     component = recipe.components[name]
-    chart = chart_of(component)
+    chart = chart_of(recipe, name)
     if component.get("type") == "Kustomize" or component.get("patches"):
         raise InputError(
             f"{component.origin}: {name} uses Kustomize, which is not installed. Use a chart or manifests."
@@ -72,6 +86,8 @@ def _step(recipe: Recipe, name: str) -> Step:
             f"{component.where('version')}: {name} has version {chart.version!r}. "
             "Pin one exact chart version, so that an unchanged stack never upgrades."
         )
+    if chart and chart.folder:
+        local_charts.require_installable(chart.folder)
     pre_manifests, manifests = (_objects(recipe, component, key) for key in ("preManifestFiles", "manifestFiles"))
     if not (chart or pre_manifests or manifests):
         raise InputError(f"{component.origin}: {name} has nothing to install. Give it a source or manifestFiles.")

@@ -32,6 +32,7 @@ def lint(catalog: Catalog, implemented_checks: Collection[str]) -> list[str]:
 
 def _own_text(catalog: Catalog, overlay: Overlay, implemented_checks: Collection[str]) -> Iterator[str]:
     """Faults that a later overlay could hide from every resolved recipe."""
+    yield from overlay.unsupported
     phases = overlay.spec.get("validation", {}).values()
     for phase in phases:
         for check in phase.get("checks", []):

@@ -36,9 +36,12 @@ def _mirrored(step: Step, defaults: dict[str, str], mirror: str) -> Step:
     values = step.values
     for path, default in defaults.items():
         values = merged(values, nested(path, mirrored_image(lookup(step.values, path) or default, mirror)))
+    chart = step.chart
+    if chart and not chart.folder:
+        chart = Chart(f"oci://{mirror}/charts", chart.name, chart.version)
     return replace(
         step,
-        chart=step.chart and Chart(f"oci://{mirror}/charts", step.chart.name, step.chart.version),
+        chart=chart,
         values=plain(values),
         pre_manifests=_in_manifests(step.pre_manifests, mirror),
         manifests=_in_manifests(step.manifests, mirror),

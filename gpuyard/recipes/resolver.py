@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuyard.errors import InputError, suggest
-from gpuyard.recipes import ordering
+from gpuyard.recipes import local_charts, ordering
 from gpuyard.recipes.catalog import Catalog, Overlay
 from gpuyard.recipes.criteria import FIELDS, normalise
 from gpuyard.recipes.matching import applied_overlays, require_served
@@ -25,6 +25,10 @@ _DEFAULTS = {
 }
 
 
+class UnsupportedOverlay(InputError):
+    """The recipe needs a part of the format that we do not read."""
+
+
 def resolve(
     catalog: Catalog,
     criteria: Mapping[str, str | None],
@@ -43,10 +47,14 @@ def resolve(
     if not allow_partial:
         require_served(catalog, query, applied, setting)
 
+    chosen = _mixins(catalog, applied, mixins, setting)
+    if unsupported := [problem for item in (*applied, *chosen) for problem in item.unsupported]:
+        raise UnsupportedOverlay(*unsupported)
+
     merge = Merge()
     for overlay in applied:
         merge.add_overlay(overlay)
-    for mixin in _mixins(catalog, applied, mixins, setting):
+    for mixin in chosen:
         merge.add_mixin(mixin, catalog.registry)
     _override(merge, catalog, overrides or {}, setting)
 
@@ -109,8 +117,16 @@ def _with_defaults(component: YamlMap, catalog: Catalog) -> YamlMap:
         raise InputError(f"{component.where('type')}: type {written!r} is unknown. {suggest(written, _DEFAULTS)}")
     if written:
         result["type"] = written.capitalize()
-    if entry is None:
-        return result
+    if entry is not None:
+        _fill_from_registry(result, entry)
+    if folder := local_charts.folder_of(catalog, result):
+        if "source" in component and "version" not in component:
+            result.pop("version", None)  # The registry's pin is for the registry's source.
+        local_charts.fill_from_chart(result, folder)
+    return result
+
+
+def _fill_from_registry(result: YamlMap, entry: YamlMap) -> None:
     kind = result.setdefault("type", "Kustomize" if entry.get("kustomize", {}).get("defaultSource") else "Helm")
     block = entry.get(kind.lower()) or YamlMap()
     for key, default in _DEFAULTS[kind].items():
@@ -119,4 +135,3 @@ def _with_defaults(component: YamlMap, catalog: Catalog) -> YamlMap:
             result.origins[key] = block.where(default)
     if "manifestFiles" not in result and entry.get("manifestFiles"):
         result["manifestFiles"], result.origins["manifestFiles"] = entry["manifestFiles"], entry.where("manifestFiles")
-    return result

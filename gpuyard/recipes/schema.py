@@ -101,6 +101,7 @@ class Reader:
 
     problems: list[str] = field(default_factory=list)
     unknown_keys: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
 
     def mapping(self, source: YamlMap, shape: dict[str, Any], path: str = "") -> YamlMap:
         result = YamlMap(source.origin)
@@ -111,7 +112,7 @@ class Reader:
                 self.unknown_keys.append(f"{where} is not a known key. {suggest(key, shapes)}")
             elif isinstance(shapes[key], Refused):
                 if value:
-                    self.problems.append(f"{where}: {shapes[key].reason}.")
+                    self.refused.append(f"{where}: {shapes[key].reason}.")
             elif value is not None:
                 as_typed = source.typed.get(key, value) if shapes[key] is str else value
                 result[key] = self.value(as_typed, shapes[key], source.where(key), path + key)

@@ -46,7 +46,7 @@ def recipe_demands(
         ],
         "platform_digest": digest(
             {
-                step.name: [step.chart and step.chart.version, step.values, step.pre_manifests, step.manifests]
+                step.name: [step.chart and step.chart.revision, step.values, step.pre_manifests, step.manifests]
                 for step in steps
             }
         ),

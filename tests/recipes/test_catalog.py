@@ -4,7 +4,7 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.schema import API_VERSIONS
-from tests.support import chart, overlay, small_catalog, write_files
+from tests.support import chart, gpuyard, overlay, small_catalog, write_files
 
 HEAD = "kind: RecipeMetadata\nmetadata:\n  name: mine\nspec:\n"
 
@@ -17,8 +17,7 @@ HEAD = "kind: RecipeMetadata\nmetadata:\n  name: mine\nspec:\n"
             r"mine.yaml:6: spec.criteria.acelerator .* Did you mean 'accelerator'",
         ),
         (HEAD + "  criteria:\n    service: '*'\n", "mine.yaml:6: .* can never match"),
-        (HEAD + "  criteria:\n    nodes: 4\n", "mine.yaml:6: .* takes no part in matching"),
-        (HEAD + "  profile:\n    name: gpuStack\n", "mine.yaml:5: .* profiles are not supported"),
+        (HEAD + "  critera: {service: eks}\n", "mine.yaml:5: .* Did you mean 'criteria'"),
         (HEAD + "  componentRefs:\n    - version: 1\n", r"mine.yaml:6: spec.componentRefs\[0\].name is missing"),
         (HEAD + "  constraints: none\n", "mine.yaml:5: spec.constraints must be a list"),
         ("apiVersion: aicr.run/v9\n" + HEAD, "mine.yaml:1: apiVersion"),
@@ -83,3 +82,61 @@ def test_a_reference_cannot_leave_the_catalog(tmp_path, reference):
 def test_an_empty_file_warns(tmp_path):
     (tmp_path / "saved-badly.yaml").touch()
     assert Catalog(data=tmp_path).warnings == [f"{tmp_path}/saved-badly.yaml: it is empty, and so has no effect."]
+
+
+SIDE_FILES = {
+    "evidence/eks/1/sha256-1.yaml": {"schemaVersion": "1.0.0", "recipe": "eks"},
+    "evidence/list.yaml": "- a\n---\n- b\n",
+    "artifacts/bindings.yaml": {"apiVersion": "aicr.run/v1beta1", "kind": "ArtifactBindings"},
+}
+
+
+def test_a_catalogs_side_files_are_not_overlays(tmp_path):
+    later = {"later/a.yaml": {"apiVersion": "x/v9", "kind": "Policy", "spec": {}}, "artifacts/o.yaml": overlay("kept")}
+    catalog = Catalog(small_catalog(tmp_path, files=SIDE_FILES | later))
+    assert (set(catalog.overlays), catalog.warnings) == ({"base", "kept"}, [])
+
+
+def test_data_may_hold_aicrs_side_folders_and_no_other_stray_file(tmp_path):
+    assert "mine" in Catalog(data=write_files(tmp_path, SIDE_FILES | {"mine.yaml": HEAD})).overlays
+    with pytest.raises(InputError, match="kind 'ConfigMap' is unknown"):
+        Catalog(data=write_files(tmp_path, {"more/a.yaml": {"kind": "ConfigMap"}}))
+
+
+@pytest.mark.parametrize(
+    ("file", "text"), [("overlays/a.yaml", "kind: Policy"), ("deep/a.yaml", "kind: RecipeMetadata\nspec: [")]
+)
+def test_a_broken_overlay_is_not_taken_for_a_side_file(tmp_path, file, text):
+    with pytest.raises(InputError, match=file):
+        Catalog(small_catalog(tmp_path, files={file: text}))
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"profile": {"name": "gpuStack"}}, "profiles are not supported"),
+        ({"criteria": {"service": "gke", "nodes": 4}}, "takes no part in matching"),
+        ({"componentRefs": [chart("a", newer=True)]}, "newer is not a known key"),
+        ({"mixins": ["newer"]}, "spec.later is not a known key"),
+    ],
+)
+def test_what_we_cannot_read_stops_only_the_recipes_that_use_it(tmp_path, spec, message):
+    folder = small_catalog(
+        tmp_path,
+        overlay("gke", **{"criteria": {"service": "gke"}, **spec}),
+        overlay("child", base="gke", criteria={"service": "child"}),
+        overlay("s", criteria={"service": "s"}, componentRefs=[chart("demo")]),
+        overlay("newer", "RecipeMixin", later=1),
+    )
+    assert resolve(Catalog(folder), {"service": "s"}).order == ["demo"]
+    for service in ("gke", "child"):
+        with pytest.raises(InputError, match=message):
+            resolve(Catalog(folder), {"service": service})
+    assert message in gpuyard("lint", "--catalog", folder).stdout
+    bom = gpuyard("bom", "--catalog", folder)
+    assert (bom.exit_code, "demo" in bom.stdout, message in bom.stderr) == (0, True, True), bom.output
+
+
+def test_an_unknown_key_in_data_is_refused_whether_or_not_it_applies(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'mixins'"):
+        Catalog(data=write_files(tmp_path, {"a.yaml": overlay("a", criteria={"service": "x"}, mixin=["m"])}))

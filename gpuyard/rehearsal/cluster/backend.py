@@ -44,7 +44,7 @@ class KubernetesBackend:
 
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
         if kind == _RELEASE:
-            located = str(news.get("chart")).startswith("oci://") or "repositoryOpts" in news
+            located = str(news.get("chart")).startswith(("oci://", "./", "../", "/")) or "repositoryOpts" in news
             return news, [] if located else ["the chart has no repository"]
         generated = lookup(olds, "metadata.name") or f"{name}-{secrets.token_hex(4)}"
         return {**news, "metadata": {"name": generated, **news.get("metadata", {})}}, []

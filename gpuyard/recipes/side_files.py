@@ -1,0 +1,28 @@
+"""Tell a catalog's overlays from the other YAML that lies beside them, such as AICR's test evidence."""
+
+import re
+from difflib import get_close_matches
+from pathlib import Path
+
+from gpuyard.errors import InputError
+from gpuyard.files import read_text
+from gpuyard.recipes.yaml_reader import read_mapping
+
+_KINDS = ("recipemetadata", "recipemixin", "componentregistry")
+_ONLY_OVERLAYS = ("overlays", "mixins")
+_AICR_SIDE_FOLDERS = ("evidence", "artifacts")
+
+
+def is_side_file(path: Path, layer: Path, *, is_data: bool) -> bool:
+    """A catalog may gain folders at any release. In a user's data, a stray file is more likely a mistake."""
+    top = path.relative_to(layer).parts[0]
+    if top in _ONLY_OVERLAYS or path.stem == "registry" or (is_data and top not in _AICR_SIDE_FOLDERS):
+        return False
+    try:
+        document = read_mapping(path, path.name)
+    except InputError:
+        return not re.search("|".join((*_KINDS, "^spec:")), read_text(path, str(path)), re.IGNORECASE | re.MULTILINE)
+    if kind := document.get("kind"):
+        # A misspelt kind is reported, not skipped.
+        return not get_close_matches(str(kind).lower(), _KINDS, cutoff=0.85)
+    return bool(document) and not {"metadata", "spec"} & document.keys()
