@@ -91,7 +91,7 @@ def _driver_settings(stack: Stack) -> Mapping[str, Choice]:
     if step and owned:
         settings |= {key: step.values.get(key) for key in _DRIVER_VALUES}
         settings["driver"] = {key: value for key, value in (settings["driver"] or {}).items() if key != "upgradePolicy"}
-        settings["chart version"] = step.chart and step.chart.version
+        settings["chart version"] = step.chart and step.chart.revision
         settings |= {"namespace": step.namespace, "pre-manifests": step.pre_manifests}
     return {
         f"recipe.overrides.{OPERATOR}.{key}" if key in _DRIVER_VALUES else f"{OPERATOR}'s {key}": Choice.fixed(
