@@ -8,7 +8,9 @@ import pytest
 from gpuyard.components.kubernetes.gate import Gate
 from gpuyard.components.kubernetes.gate_provider import GateProvider
 from gpuyard.stacks.eks.fabric import EFA
+from gpuyard.testing import mocks
 from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.verdict import Reason, Verdict
 from tests.aws_mocks import alone
 
 SPEC = GateSpec(pool="gpu", selector={}, nodes=2, gpus_per_node=8, devices_per_node=8, fabric=EFA)
@@ -28,6 +30,17 @@ def test_a_verdict_short_of_passed_fails_the_update_only_when_required():
     assert gate().result.status == "skipped"
     with pytest.raises(pulumi.RunError, match=r"(?s)not validated \(skipped\).*validation.required.*how to reach it"):
         gate(required=True, advice="how to reach it")
+
+
+@pytest.mark.parametrize("required", [False, True])
+def test_a_pass_lets_the_update_through_and_a_failure_never_does(monkeypatch, required):
+    verdict = Verdict(status="passed", simulated=True, pool="gpu")
+    monkeypatch.setattr(mocks, "_own_outputs", lambda type, inputs: {"verdict": verdict.model_dump_json()})
+    assert gate(required=required).result.status == "passed"
+    verdict.status, verdict.reasons = "failed", [Reason(code="low-bandwidth", message="It moved 90 GB/s.")]
+    with pytest.raises(pulumi.RunError, match=r"(?s)It moved 90 GB/s.*how to reach it") as failure:
+        gate(required=required, advice="how to reach it")
+    assert "validation.required" not in str(failure.value), "turning it off would not help"
 
 
 @pytest.mark.parametrize("server", ["https://127.0.0.1:1", None])

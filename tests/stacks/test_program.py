@@ -50,6 +50,13 @@ def test_no_kubernetes_object_uses_the_ambient_kubeconfig_or_blocks_a_destroy(pr
     assert {item.request.deletedWith for item in objects} == {program.one("Cluster").urn}
 
 
+def test_no_ordinary_pod_can_reach_its_nodes_credentials(program):
+    one_hop = {"httpEndpoint": "enabled", "httpTokens": "required", "httpPutResponseHopLimit": 1}
+    assert {item.name: item.inputs["metadataOptions"] for item in program.all("LaunchTemplate")} == dict.fromkeys(
+        ("gpuyard-system", "gpu-nodes", "spare-nodes"), one_hop
+    )
+
+
 def test_the_timer_deletes_each_pool_from_the_deadline_on(program):
     schedule = program.one("Schedule", "gpuyard-expire-spare").inputs
     assert (schedule["startDate"], schedule["scheduleExpression"]) == ("2099-01-01T00:00:00Z", "rate(10 minutes)")
