@@ -3,6 +3,7 @@ STACK ?= eks-b200-training
 BIN := .venv/bin
 # uv is several times faster than pip, and leaves each module to be compiled on its first import.
 INSTALL := $(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # Each Pulumi command starts Python afresh, and would compile the same modules every time.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -12,7 +13,7 @@ EXTRA_gke := gcp
 EXTRA_aks := azure
 EXTRAS := rehearse $(EXTRA_$(SERVICE))
 
-.PHONY: venv rehearse test benchmark docs
+.PHONY: venv rehearse check test lint types unit-tests benchmark docs
 
 venv: .venv/installed
 
@@ -34,12 +35,25 @@ venv: .venv/installed
 rehearse: $(EXTRAS:%=.venv/has-extra-%)
 	$(BIN)/gpuyard rehearse $(STACK)
 
+# The quick loop: everything that starts no server.
+check: venv
+	@$(MAKE) --no-print-directory --jobs lint types unit-tests
+
 test: venv
+	@$(MAKE) --no-print-directory --jobs lint types
+	$(PYTEST) --dist loadgroup
+
+lint: venv
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports --no-logo --no-cache
+
+types: venv
 	$(BIN)/pyright
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+# Neighbours stay on one worker, so that what a file's tests share is built once.
+unit-tests: venv
+	$(PYTEST) --quiet --dist worksteal -m "not bench"
 
 benchmark: venv
 	$(BIN)/python -m benchmarks

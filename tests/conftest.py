@@ -25,6 +25,12 @@ os.environ |= {
 }
 
 
+def pytest_collection_modifyitems(config, items):
+    """In parallel, the longest start first, so that no worker is left alone with one at the end."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "bench")])
+
+
 @pytest.fixture(scope="session")
 def reference():
     folder = os.environ.get("GPUYARD_REFERENCE")

@@ -1,4 +1,4 @@
-"""What each target would install in a new clone."""
+"""What each target would install and run in a new clone."""
 
 import re
 import shutil
@@ -34,6 +34,14 @@ def test_a_rehearsal_installs_only_its_own_clouds_sdk(tmp_path, stack, extras):
     assert "--requirement" not in planned
 
 
-@pytest.mark.parametrize("target", ["venv", "test"])
+@pytest.mark.parametrize("target", ["venv", "check", "test"])
 def test_the_others_install_everything(tmp_path, target):
     assert "--requirement requirements.txt" in commands(tmp_path, target)
+
+
+@pytest.mark.parametrize(("target", "selection"), [("check", ['"not bench"']), ("test", [])])
+def test_check_is_test_without_the_bench(tmp_path, target, selection):
+    planned = commands(tmp_path, target)
+    assert all(f"/{tool}" in planned for tool in ("ruff check", "ruff format --check", "lint-imports", "pyright"))
+    (tests,) = [line for line in planned.splitlines() if "/pytest" in line]
+    assert tests.split(" -m ")[1:] == selection

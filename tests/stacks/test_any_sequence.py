@@ -205,6 +205,7 @@ class Operator:
 
 
 @pytest.mark.bench
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_no_node_restarts_without_consent_and_no_gpu_lacks_its_timer(start_bench, seed):
     role = RESTARTING["iam.roles.node"][1]

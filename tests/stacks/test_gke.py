@@ -236,6 +236,7 @@ def test_neither_the_platform_nor_the_gate_knows_a_cloud_by_name():
 
 
 @pytest.mark.bench
+@pytest.mark.long
 def test_it_rehearses_and_a_tcp_fallback_fails_it(start_bench):
     bench = start_bench(stack=STACK, faults=["tcp-fallback"])
     failed = bench.pulumi("up")

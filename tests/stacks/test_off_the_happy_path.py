@@ -8,7 +8,7 @@ import pytest
 from tests.released import released_stack
 from tests.support import consent, instances, interrupted_up, up
 
-pytestmark = pytest.mark.bench
+pytestmark = [pytest.mark.bench, pytest.mark.long]
 
 
 def test_drift_a_target_and_an_interrupted_scale_in_restart_nothing(start_bench):

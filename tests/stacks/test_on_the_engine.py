@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import consent, instances, up
 
-pytestmark = pytest.mark.bench
+pytestmark = [pytest.mark.bench, pytest.mark.long]
 
 REMADE = ["delete-replaced", "replace", "create-replacement"]
 

@@ -59,6 +59,7 @@ def test_a_released_block_that_was_suspended_while_it_waited_still_fills(start_b
     assert bench.outputs()["validation"]["status"] == "passed"
 
 
+@pytest.mark.long
 def test_an_update_that_aws_refused_is_noticed_until_a_refresh_makes_it(start_bench):
     bench = released_stack(start_bench, "")
     account = bench.account

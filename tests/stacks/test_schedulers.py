@@ -81,6 +81,7 @@ def test_slurm_is_told_to_manage_gpus_and_to_take_restarted_workers_back():
 
 
 @pytest.mark.bench
+@pytest.mark.long
 def test_slurm_gets_only_nodes_that_the_gate_has_seen_and_follows_their_places(start_bench):
     bench = start_bench("gpuyard:pools.gpu.nodes=4", stack="eks-b200-ubuntu-training-slurm", faults=["fabric-manager"])
     kube = bench.kubelet.kube

@@ -207,6 +207,7 @@ def test_only_a_testbed_or_the_setting_makes_it_disposable(program):
 
 
 @pytest.mark.bench
+@pytest.mark.long
 def test_the_life_of_storage_on_a_running_stack(start_bench):
     bench = start_bench()
     store, kube = bench.account.store, bench.kubelet.kube

@@ -88,6 +88,8 @@ def losses(log):
     return {int(step): float(loss) for step, loss in re.findall(r"^step (\d+): loss ([\d.]+)", log, re.MULTILINE)}
 
 
+@pytest.mark.bench
+@pytest.mark.long
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch, which .ci/run installs")
 def test_a_run_killed_while_it_saves_resumes_to_the_loss_of_an_unbroken_one(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
