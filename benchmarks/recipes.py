@@ -24,7 +24,7 @@ def command() -> Iterator[Row]:
         (bare, _), (ours, megabytes) = medians(
             30, lambda: usage_of(python, "-c", "pass"), lambda: usage_of(python, GPUYARD, "recipe", *query)
         )
-    yield Row("`gpuyard recipe`, against `python -c pass`", f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms", ours / bare, 8)
+    yield Row("`gpuyard recipe`, against `python -c pass`", f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms", ours / bare, 6)
     yield Row("Its peak memory", "", megabytes, 60, " MB")
 
 

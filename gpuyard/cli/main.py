@@ -1,6 +1,7 @@
 """The entry point. A command's module is imported only when it is asked for."""
 
-import importlib
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -8,7 +9,11 @@ from typing import Any
 import click
 
 from gpuyard import __version__
+from gpuyard.cli.lazy import LazyGroup
 from gpuyard.errors import GpuyardError, InputError
+
+# Python's last search for garbage, as it exits, is a tenth of a short command's time.
+atexit.register(gc.freeze)
 
 _MODULES = {
     "init": "init",
@@ -33,15 +38,7 @@ _MODULES = {
 }
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        return getattr(importlib.import_module(f"gpuyard.cli.{_MODULES[cmd_name]}"), cmd_name)
-
+class _Commands(LazyGroup):
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):
             ctx.color = False
@@ -62,7 +59,9 @@ class _Commands(click.Group):
             ctx.exit(141)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, modules=_MODULES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(__version__, prog_name="gpuyard")
 def main() -> None:
     """GPU clusters on Pulumi that come up only when their fabric measures healthy.

@@ -1,37 +1,33 @@
-"""gpuyard nccl parse and judge."""
+"""gpuyard nccl, and its command parse."""
 
 import io
 import json
-import math
 import re
 from collections.abc import Iterator
-from textwrap import indent
 from typing import Any, BinaryIO
 
 import click
 import webencodings
 
+from gpuyard.cli.lazy import LazyGroup
 from gpuyard.cli.output import format_option
-from gpuyard.cli.verdicts import report, report_options
-from gpuyard.clouds import instance_types
 from gpuyard.errors import InputError
-from gpuyard.validation.judge import Expectation, judge_log
-from gpuyard.validation.nccl_log import read_runs
-from gpuyard.validation.reports.text import printable
-from gpuyard.validation.spec import Published, Threshold
+from gpuyard.validation.nccl_log import read_batches
+from gpuyard.validation.nccl_run import Run
 
+_LONGEST_LINE = 8192
 # A longer line comes in pieces. A whole run in JSON is one line.
-_LINE = re.compile(r'\{".{1,4000000}\n?|.{1,8192}\n?|\n')
-_log_argument = click.argument("file", type=click.File("rb"), default="-")
+_LINE = re.compile(rf'\{{".{{1,4000000}}\n?|.{{1,{_LONGEST_LINE}}}\n?|\n')
+log_argument = click.argument("file", type=click.File("rb"), default="-")
 
 
-@click.group()
+@click.group(cls=LazyGroup, modules={"judge": "nccl_judge", "parse": "nccl"})
 def nccl() -> None:
     """Read and judge nccl-tests logs, from a file or stdin."""
 
 
-@nccl.command()
-@_log_argument
+@click.command()
+@log_argument
 @format_option("json", "table")
 def parse(file: BinaryIO, output_format: str) -> None:
     """Print what each run in a log measured.
@@ -40,18 +36,22 @@ def parse(file: BinaryIO, output_format: str) -> None:
     kubectl logs my-launcher | gpuyard nccl parse -
     """
     # Printed as they come, so that memory does not grow with the log.
-    runs = (run.summary() for run in read_runs(_lines(file)))
+    runs = (run.summary() for run in runs_in(file))
     (_print_json if output_format == "json" else _print_table)(runs)
 
 
 def _print_json(runs: Iterator[dict[str, Any]]) -> None:
     number = 0
     for number, run in enumerate(runs, 1):
-        click.echo(('{"runs": [\n' if number == 1 else ",\n") + indent(json.dumps(run, indent=2), "  "), nl=False)
+        # A run is flat, so these separators indent it. Python's own `indent` is several times slower.
+        fields = json.dumps(run, separators=(",\n    ", ": "))[1:-1]
+        click.echo(('{"runs": [\n' if number == 1 else ",\n") + f"  {{\n    {fields}\n  }}", nl=False)
     click.echo("\n]}" if number else '{"runs": []}')
 
 
 def _print_table(runs: Iterator[dict[str, Any]]) -> None:
+    from gpuyard.validation.reports.text import printable  # JSON needs no pydantic.
+
     number = 0
     for number, run in enumerate(runs, 1):
         click.secho(f"run {number}", bold=True)
@@ -61,39 +61,22 @@ def _print_table(runs: Iterator[dict[str, Any]]) -> None:
         click.echo("The log holds no nccl-tests run.")
 
 
-@nccl.command()
-@_log_argument
-@click.option("--nodes", type=click.IntRange(1), required=True, help="How many nodes the run should span.")
-@click.option("--min-busbw", type=float, required=True, help="The threshold in GB/s, with no slack.")
-@click.option("--gpus-per-node", type=click.IntRange(1), default=8, show_default=True)
-@click.option("--transport", type=click.Choice(["efa", "ib", "any"], False), default="efa", show_default=True)
-@click.option("--instance-type", type=click.Choice(list(instance_types())), help="Compare with its published figure.")
-@report_options
-def judge(
-    file: BinaryIO, nodes: int, min_busbw: float, gpus_per_node: int, transport: str, instance_type: str, **output: Any
-) -> None:
-    """Give a verdict on a log's all-reduce run.
-
-    \b
-    gpuyard nccl judge run.log --nodes 4 --min-busbw 350 --html report.html
-    """
-    if not 0 <= min_busbw < math.inf:
-        raise InputError(f"--min-busbw: {min_busbw} is no bandwidth. Give GB/s, such as 350.")
-    hardware = instance_types().get(instance_type)
-    published = Published.of(hardware)
-    expected = Expectation(nodes, gpus_per_node, Threshold(busbw=min_busbw, source="--min-busbw"), transport)
-    verdict = judge_log(read_runs(_lines(file)), expected, published)
-    report([verdict], verdict.model_dump(mode="json"), **output)
+def runs_in(file: BinaryIO) -> Iterator[Run]:
+    return read_batches(_batches(file))
 
 
-def _lines(file: Any) -> Iterator[str]:
+def _batches(file: Any) -> Iterator[list[str]]:
+    """The whole lines of each read."""
     chunks: Iterator[Any] = webencodings.iter_decode(iter(lambda: file.read1(2**16), b""), "utf-8")[0]
     newlines, unfinished = io.IncrementalNewlineDecoder(None, translate=True), ""
     for number, chunk in enumerate(chunks):
         if number == 0 and chunk.startswith("\x1f\N{REPLACEMENT CHARACTER}"):
             raise InputError("The log is compressed with gzip. Pipe it through zcat.")
-        lines = _LINE.findall(unfinished + newlines.decode(chunk))
+        text = unfinished + newlines.decode(chunk)
+        lines = io.StringIO(text).readlines()
+        if max(map(len, lines), default=0) > _LONGEST_LINE:
+            lines = _LINE.findall(text)
         unfinished = lines.pop() if lines and not lines[-1].endswith("\n") else ""
-        yield from lines
+        yield lines
     if last := unfinished + newlines.decode("", final=True):
-        yield last
+        yield [last]

@@ -56,7 +56,9 @@ class Catalog:
 
         documents: list[tuple[Path, Path]] = []
         for layer in self._layers:
-            paths = [path for path in _yaml_files(layer) if not is_side_file(path, layer, is_data=layer == data)]
+            paths = list(_yaml_files(layer))
+            if layer != BUILT_IN:  # Ours has no side files, and looking for them reads each file once more.
+                paths = [path for path in paths if not is_side_file(path, layer, is_data=layer == data)]
             files = [(path.relative_to(layer).with_suffix(""), path) for path in paths]
             # A data file replaces the catalog's file at the same path. Registries merge by entry instead.
             replaced = {stem for stem, _ in files} - {Path("registry")}

@@ -1,12 +1,10 @@
 """Read a Helm chart that lies in a folder of the catalog."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from gpuyard.digest import digest
 from gpuyard.errors import InputError
 from gpuyard.files import read_bytes, read_text
 from gpuyard.recipes.catalog import CHART_FILE, Catalog
@@ -67,6 +65,10 @@ def require_installable(folder: Path) -> None:
 
 def content_digest(folder: Path) -> str:
     """Of the names and contents of the files that Helm reads, wherever the folder lies."""
+    import hashlib  # `gpuyard recipe` never comes here.
+
+    from gpuyard.digest import digest
+
     ignore_file = folder / ".helmignore"
     lines = read_text(ignore_file, str(ignore_file)).splitlines() if ignore_file.is_file() else []
     rules = [line.strip() for line in lines]

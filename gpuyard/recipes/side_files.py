@@ -1,7 +1,6 @@
 """Tell a catalog's overlays from the other YAML that lies beside them, such as AICR's test evidence."""
 
 import re
-from difflib import get_close_matches
 from pathlib import Path
 
 from gpuyard.errors import InputError
@@ -23,6 +22,8 @@ def is_side_file(path: Path, layer: Path, *, is_data: bool) -> bool:
     except InputError:
         return not re.search("|".join((*_KINDS, "^spec:")), read_text(path, str(path)), re.IGNORECASE | re.MULTILINE)
     if kind := document.get("kind"):
+        from difflib import get_close_matches  # The built-in catalog never needs it.
+
         # A misspelt kind is reported, not skipped.
         return not get_close_matches(str(kind).lower(), _KINDS, cutoff=0.85)
     return bool(document) and not {"metadata", "spec"} & document.keys()
