@@ -146,6 +146,7 @@ def _commands(folder: Path, tools: Path, given: Mapping[str, str]) -> Path:
     (modules / "pip/__main__.py").write_text(_PIP_MODULE)
     scripts = {
         "pulumi": _PULUMI_COMMAND.format(modules=shlex.quote(str(modules)), pulumi=shlex.quote(str(tools / "pulumi"))),
+        "kubectl": f'#!/bin/sh\nexec {shlex.quote(str(tools / "kubectl"))} "$@"\n',
         **given,
         "gpuyard": f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m gpuyard "$@"\n',
     }

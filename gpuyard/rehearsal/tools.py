@@ -1,4 +1,4 @@
-"""Fetch the Pulumi CLI, etcd and the Kubernetes servers from conda-forge into the user's cache, once."""
+"""Fetch the Pulumi CLI, kubectl, etcd and the Kubernetes servers from conda-forge into the user's cache, once."""
 
 import asyncio
 import os
@@ -12,7 +12,10 @@ from filelock import FileLock
 from gpuyard.digest import digest
 from gpuyard.errors import GpuyardError
 
-PACKAGES = ("pulumi-core=3.125.0", "pulumi-sdk-python=3.125.0", "kubernetes-server=1.34", "etcd=3.4")
+PACKAGES = (
+    *("pulumi-core=3.125.0", "pulumi-sdk-python=3.125.0"),
+    *("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd=3.4"),
+)
 
 
 def tools_folder(say: Callable[[str], None] = lambda _: None, packages: tuple[str, ...] = PACKAGES) -> Path:
