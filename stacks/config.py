@@ -27,53 +27,76 @@ class RecipeConfig(Section):
         "replaces", "The cloud: eks, gke, or one that a package adds. With `attach`, also aks, oke or any."
     )
     accelerator: Name = setting("restarts", "The GPU: b200, b300, h200, h100, a100 or l4.")
-    intent: Name = setting("harmless", "training or inference.")
+    intent: Name = setting("harmless", "What the cluster is for, training or inference. It picks the overlays.")
     os: Name | None = setting(
-        "replaces", "On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
+        "replaces", "The GPU nodes' OS. On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
     )
-    platform: Name | None = setting("deletes", "kubeflow, dynamo or slurm.", None)
-    mixins: list[Text] = setting("deletes", "Further mixins, such as monitoring or kueue.", [])
-    data: Text | None = setting("restarts", "A folder of overlays over the catalog, relative to the project.", None)
-    overrides: dict[str, dict[str, Any]] = setting("restarts", "Helm values by component. May hold secrets.", {})
+    platform: Name | None = setting(
+        "deletes", "The software that runs your jobs: kubeflow, dynamo or slurm. By default, none.", None
+    )
+    mixins: list[Text] = setting("deletes", "Optional groups of charts to add, such as monitoring or kueue.", [])
+    data: Text | None = setting("restarts", "A folder of your own overlays, relative to the project.", None)
+    overrides: dict[str, dict[str, Any]] = setting(
+        "restarts", "Helm values by component, applied after every overlay. They may hold secrets.", {}
+    )
 
 
 class FabricConfig(Section):
     """Laid over the profile. The fields are FabricProfile's."""
 
     profile: fields.FabricName | None = setting(
-        "harmless", "efa, infiniband, roce, gib, aks or oke. By default, the service's.", None
+        "harmless",
+        "How pods reach the GPU network: efa, infiniband, roce, gib, aks or oke. By default, the cloud's.",
+        None,
     )
     devices: Whole | None = setting(
-        "harmless", "Fabric devices on each node. By default, the instance type's, or 8.", None, ge=1
+        "harmless", "How many fabric adapters a node has. By default, the instance type's, or 8.", None, ge=1
     )
-    device_resource: Text = setting("harmless", 'The resource that a pod requests them by. "" for none.', None)
-    node_resources: list[Text] = setting("harmless", "What a node has one of each when its fabric is up.", None)
-    image: Text = setting("harmless", "Has bash, sshd, Open MPI and nccl-tests.", None)
-    binary: Text = setting("harmless", "The path of all_reduce_perf.", None)
-    mpirun: Text = setting("harmless", "The path of mpirun.", None)
+    device_resource: Text = setting(
+        "harmless", 'The Kubernetes resource by which a pod requests fabric adapters. "" for none.', None
+    )
+    node_resources: list[Text] = setting(
+        "harmless", "Kubernetes resources that a node must advertise, one of each, for its fabric to be up.", None
+    )
+    image: Text = setting("harmless", "The gate's test image. It needs bash, sshd, Open MPI and nccl-tests.", None)
+    binary: Text = setting("harmless", "The path of all_reduce_perf in the test image.", None)
+    mpirun: Text = setting("harmless", "The path of mpirun in the test image.", None)
     env: dict[Annotated[str, matching(r"[A-Za-z_]\w*", "Give a variable's name.")], Text] = setting(
-        "harmless", "More variables for every rank.", {}
+        "harmless", "More environment variables for the gate's pods and emitted jobs.", {}
     )
-    host_paths: dict[str, Text] = setting("harmless", "Folders of the node, by where the pod mounts them.", {})
-    annotations: dict[str, Text] = setting("harmless", "Pod annotations, such as Multus networks.", {})
-    host_network: bool = setting("harmless", "Use the node's network.", None)
-    privileged: bool = setting("harmless", "Run the pod privileged.", None)
-    setup_script: Text = setting("harmless", "A file in the pod to source before mpirun.", None)
-    proof: Text = setting("harmless", "Text in NCCL's log that proves the transport.", None)
+    host_paths: dict[str, Text] = setting(
+        "harmless", "Node folders that pods on the fabric mount, as POD_PATH: NODE_PATH.", {}
+    )
+    annotations: dict[str, Text] = setting(
+        "harmless", "Annotations for pods on the fabric, such as Multus networks.", {}
+    )
+    host_network: bool = setting("harmless", "Run pods that use the fabric on the node's own network.", None)
+    privileged: bool = setting("harmless", "Run pods that use the fabric privileged.", None)
+    setup_script: Text = setting("harmless", "A file in the test pod to source before mpirun.", None)
+    proof: Text = setting(
+        "harmless", "Text that each node's NCCL log must hold, to prove that the fabric was used.", None
+    )
 
 
 class InstanceTypeConfig(Section):
     """A type that gpuyard does not list. It has the recipe's accelerator."""
 
-    gpus: Whole = setting("harmless", "How many GPUs a node has.", ge=1, le=128)
-    gpu_memory_gib: Number = setting("harmless", "The memory of each GPU.", ge=4, allow_inf_nan=False)
-    vcpus: Whole = setting("harmless", "How many vCPUs a node has, for the quota check.", ge=1)
+    gpus: Whole = setting("harmless", "How many GPUs a node of this type has.", ge=1, le=128)
+    gpu_memory_gib: Number = setting(
+        "harmless", "The memory of each GPU of this type, in GiB.", ge=4, allow_inf_nan=False
+    )
+    vcpus: Whole = setting("harmless", "How many vCPUs a node of this type has, for the quota check.", ge=1)
     fabric_devices: Whole = setting(
-        "restarts", "Its fabric adapters. On EKS, one EFA on each network card.", ge=1, le=64
+        "restarts",
+        "How many fabric adapters a node of this type has. On EKS, one EFA on each network card.",
+        ge=1,
+        le=64,
     )
     nvswitch: bool = setting("harmless", "Whether a healthy node reports an NVSwitch fabric state.", False)
     gpudirect: bool = setting("harmless", "Whether a healthy node uses GPUDirect RDMA.", False)
-    dollars_per_hour: Number | None = setting("harmless", "The price of a node.", None, ge=0, allow_inf_nan=False)
+    dollars_per_hour: Number | None = setting(
+        "harmless", "The hourly price of one node of this type, for cost estimates.", None, ge=0, allow_inf_nan=False
+    )
     pair_busbw: Number | None = setting(
         "harmless", "The all-reduce bus bandwidth of two healthy nodes, in GB/s.", None, gt=0, allow_inf_nan=False
     )
@@ -81,38 +104,52 @@ class InstanceTypeConfig(Section):
 
 class PoolConfig(Section):
     reservation: Name | None = setting(
-        "replaces", "On EKS, an id that gives zone, type and count. On GKE, a name.", None, min_length=1
+        "replaces",
+        "The pool's reserved capacity. On EKS, an id (cr-...) that gives its zone and size. On GKE, a name.",
+        None,
+        min_length=1,
     )
     nodes: Whole | None = setting(
-        "harmless", "How many nodes. Required without a reservation.", None, ge=0, le=1000, validate_default=True
+        "harmless",
+        "How many GPU nodes the pool has. Required without a reservation.",
+        None,
+        ge=0,
+        le=1000,
+        validate_default=True,
     )
     instance_type: fields.InstanceTypeName | None = setting(
-        "restarts", "A built-in type, or one from `instanceTypes`. By default, the accelerator's.", None
+        "restarts", "The nodes' instance type: built in, or from `instanceTypes`. By default, the accelerator's.", None
     )
     zone: Name | None = setting(
-        "replaces", "On EKS, a zone id such as use2-az1; by default, one that offers the type. Required on GKE.", None
+        "replaces",
+        "The pool's zone. On EKS, an id such as use2-az1; by default, one that offers the type. Required on GKE.",
+        None,
     )
-    spot: bool = setting("replaces", "Use spot instances.", False)
+    spot: bool = setting("replaces", "Run the pool on spot instances, which the cloud can take back.", False)
     image: Text | None = setting(
-        "restarts", "An EKS release version, or an AMI id on Ubuntu. By default, the newest at the first `up`.", None
+        "restarts",
+        "The node image: an EKS release version, or an AMI id on Ubuntu. By default, the newest at the first `up`.",
+        None,
     )
     disk_gib: Whole = setting(
-        "restarts", "The root disk. Images and scratch space use local NVMe.", 300, ge=100, le=16384
+        "restarts", "Each node's root disk, in GiB. Images and scratch space use local NVMe.", 300, ge=100, le=16384
     )
-    labels: dict[fields.LabelKey, fields.LabelValue] = setting("harmless", "Kubernetes node labels.", {}, max_length=40)
-    instance_tags: Tags = setting("restarts", "Tags for instances, volumes and interfaces.", {})
+    labels: dict[fields.LabelKey, fields.LabelValue] = setting(
+        "harmless", "Kubernetes labels for the pool's nodes.", {}, max_length=40
+    )
+    instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
-        "restarts", "Your own EFA security group, in a supplied network.", None
+        "restarts", "Your own EFA security group for the pool. It needs a VPC or cluster of your own.", None
     )
     selector: dict[fields.SelectorKey, fields.LabelValue] = setting(
-        "harmless", "With `attach`: the labels of the pool's nodes.", {}
+        "harmless", "The labels that pick the pool's nodes in an attached cluster.", {}
     )
     gpus_per_node: Whole | None = setting(
-        "harmless", "With `attach`: by default, the instance type's, or 8.", None, ge=1
+        "harmless", "How many GPUs each attached node has. By default, the instance type's, or 8.", None, ge=1
     )
     topology_labels: list[fields.SelectorKey] | None = setting(
         "harmless",
-        "With `attach`: Kueue's levels, the widest first. By default, the instance type's.",
+        "The node labels by which Kueue keeps a job close together, the widest first. By default, the instance type's.",
         None,
         max_length=15,
     )
@@ -155,11 +192,18 @@ class ClusterConfig(Section):
     version: fields.KubernetesVersion | None = setting(
         "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu and GKE.', None
     )
-    admin_roles: list[RoleArn] = setting("harmless", "More cluster admins. Leave out the creator, who is one.", [])
-    public_cidrs: list[fields.Cidr] = setting(
-        "harmless", "Who may reach the public endpoint. An empty list turns it off.", ["0.0.0.0/0"], max_length=40
+    admin_roles: list[RoleArn] = setting(
+        "harmless", "IAM roles to make cluster admins. Leave out the cluster's creator, who is one.", []
     )
-    system_nodes: Whole = setting("harmless", "The size of the CPU pool.", 2, ge=1, le=100)
+    public_cidrs: list[fields.Cidr] = setting(
+        "harmless",
+        "Address ranges that may reach the public Kubernetes API. On EKS, an empty list turns it off.",
+        ["0.0.0.0/0"],
+        max_length=40,
+    )
+    system_nodes: Whole = setting(
+        "harmless", "How many nodes the CPU pool has. It runs the operators and DNS.", 2, ge=1, le=100
+    )
     system_instance_type: Name = setting(
         "harmless", "The CPU pool's x86 instance type. On GKE, e2-standard-16 by default.", "m6i.xlarge"
     )
@@ -167,23 +211,25 @@ class ClusterConfig(Section):
 
 
 class RolesConfig(Section):
-    cluster: RoleArn | None = setting("replaces", "Your own role for the control plane.", None)
-    node: RoleArn | None = setting("replaces", "Your own role for the nodes.", None)
-    ebs: RoleArn | None = setting("harmless", "Your own role for the EBS driver.", None)
-    expiry: RoleArn | None = setting("harmless", "Your own role for the expiry timer.", None)
-    storage: RoleArn | None = setting("harmless", "Your own role for the checkpoint bucket.", None)
-    datasets: RoleArn | None = setting("harmless", "Your own role for the driver that reads data sets.", None)
+    cluster: RoleArn | None = setting("replaces", "Your own IAM role for the EKS control plane.", None)
+    node: RoleArn | None = setting("replaces", "Your own IAM role for the nodes.", None)
+    ebs: RoleArn | None = setting("harmless", "Your own IAM role for the EBS volume driver.", None)
+    expiry: RoleArn | None = setting("harmless", "Your own IAM role for the timer that `expiry.at` sets.", None)
+    storage: RoleArn | None = setting("harmless", "Your own IAM role for pods that use the checkpoint bucket.", None)
+    datasets: RoleArn | None = setting(
+        "harmless", "Your own IAM role for the driver that reads `storage.datasets`.", None
+    )
 
 
 class IamConfig(Section):
     permissions_boundary: (
         Annotated[Text, matching(r"arn:aws:iam::(\d{12}|aws):policy/\S+", "Give a policy's ARN.")] | None
-    ) = setting("harmless", "For every role that the stack makes.", None)
+    ) = setting("harmless", "The ARN of a permissions boundary for every IAM role that the stack makes.", None)
     path: Annotated[Text, matching(r"/([\w+=,.@-]+/)*", "Start and end it with a slash, as in /platform/.")] | None = (
-        setting("replaces", "For every role that the stack makes.", None)
+        setting("replaces", "The path of every IAM role that the stack makes, such as /platform/.", None)
     )
     prefix: Annotated[Text, matching(r"[\w+=,.@-]{0,21}", "Use up to 21 letters, digits and _+=,.@-")] = setting(
-        "replaces", "Starts the name of every role that the stack makes.", ""
+        "replaces", "Text that starts the name of every IAM role that the stack makes.", ""
     )
     roles: RolesConfig = RolesConfig()
 
@@ -191,10 +237,10 @@ class IamConfig(Section):
 class StorageConfig(Section):
     checkpoints: bool = setting("harmless", "Make an S3 bucket for checkpoints.", False)
     namespace: fields.KubernetesName = setting(
-        "harmless", "Where jobs run: it gets the service account's rights, and the claims.", "default"
+        "harmless", "The namespace whose jobs may use /shared, /datasets and the checkpoint bucket.", "default"
     )
     service_account: fields.KubernetesName = setting(
-        "harmless", "The service account that may use the bucket.", "default"
+        "harmless", "The service account that may use the checkpoint bucket.", "default"
     )
     delete_on_destroy: bool = setting(
         "harmless", "Let the checkpoint bucket, and files that are only in /shared, go with the stack.", False
@@ -204,15 +250,19 @@ class StorageConfig(Section):
 class AttachConfig(Section):
     kubeconfig: Text | None = setting(
         "replaces",
-        "The cluster to use: a file, or its text as a secret. A new credential for the same server is harmless.",
+        "The kubeconfig of a cluster to attach to: a file, or its text as a secret. A new credential is harmless.",
         None,
         min_length=1,
     )
-    context: Text | None = setting("replaces", "The kubeconfig's context. By default, its current one.", None)
-    resource_group: Text | None = setting(
-        "replaces", "On AKS, in place of a kubeconfig: the cluster's group.", None, min_length=1
+    context: Text | None = setting(
+        "replaces", "The context to use in `attach.kubeconfig`. By default, its current one.", None
     )
-    name: Text | None = setting("replaces", "On AKS, in place of a kubeconfig: the cluster's name.", None, min_length=1)
+    resource_group: Text | None = setting(
+        "replaces", "The resource group of the AKS cluster in `attach.name`.", None, min_length=1
+    )
+    name: Text | None = setting(
+        "replaces", "The name of an AKS cluster to attach to, in place of a kubeconfig.", None, min_length=1
+    )
 
     @property
     def is_set(self) -> bool:
@@ -223,17 +273,25 @@ class NetworkConfig(Section):
     subnet_ids: list[Annotated[Name, fields.aws_id("subnet")]] = setting(
         "refused", "Your own private subnets, in place of a new VPC. More of the same VPC may be added later.", []
     )
-    cidr: fields.VpcCidr = setting("refused", "The VPC's address range.", "10.0.0.0/16")
+    cidr: fields.VpcCidr = setting("refused", "The address range of the VPC that the stack makes.", "10.0.0.0/16")
 
 
 class ValidationConfig(Section):
-    enabled: bool = setting("harmless", "When false, the verdict is `skipped`.", True)
-    required: bool = setting("harmless", "Fail the update on anything short of `passed`.", False)
+    enabled: bool = setting(
+        "harmless", "Run the gate. When false, nothing is measured and the verdict is `skipped`.", True
+    )
+    required: bool = setting(
+        "harmless", "Also fail the update when the gate's verdict is `pending`, `busy` or `skipped`.", False
+    )
     min_busbw: Number | None = setting(
-        "harmless", "The threshold in GB/s, in place of the overlay's.", None, gt=0, allow_inf_nan=False
+        "harmless",
+        "The all-reduce bus bandwidth that a pool must reach, in GB/s. By default, the recipe's.",
+        None,
+        gt=0,
+        allow_inf_nan=False,
     )
     image: Annotated[Text, matching(r"\w[\w./:@-]*", "Give an image reference.")] | None = setting(
-        "harmless", "The nccl-tests image. It must have the default image's paths.", None
+        "harmless", "Another nccl-tests image for the gate. It must have the default image's paths.", None
     )
     dcgm_level: Whole = setting(
         "harmless",
@@ -249,8 +307,8 @@ class ValidationConfig(Section):
         ge=0,
         le=100,
     )
-    timeout: Duration = setting("harmless", "The gate's deadline, all rounds included.", "1h")
-    node_wait: Duration = setting("harmless", "How much of that the nodes get to become ready.", "30m")
+    timeout: Duration = setting("harmless", "How long the gate may take, the search for a bad node included.", "1h")
+    node_wait: Duration = setting("harmless", "How much of `validation.timeout` the nodes get to become ready.", "30m")
 
     @field_validator("required")
     @classmethod
@@ -277,12 +335,18 @@ class ValidationConfig(Section):
 
 
 class ExpiryConfig(Section):
-    at: fields.Instant | None = setting("harmless", "When AWS deletes the GPU pools. A later `up` is refused.", None)
+    at: fields.Instant | None = setting(
+        "harmless", "When AWS deletes the GPU pools, such as 2027-01-31T18:00:00Z. A later `up` is refused.", None
+    )
 
 
 class TestbedConfig(Section):
-    id: fields.ShortName | None = setting("restarts", "Set by `gpuyard testbed`. Lets a sweep delete the stack.", None)
-    owner: fields.TagValue = setting("restarts", "Whose testbeds these are, in a shared account.", OWNER, min_length=1)
+    id: fields.ShortName | None = setting(
+        "restarts", "The id that `gpuyard testbed` gives its stack. It lets a sweep delete the stack.", None
+    )
+    owner: fields.TagValue = setting(
+        "restarts", "The team that a testbed belongs to. A sweep leaves other teams' alone.", OWNER, min_length=1
+    )
 
 
 class StackConfig(Section):
@@ -303,16 +367,20 @@ class StackConfig(Section):
         ]
         | None
     ) = setting(
-        "restarts", "One registry for every chart and image. It restarts a driver that the operator owns.", None
+        "restarts",
+        "One registry for every chart and image. An edit restarts the GPU driver where gpu-operator installs it.",
+        None,
     )
     kms_key_arn: (
         Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
     ) = setting(
         "restarts",
-        "For secrets, disks, the bucket and /shared. It cannot be changed later, and removing it replaces the cluster.",
+        "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
         None,
     )
     expiry: ExpiryConfig = ExpiryConfig()
     testbed: TestbedConfig = TestbedConfig()
     tags: Tags = setting("harmless", "Tags for the stack's AWS resources. Launch templates keep their first ones.", {})
-    allow_restart: Text = setting("harmless", "The token that a refused restart prints.", "")
+    allow_restart: Text = setting(
+        "harmless", "Your consent to one restart of GPU nodes: the token that the refused `up` printed.", ""
+    )

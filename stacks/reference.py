@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
@@ -31,10 +31,14 @@ def given_paths(section: BaseModel, prefix: str = "") -> Iterator[str]:
             yield path
 
 
-def given_under(config: StackConfig, patterns: Iterable[str]) -> list[str]:
+def is_under(path: str, patterns: Iterable[str]) -> bool:
     """Patterns are paths or their beginnings, with `<name>` for any pool."""
     pattern = "|".join(re.escape(item).replace("<name>", "[^.]+") for item in patterns)
-    return [path for path in given_paths(config) if re.match(rf"({pattern})(\.|$)", path)]
+    return bool(re.match(rf"({pattern})(\.|$)", path))
+
+
+def given_under(config: StackConfig, patterns: Sequence[str]) -> list[str]:
+    return [path for path in given_paths(config) if is_under(path, patterns)]
 
 
 def config_model(service: object) -> type[StackConfig]:

@@ -36,7 +36,7 @@ class EksPoolConfig(PoolConfig):
     taints: list[Annotated[Taint, BeforeValidator(_taint)]] = setting(
         "restarts",
         "More node taints, each a key, value and effect. gpuyard's own pods tolerate them. "
-        "Only NoExecute, or a driver that the operator owns, makes an edit restart anything.",
+        "An edit restarts nodes only with NoExecute, or where gpu-operator installs the driver.",
         [],
         max_length=40,
     )
@@ -75,13 +75,15 @@ class EksPoolConfig(PoolConfig):
 
 class AddonConfig(Section):
     version: Annotated[Text, matching(r"v\d[\w.+-]*", "Give one such as v1.2.3-eksbuild.1.")] | None = setting(
-        "harmless", "The add-on's version. By default, EKS's choice at the first `up`.", None
+        "harmless", "The version of a further EKS add-on. By default, EKS's choice at the first `up`.", None
     )
-    configuration: dict[str, Any] = setting("harmless", "The add-on's configuration values.", {})
+    configuration: dict[str, Any] = setting("harmless", "The configuration values of an EKS add-on.", {})
     service_account: fields.KubernetesName | None = setting(
-        "harmless", "The add-on's service account, which gets `roleArn` through Pod Identity.", None
+        "harmless", "An EKS add-on's service account, which gets its `roleArn` through Pod Identity.", None
     )
-    role_arn: RoleArn | None = setting("harmless", "Your role for that service account.", None, validate_default=True)
+    role_arn: RoleArn | None = setting(
+        "harmless", "Your IAM role for an EKS add-on's `serviceAccount`.", None, validate_default=True
+    )
 
     @field_validator("role_arn")
     @classmethod
@@ -96,7 +98,10 @@ AddonName = Annotated[Text, matching(r"[a-z0-9][\w-]{0,99}", "Give an EKS add-on
 
 class EksClusterConfig(ClusterConfig):
     api_cidrs: list[fields.Cidr] = setting(
-        "harmless", "Who may reach the private endpoint from outside the VPC, such as a VPN's range.", [], max_length=40
+        "harmless",
+        "Address ranges outside the VPC that may reach the private Kubernetes API, such as a VPN's.",
+        [],
+        max_length=40,
     )
     addons: dict[AddonName, Annotated[AddonConfig, BeforeValidator(lambda given: {} if given is None else given)]] = {}
 
