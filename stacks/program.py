@@ -1,6 +1,7 @@
 """One program for every cloud: config, recipe, cluster, platform, pools, gates, outputs."""
 
 import gc
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -31,14 +32,13 @@ from gpuyard.stacks.retyped import retyped
 from gpuyard.stacks.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
 from gpuyard.stacks.stack_files import misplaced
 from gpuyard.stacks.thresholds import pool_threshold
+from gpuyard.stacks.verdict_outputs import WHAT_NEXT, validation_output, what_next
 from gpuyard.validation.from_recipe import recipe_demands
 from gpuyard.validation.spec import DCGM_IMAGE, GateSpec
-from gpuyard.validation.verdict import Reason, Verdict, across_pools
+from gpuyard.validation.verdict import Reason, Verdict
 
 _NAME = "gpuyard"
 _REFUSED = "gpuyard refused this configuration, and declared nothing:"
-# Pulumi prints outputs after the diagnosis, and these would scroll it away. `gpuyard status` has them.
-_BULKY = {"curve", "pairs", "placement", "node_results"}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Built:
     gates: Mapping[str, Gate]
     """By pool. A resource that depends on one is left alone unless that gate lets the update succeed."""
     outputs: Mapping[str, Any]
+    what_next: pulumi.Output[dict[str, list[str]]]
+    """The verdict in a few lines. `run` exports it beside `outputs`, for people to read."""
 
 
 def run() -> Built:
@@ -68,7 +70,7 @@ def run() -> Built:
             note_stop("refused")
         message = "\n  ".join([_REFUSED, *error.problems]) if isinstance(error, InputError) else str(error)
         raise pulumi.RunError(message) from None
-    for name, value in built.outputs.items():
+    for name, value in {**built.outputs, WHAT_NEXT: built.what_next}.items():
         pulumi.export(name, value)
     return built
 
@@ -109,7 +111,9 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
     departing = {name: {**stored.get(name, {}), "departing": True} for name in restarts.departing}
     running = _still_running(plans, departing, is_owned=bool(cluster.owned))
     reach = pulumi.Output.concat("Reach the cluster with: ", cluster.access_command)
-    advice = pulumi.Output.concat(f"{running}`pulumi up` measures again.\n", reach, "\n", cluster.node_access)
+    advice = pulumi.Output.concat(f"{running}`pulumi up` measures again.\n", reach)
+    repair = shlex.join(["gpuyard", "repair", "--stack", _stack_name()])
+    repairs = {name: repair for name, spec in specs.items() if spec.cloud}
     before_pools = [guard, *cluster.ready, platform]
     if charts := charts_with_operands(stack):
         wait = seconds(stack.config.validation.node_wait)
@@ -151,6 +155,8 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
                 "pool_identity": pool.identity,
                 "required": required,
                 "advice": advice,
+                "node_advice": cluster.node_access,
+                "repair_command": repairs.get(name, ""),
             },
             pulumi.ResourceOptions(depends_on=[platform, *pool.ready]),
         )
@@ -188,9 +194,12 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
             "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
             "mirror": stack.config.mirror,
         },
-        "validation": pulumi.Output.all(**verdicts).apply(lambda known: across_pools(known, without=_BULKY)),
+        "validation": pulumi.Output.all(**verdicts).apply(validation_output),
     }
-    return Built(cluster, platform, handles, gates, outputs)
+    summary = pulumi.Output.all(**verdicts).apply(
+        lambda known: what_next(known, repairs, running, stack.deployed.outputs.get(WHAT_NEXT), required=required)
+    )
+    return Built(cluster, platform, handles, gates, outputs, summary)
 
 
 def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], *, is_owned: bool) -> str:
@@ -217,13 +226,17 @@ def _still_running(plans: Mapping[str, PoolPlan], departing: Mapping[str, Any], 
     return f"{paid}{which} are still running{price}; `pulumi destroy` stops them. {removed}"
 
 
-def _own_state() -> Deployment:
-    """What earlier updates made. The engine's own call for this crashes it on a stack that has no state yet."""
+def _stack_name() -> str:
+    """As `--stack` takes it."""
     organization, stack = pulumi.get_organization(), pulumi.get_stack()
     # That is what every self-managed backend calls it, and the older ones take only a bare name.
-    name = stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
+    return stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
+
+
+def _own_state() -> Deployment:
+    """What earlier updates made. The engine's own call for this crashes it on a stack that has no state yet."""
     try:
-        return Deployment.of(name, secrets=False)
+        return Deployment.of(_stack_name(), secrets=False)
     except InputError as error:
         pulumi.log.warn(f"The stack's state cannot be read, so edits are not held against what is running. {error}")
         return Deployment({}, is_known=False)

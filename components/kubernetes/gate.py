@@ -9,9 +9,11 @@ from gpuyard.components.arguments import check_arguments
 from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.gate_provider import GateProvider
 from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
-from gpuyard.validation.reports.text import as_text
+from gpuyard.validation.reports.text import as_text, repair_lines
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
+
+_ABSENT = {"missing-node", "node-not-ready"}
 
 
 class GateArgs(TypedDict):
@@ -25,6 +27,10 @@ class GateArgs(TypedDict):
     """Fail on pending, busy and skipped too."""
     advice: NotRequired[pulumi.Input[str]]
     """Added to a failure: how to reach the cluster, and what it costs meanwhile."""
+    node_advice: NotRequired[pulumi.Input[str]]
+    """Added only if a node is missing or not Ready: how to look at it without Kubernetes."""
+    repair_command: NotRequired[str]
+    """Ends a failure that a reboot or a replacement may cure."""
 
 
 def fails_update(verdict: Verdict, required: bool) -> bool:
@@ -60,17 +66,29 @@ class Gate(pulumi.ComponentResource):
             Verdict.model_validate_json
         )
 
-        def enforce(verdict: Verdict, advice: str) -> Verdict:
+        def enforce(verdict: Verdict, advice: str, node_advice: str) -> Verdict:
             if pulumi.runtime.is_dry_run():
                 return verdict
             if fails_update(verdict, args.get("required", False)):
-                why = "" if verdict.status == "failed" else "validation.required accepts only a pass.\n"
-                raise pulumi.RunError(f"{as_text(verdict)}\n{why}{advice}".strip())
+                why = "" if verdict.status == "failed" else "validation.required accepts only a pass."
+                repair, is_absent = (
+                    args.get("repair_command", ""),
+                    any(item.code in _ABSENT for item in verdict.reasons),
+                )
+                parts = [
+                    as_text(verdict, repair),
+                    why,
+                    advice,
+                    node_advice if is_absent else "",
+                    *repair_lines(verdict, repair),
+                ]
+                raise pulumi.RunError("\n".join(filter(None, parts)))
             quiet = verdict.status == "passed" and not verdict.warnings
             (pulumi.log.info if quiet else pulumi.log.warn)(as_text(verdict), self)
             return verdict
 
         # No stack output rests on this one, so Pulumi saves them all before it reports the failure.
-        self.accepted = pulumi.Output.all(self.verdict, args.get("advice", "")).apply(lambda known: enforce(*known))
+        inputs = pulumi.Output.all(self.verdict, args.get("advice", ""), args.get("node_advice", ""))
+        self.accepted = inputs.apply(lambda known: enforce(*known))
         barrier(f"{name}-accepted", self.accepted, self)
         self.register_outputs({})

@@ -1,5 +1,6 @@
 """How a command finds its cluster and its pools: through a stack, or through a kubeconfig."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,13 @@ class Target:
     known: dict[str, GateSpec]
     """The pools that the stack or the cluster knows of."""
     deployment: Deployment
+    flags: tuple[str, ...] = ()
+    """What leads another command to the same cluster."""
+
+    def repairs(self, pool: str | None) -> dict[str, str]:
+        """The command that repairs each pool whose cloud has node actions."""
+        command = shlex.join(["gpuyard", "repair", *self.flags, *(["--pool", pool] if pool else [])])
+        return {name: command for name, spec in self.known.items() if spec.cloud}
 
     def pools(self, pool: str | None) -> list[GateSpec]:
         if not self.known:
@@ -50,11 +58,12 @@ def connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> 
             kube = Kube(load_kubeconfig(kubeconfig, context))
         except InputError as error:
             raise InputError(f"--kubeconfig: {error}") from None
-        return Target(kube, {pool: record.spec for pool, record in read_records(kube).items()}, Deployment({}))
+        flags = ("--kubeconfig", str(kubeconfig), *(("--context", context) if context else ()))
+        return Target(kube, {pool: record.spec for pool, record in read_records(kube).items()}, Deployment({}), flags)
     if context:
         raise InputError("--context needs --kubeconfig.")
     deployment = Deployment.of(stack)
-    return Target(deployment.cluster(), deployment.specs, deployment)
+    return Target(deployment.cluster(), deployment.specs, deployment, ("--stack", stack) if stack else ())
 
 
 def progress(pool: str, message: str) -> None:

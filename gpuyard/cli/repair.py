@@ -1,5 +1,6 @@
 """gpuyard repair."""
 
+import shlex
 import sys
 import textwrap
 from functools import partial
@@ -14,8 +15,8 @@ from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.kube.lease import LeaseHeld
 from gpuyard.repair.planning import Limits, Step
 from gpuyard.repair.repairer import Outcome, Repairer, turn_to_repair
-from gpuyard.validation.reports.terminal import show_conclusion
-from gpuyard.validation.reports.text import headline, printable
+from gpuyard.validation.reports.terminal import show_conclusion, show_headline, show_lines
+from gpuyard.validation.reports.text import Unbroken, printable
 from gpuyard.validation.verdict import across_pools, worst
 
 limit_options = options(
@@ -32,6 +33,10 @@ limit_options = options(
     click.option("--in-last-hour", is_flag=True, help="Also act in a reservation's last hour."),
 )
 _DONE = {"reboot": "Rebooted", "replace": "Replaced", "quarantine": "Only quarantined"}
+_MEANS = {
+    "reboot": "It is drained and rebooted, and then measured again.",
+    "replace": "It is drained and terminated, and its local disks are lost. Its replacement is then measured.",
+}
 
 
 @click.command()
@@ -77,6 +82,13 @@ def repair(
     else:
         for outcome in outcomes.values():
             _show(outcome, yes)
+        failed = {name for name, verdict in target.deployment.verdicts.items() if verdict.status == "failed"}
+        if failed and failed <= {name for name, verdict in verdicts.items() if verdict.status == "passed"}:
+            up = shlex.join(["pulumi", "up", *target.flags])
+            show_lines(
+                ["The stack's last update failed, and its outputs still say so.", Unbroken(f"Next: {up}")],
+                ResultConsole(),
+            )
     for error in errors:
         say(printable(f"error: {error}"))
     sys.exit(1 if errors else worst(list(verdicts.values())).exit_code)
@@ -89,17 +101,22 @@ def _as_json(pool: str, step: Step) -> dict[str, Any]:
 
 def _show(outcome: Outcome, has_acted: bool) -> None:
     """With suspects left, the last lines are why. The verdict's own commands would only undercut them."""
+    console = ResultConsole()
     if outcome.verdict.suspects:
-        click.echo(headline(outcome.verdict))
+        show_headline(outcome.verdict, console)
     for step in outcome.steps:
         would = "Would only quarantine" if step.action == "quarantine" else f"Would {step.action}"
         verb = _DONE[step.action] if step.done else f"Did not {step.action}" if has_acted else would
-        click.echo(
-            printable(f"{verb} {step.suspect.node} ({step.suspect.instance_id})\n{textwrap.indent(step.why, '  ')}")
-        )
+        lines = [f"{verb} {step.suspect.node} ({step.suspect.instance_id})"]
+        if step.action == "quarantine":
+            # This may hold a command, or a summary for the cloud's support.
+            lines.append(Unbroken(textwrap.indent(step.why, "  ")))
+        else:
+            lines += [f"  Cause: {step.why}", *([] if has_acted else [f"  {_MEANS[step.action]}"])]
+        show_lines(lines, console)
     if not outcome.steps and not outcome.error:
         click.echo("No node is a suspect, so there is nothing to repair.")
     if not outcome.verdict.suspects:
-        show_conclusion(outcome.verdict, ResultConsole())
+        show_conclusion(outcome.verdict, console)
     if outcome.steps and not has_acted:
         click.echo("Nothing was changed. To do this, run the same command with --yes.")

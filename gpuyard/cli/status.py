@@ -16,12 +16,13 @@ from gpuyard.deployment import Deployment
 from gpuyard.repair.overview import Overview, overview
 from gpuyard.stacks.fields import instant, rfc3339
 from gpuyard.validation.record import read_records
-from gpuyard.validation.reports.terminal import show_conclusion
-from gpuyard.validation.reports.text import printable
+from gpuyard.validation.reports.terminal import show_headline, show_lines
+from gpuyard.validation.reports.text import details, printable, repair_lines
 from gpuyard.validation.verdict import across_pools, worst
 
 _COLOURS = {"healthy": "green", "suspect": "bold red", "unhealthy": "red"}
 _MAX_ROWS = 32
+_OTHER_COLUMNS = 38
 
 
 @click.command()
@@ -46,16 +47,17 @@ def status(
     views = {spec.pool: overview(target.kube, spec, records.get(spec.pool)) for spec in target.pools(pool)}
     verdicts = {name: view.verdict for name, view in views.items()}
     facts = {name: _facts(name, view, target.deployment) for name, view in views.items()}
+    repairs = target.repairs(pool)
     if output_format != "table":
         document: Any = across_pools(verdicts)
         for part in (document, *document["pools"].values()):
             part |= facts.get(part["pool"], {})
-        report(list(verdicts.values()), document, output_format, **files)
+        report(list(verdicts.values()), document, repairs, output_format=output_format, **files)
     console = ResultConsole()
     for number, (name, view) in enumerate(views.items()):
         console.print(end="\n" if number else "")
-        _show(view, facts[name], console)
-    write_files(list(verdicts.values()), **files)
+        _show(view, facts[name], repairs.get(name, ""), console)
+    write_files(list(verdicts.values()), repairs, **files)
     sys.exit(worst(list(verdicts.values())).exit_code)
 
 
@@ -73,20 +75,27 @@ def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
     }
 
 
-def _show(view: Overview, facts: dict[str, Any], console: ResultConsole) -> None:
-    show_conclusion(view.verdict, console)
-    table = Table("Node", "Health", "Tested", "GPUs in use", box=None, padding=(0, 2, 0, 0), header_style="dim")
-    table.columns[0].overflow = "fold"
-    rows = sorted(view.nodes, key=lambda row: row.health == "healthy")
+def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: ResultConsole) -> None:
+    show_headline(view.verdict, console)
+    table = Table(
+        "Node", "Health", "Tested", "GPUs used", box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="dim"
+    )
+    table.columns[0].overflow = table.columns[1].overflow = "fold"
+    # A name that is broken in two cannot be pasted, so the health column gives way first.
+    table.columns[0].no_wrap = all(len(row.node) + _OTHER_COLUMNS <= console.width for row in view.nodes)
+    table.columns[2].no_wrap = table.columns[3].no_wrap = True
+    rows = sorted(view.nodes, key=lambda row: (row.health == "healthy", row.health == "untested"))
     for row in rows[:_MAX_ROWS]:
         health = Text(
             printable(f"{row.health}: {row.detail}" if row.detail else row.health), _COLOURS.get(row.health, "yellow")
         )
-        tested = f"{_span(datetime.now(UTC), instant(row.tested_at))} ago" if row.tested_at else "not since its boot"
+        tested = f"{_span(datetime.now(UTC), instant(row.tested_at))} ago" if row.tested_at else "-"
         table.add_row(Text(printable(row.node)), health, tested, f"{row.gpus_in_use} of {row.gpus}")
     if rows:
         console.print("", table)
     lines = [f"and {len(rows) - _MAX_ROWS} more, in --format json"] if rows[_MAX_ROWS:] else []
+    if any(row.health == "untested" for row in rows):
+        lines.append("An untested node has neither passed nor been blamed since it booted.")
     lines.append("")
     if facts["capacity"] == "capacity-block":
         lines.append("Cost: the Capacity Block is prepaid, whether or not its nodes run.")
@@ -102,9 +111,12 @@ def _show(view: Overview, facts: dict[str, Any], console: ResultConsole) -> None
     for repair in view.repairs:
         state = "" if repair.step == "done" else " (unfinished: `gpuyard repair --yes` goes on)"
         lines.append(
-            f"Repair at {rfc3339(repair.started_at)}: {repair.action} {repair.instance_id}{state}: {repair.evidence}"
+            f"Repair at {rfc3339(repair.started_at)}: {repair.action} {repair.instance_id}{state}, which had shown: "
+            f"{repair.evidence}"
         )
-    console.print(Text(printable("\n".join(lines).rstrip())), soft_wrap=True)
+    if found := details(view.verdict, repair_command):
+        lines += [*([""] if lines[-1] else []), "Findings:" if view.verdict.reasons else "Notes:", *found]
+    show_lines([*lines, *repair_lines(view.verdict, repair_command)] if any(lines) else [], console)
 
 
 def _span(later: datetime, earlier: datetime) -> str:

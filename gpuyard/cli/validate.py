@@ -83,7 +83,9 @@ def validate(
     with suppress(GpuyardError):  # The verdict says so itself if the cluster is out of reach.
         for name, verdict in verdicts.items() if output["html"] or output["output_format"] == "html" else ():
             verdict.history = read_history(kube, name)
-    report(list(verdicts.values()), across_pools(verdicts), **output)
+    report(
+        list(verdicts.values()), across_pools(verdicts), None if given["selector"] else target.repairs(pool), **output
+    )
 
 
 def _pool_of(nodes: list[str], specs: list[GateSpec], kube: Kube) -> GateSpec:

@@ -1,6 +1,7 @@
 """Print verdicts in the format that was asked for, and write report files."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,7 +15,8 @@ from gpuyard.validation.reports.junit import as_junit
 from gpuyard.validation.reports.page import as_html
 from gpuyard.validation.verdict import Verdict, worst
 
-_RENDERERS = {"junit": as_junit, "html": as_html}
+Repairs = Mapping[str, str] | None
+"""The `gpuyard repair` command of each pool that has one."""
 
 
 class ResultConsole(Console):
@@ -49,23 +51,29 @@ file_options = options(
 report_options = options(format_option("table", "json", "junit", "html"), file_options)
 
 
-def write_files(verdicts: list[Verdict], **files: Path | None) -> None:
+def _render(kind: str, verdicts: list[Verdict], repairs: Repairs) -> str:
+    return as_html(verdicts, repairs) if kind == "html" else as_junit(verdicts)
+
+
+def write_files(verdicts: list[Verdict], repairs: Repairs = None, /, **files: Path | None) -> None:
     for kind, path in files.items():
         if path:
             try:
-                path.write_text(_RENDERERS[kind](verdicts), encoding="utf-8")
+                path.write_text(_render(kind, verdicts, repairs), encoding="utf-8")
             except OSError as error:
                 raise InputError(f"--{kind}: {path} cannot be written: {error.strerror}.") from None
 
 
-def report(verdicts: list[Verdict], document: object, output_format: str, **files: Path | None) -> NoReturn:
+def report(
+    verdicts: list[Verdict], document: object, repairs: Repairs = None, /, *, output_format: str, **files: Path | None
+) -> NoReturn:
     """Print, then exit with the worst verdict's code."""
     if output_format == "json":
         print_json(document)
-    elif output_format in _RENDERERS:
-        click.echo(_RENDERERS[output_format](verdicts), nl=False)
+    elif output_format in ("junit", "html"):
+        click.echo(_render(output_format, verdicts, repairs), nl=False)
     else:
         for verdict in verdicts:
-            terminal.show(verdict, ResultConsole())
-    write_files(verdicts, **files)
+            terminal.show(verdict, ResultConsole(), (repairs or {}).get(verdict.pool or "", ""))
+    write_files(verdicts, repairs, **files)
     sys.exit(worst(verdicts).exit_code)

@@ -14,6 +14,7 @@ from gpuyard.cli.output import format_option, print_json, say, unwind_on_termina
 from gpuyard.cli.parameters import SECONDS
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.repair import limit_options
+from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import load_kubeconfig
@@ -23,7 +24,8 @@ from gpuyard.repair.planning import Limits
 from gpuyard.repair.watch import look
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.validation.record import read_records
-from gpuyard.validation.reports.text import headline, printable
+from gpuyard.validation.reports.terminal import show_headline, show_lines
+from gpuyard.validation.reports.text import brief, printable
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.standing import standing_verdict
 from gpuyard.validation.verdict import Verdict, across_pools, worst
@@ -72,7 +74,7 @@ def watch(
         if once and notice not in notices:
             notices.append(notice)
         if is_new and output_format == "table":
-            click.echo(f"{rfc3339(datetime.now(UTC))} {notice.text}")
+            show_lines([f"{rfc3339(datetime.now(UTC))} {notice.text}"], ResultConsole())
 
     def look_at(known: GateSpec) -> Verdict:
         # An update may have resized the pool since this began.
@@ -100,5 +102,7 @@ def watch(
     if output_format == "json":
         print_json({"findings": list(map(asdict, notices)), "validation": across_pools(verdicts)})
     else:
-        click.echo("\n".join(map(headline, verdicts.values())))
+        for name, verdict in verdicts.items():
+            show_headline(verdict, ResultConsole())
+            show_lines(brief(verdict, target.repairs(pool).get(name, ""))[1:], ResultConsole())
     sys.exit(1 if any(notice.kind == "PoolFailed" for notice in notices) else worst(list(verdicts.values())).exit_code)

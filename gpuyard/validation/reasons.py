@@ -18,6 +18,7 @@ class Code(NamedTuple):
 _AGAIN = "Validate again."
 _REBOOT = "Reboot the node, and replace it if this comes back."
 _REPLACE = "Replace the node, and validate again."
+NODE_REMEDIES = (_REBOOT, _REPLACE)
 
 CODES = {
     # Nothing was measured.

@@ -86,6 +86,7 @@ def test_an_update_repairs_within_its_budget_and_the_next_changes_nothing(block)
     assert "`pulumi destroy` stops" not in output
     screen = block.bench.run("gpuyard", "status").stdout
     assert screen.startswith("Pool gpu failed")
+    assert screen.endswith("Next: gpuyard repair\n")
     for said in (
         "3 of 4 usable",
         "suspect: quarantined",

@@ -5,10 +5,11 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
+from gpuyard.validation.reasons import reason
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.junit import as_junit
 from gpuyard.validation.reports.page import as_html
-from gpuyard.validation.verdict import Check, Pair, Reason, Suspect, Verdict, worst
+from gpuyard.validation.verdict import Check, Pair, PastVerdict, Reason, Suspect, Verdict, worst
 
 HOSTILE = '"><script>[/bold]&{{7*7}}]]>\x1b[2J'
 SHOWN = HOSTILE.replace("\x1b", "\ufffd")
@@ -68,3 +69,23 @@ def test_the_page_is_self_contained_and_shows_text_as_text():
     assert not tags & {"script", "link", "img"}
     assert not attributes & {"src", "href"}
     assert {SHOWN, "threshold 350", "published 377", "fail"} <= set(words)
+
+
+def test_a_narrow_terminal_breaks_no_name_and_no_command_and_ends_with_the_next_one():
+    node, command = "ip-10-0-0-15.us-east-2.compute.internal", "terminate " * 12 + "i-1"
+    suspect = Suspect(node=node, instance_id="i-1", evidence="slow " * 30, replace_command=command)
+    reasons = [reason(code, f"{'Very ' * 8}slow: {node}.") for code in ("slow-in-node", "slow-fabric")]
+    output = io.StringIO()
+    console = Console(file=output, width=80, force_terminal=True, color_system=None)
+    terminal.show_conclusion(Verdict(status="failed", suspect_details=[suspect], reasons=reasons), console, "mend it")
+    lines = output.getvalue().splitlines()
+    assert [line for line in lines if len(line) > 80] == [f"    Replace it (by hand): {command}"]
+    assert (output.getvalue().count(node), lines[-1]) == (3, "Next: mend it")
+    assert "Replace the node" not in output.getvalue()
+
+
+def test_the_trend_is_drawn_against_the_threshold():
+    past = PastVerdict(measured_at="then", status="failed", busbw=175, nodes=2, simulated=True)
+    page = as_html([VERDICT.model_copy(update={"history": [past, past]})], {"gpu": "mend <it>"})
+    assert (page.count('height="50.0"'), "threshold now 350" in page) == (2, True)
+    assert "<pre>mend &lt;it&gt;</pre>" in page

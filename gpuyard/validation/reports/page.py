@@ -1,6 +1,7 @@
 """Verdicts as one HTML page that needs no script and no other file."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from gpuyard.validation.reports import text
 from gpuyard.validation.verdict import Pair, PastVerdict, Verdict
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 740, 24, 280
+_LABEL_WIDTH = 130
 _MAX_GRID_NODES = 16
 
 
@@ -24,14 +26,23 @@ class Chart:
     levels: list[tuple[float, str, str]]
 
 
-def as_html(verdicts: list[Verdict]) -> str:
+def as_html(verdicts: list[Verdict], repairs: Mapping[str, str] | None = None) -> str:
+    """`repairs` has the `gpuyard repair` command of each pool that has one."""
+
     def finalize(value: Any) -> Any:
         return text.printable(value) if isinstance(value, str) else value
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=finalize)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.render(
-        verdicts=verdicts, chart_of=_chart, grid_of=_grid, trend_of=_trend, text=text, left=_LEFT, right=_RIGHT
+        verdicts=verdicts,
+        repairs=repairs or {},
+        chart_of=_chart,
+        grid_of=_grid,
+        trend_of=_trend,
+        text=text,
+        left=_LEFT,
+        right=_RIGHT,
     )
 
 
@@ -59,19 +70,19 @@ def _chart(verdict: Verdict) -> Chart | None:
     )
 
 
-def _trend(verdict: Verdict) -> list[tuple[float, float, float, PastVerdict]]:
-    """A bar for each earlier run: its left edge, width and height. One that gave no figure is a stub."""
-    highest = max((past.busbw or 0 for past in verdict.history), default=0) or 1
-    width = min(48, (_RIGHT - _LEFT) / max(1, len(verdict.history)))
-    return [
-        (
-            round(_LEFT + number * width, 1),
-            round(width * 0.8, 1),
-            round(max(3, 100 * (past.busbw or 0) / highest), 1),
-            past,
-        )
+def _trend(verdict: Verdict) -> tuple[list[tuple[float, float, float, PastVerdict]], float]:
+    """A bar for each run (its left edge, width and height), and the threshold's height. No figure gives a stub."""
+    highest = max(1, verdict.threshold or 0, *(past.busbw or 0 for past in verdict.history))
+    width = min(48, (_RIGHT - _LEFT - _LABEL_WIDTH) / max(1, len(verdict.history)))
+
+    def height(busbw: float | None) -> float:
+        return round(max(3, 100 * (busbw or 0) / highest), 1)
+
+    bars = [
+        (round(_LEFT + number * width, 1), round(width * 0.8, 1), height(past.busbw), past)
         for number, past in enumerate(verdict.history)
     ]
+    return bars, height(verdict.threshold)
 
 
 def _grid(verdict: Verdict) -> tuple[list[str], dict[tuple[str, str], Pair]]:

@@ -6,14 +6,14 @@ from rich.text import Text
 
 from gpuyard.errors import some
 from gpuyard.topology.reading import short_name
-from gpuyard.validation.reports.text import as_text, by_switch, printable
+from gpuyard.validation.reports.text import by_switch, details, headline, printable, repair_lines, wrapped
 from gpuyard.validation.verdict import Verdict
 
 _COLOURS = {"passed": "green", "failed": "red"}
 _MAX_LEAVES = 8
 
 
-def show(verdict: Verdict, console: Console) -> None:
+def show(verdict: Verdict, console: Console, repair: str = "") -> None:
     table = Table(box=None, show_header=False, padding=(0, 2, 0, 0))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -48,11 +48,19 @@ def show(verdict: Verdict, console: Console) -> None:
             row(f"Round {pair.round}", f"{reading}: {' and '.join(pair.nodes)}", "red")
     if table.row_count:
         console.print(table, "")
-    show_conclusion(verdict, console)
+    show_conclusion(verdict, console, repair)
 
 
-def show_conclusion(verdict: Verdict, console: Console) -> None:
-    first, _, rest = as_text(verdict).partition("\n")
-    console.print(Text(first, f"bold {_COLOURS.get(verdict.status, 'yellow')}"), soft_wrap=True)
-    if rest:
-        console.print(Text(rest), soft_wrap=True)
+def show_conclusion(verdict: Verdict, console: Console, repair: str = "") -> None:
+    show_headline(verdict, console)
+    show_lines([*details(verdict, repair), *repair_lines(verdict, repair)], console)
+
+
+def show_headline(verdict: Verdict, console: Console) -> None:
+    show_lines([headline(verdict)], console, f"bold {_COLOURS.get(verdict.status, 'yellow')}")
+
+
+def show_lines(lines: list[str], console: Console, style: str = "") -> None:
+    """Wrapped only for a terminal, so that a log keeps each sentence on one line."""
+    for line in wrapped(lines, console.width) if console.is_terminal else map(printable, lines):
+        console.print(Text(line, style), soft_wrap=True)

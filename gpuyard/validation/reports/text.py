@@ -1,11 +1,32 @@
 """The verdict in words: for Pulumi's error, and the pieces that the other reports share."""
 
 import re
+import textwrap
+from collections.abc import Iterable
 
 from gpuyard.errors import some
+from gpuyard.validation.reasons import NODE_REMEDIES
 from gpuyard.validation.verdict import Reason, Suspect, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_BRIEF_ITEMS, _BRIEF_LENGTH = 2, 160
+
+
+class Unbroken(str):
+    """A line that holds a command. Wrapping it would spoil it for pasting."""
+
+
+def wrapped(lines: Iterable[str], width: int) -> list[str]:
+    """Broken between words, since a terminal would break inside a node's name or a figure."""
+    result = []
+    for line in lines:
+        for part in printable(line).split("\n"):
+            indent = " " * (len(part) - len(part.lstrip()) + 2)
+            pieces = textwrap.wrap(
+                part, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+            )
+            result += [part] if isinstance(line, Unbroken) or not pieces else pieces
+    return result
 
 
 def printable(text: str) -> str:
@@ -74,16 +95,64 @@ def environment_rows(verdict: Verdict) -> list[tuple[str, str]]:
     ]
 
 
-def as_text(verdict: Verdict) -> str:
-    lines = [headline(verdict)]
-    lines += [f"  {reason.code}: {explain(reason)}" for reason in verdict.reasons]
-    for suspect in verdict.suspect_details:
-        lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
-        lines += ["    It is quarantined: it takes no new pod until it passes."] * (suspect.node in verdict.quarantined)
-        lines += [f"    {label}: {command}" for label, command in next_steps(suspect)]
+def findings(verdict: Verdict) -> list[tuple[str, str]]:
+    """Each reason's code and words.
+
+    "Replace the node" is left to the suspect, which says it once and with a command.
+    """
+    return [
+        (item.code, explain(item.model_copy(update={"remedy": ""}) if _is_said_by_suspect(item, verdict) else item))
+        for item in verdict.reasons
+    ]
+
+
+def _is_said_by_suspect(reason: Reason, verdict: Verdict) -> bool:
+    return reason.remedy in NODE_REMEDIES and any(map(next_steps, verdict.suspect_details))
+
+
+def repair_lines(verdict: Verdict, repair: str) -> list[str]:
+    """`repair` is the pool's `gpuyard repair` command, or empty if its cloud has no node actions."""
+    return [Unbroken(f"Next: {repair}")] if repair and any(map(next_steps, verdict.suspect_details)) else []
+
+
+def details(verdict: Verdict, repair: str = "") -> list[str]:
+    """What follows the headline. The suspects come last, next to the command that deals with them."""
+    lines = [f"  {code}: {words}" for code, words in findings(verdict)]
     lines += [f"  Warning: {explain(warning)}" for warning in verdict.warnings]
     if verdict.suggested_constraint:
         lines.append(f"  {suggestion(verdict)}")
     if verdict.logs:
         lines.append(f"  Logs: {verdict.logs}")
-    return printable("\n".join(lines))
+    for suspect in verdict.suspect_details:
+        lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
+        lines += ["    It is quarantined: it takes no new pod until it passes."] * (suspect.node in verdict.quarantined)
+        manner = " (by hand)" if repair else ""
+        lines += [Unbroken(f"    {label}{manner}: {command}") for label, command in next_steps(suspect)]
+    return lines
+
+
+def as_text(verdict: Verdict, repair: str = "") -> str:
+    return printable("\n".join([headline(verdict), *details(verdict, repair)]))
+
+
+def brief(verdict: Verdict, repair: str, note: str = "") -> list[str]:
+    """The cause, the node and the next command, in few enough lines to end a screen with."""
+
+    def short(words: str) -> str:
+        return textwrap.shorten(words, _BRIEF_LENGTH, placeholder=" ...")
+
+    lines, suspects = [headline(verdict)], verdict.suspect_details
+    for suspect in suspects[:_BRIEF_ITEMS]:
+        lines += [f"Node: {suspect.node} ({suspect.instance_id})", f"Cause: {short(suspect.evidence)}"]
+    if suspects[_BRIEF_ITEMS:]:
+        lines.append(f"And {len(suspects) - _BRIEF_ITEMS} more, which `gpuyard status` lists.")
+    steps = next(filter(None, map(next_steps, suspects)), [])
+    if not steps:
+        # A reason with no remedy, such as low-bandwidth, is only the symptom of one that has.
+        causes = [item for item in verdict.reasons if item.remedy] or verdict.reasons
+        for cause in causes[:_BRIEF_ITEMS]:
+            lines += [f"Cause: {short(cause.message)}"] * (not suspects)
+            lines += [f"Remedy: {cause.remedy}"] * bool(cause.remedy)
+    lines += [f"Warning: {short(item.message)}" for item in verdict.warnings if item.code == "repair-stopped"][:1]
+    by_hand = [Unbroken(f"{label}: {command}") for label, command in steps[:1]]
+    return [*lines, *filter(None, [note]), *(repair_lines(verdict, repair) or by_hand)]
