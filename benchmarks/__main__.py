@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks import first_run, gate, logs, placement, program, recipes
+from benchmarks import first_run, gate, logs, placement, program, recipes, repair, verdicts
 from tests.topology.slurm import UNPACKED
 
-_NAMES = ("recipe", "resolver", "preview", "path", "gate", "parse", "fresh", "placement")
+_NAMES = ("recipe", "resolver", "preview", "path", "verdict", "repair", "gate", "parse", "fresh", "placement")
 _NOT_RUN = {
     "resolver": "A query of AICR's catalog | Set AICR_CATALOG",
     "placement": "Racks that a job spans | Set GPUYARD_SLURM, as root",
@@ -27,6 +27,8 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         "resolver": aicr and recipes.every_query(aicr),
         "preview": program.previews(),
         "path": program.critical_path(),
+        "verdict": verdicts.verdicts(),
+        "repair": repair.waiting(),
         "gate": gate.scaling(),
         "parse": logs.parsing(),
         "fresh": first_run.fresh_against_warm(),
@@ -37,8 +39,9 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         if not benchmarks[name]:
             click.echo(f"| {_NOT_RUN[name]} | | | not run |")
         for what, readings, value, limit, unit in benchmarks[name] or ():
-            outcome = "met" if round(value, 2) <= limit else "**missed**"
-            click.echo(f"| {what} | {readings} | {round(value, 2):g}{unit} | {limit:g}{unit} | {outcome} |")
+            shown = round(value, 3 if limit < 1 else 2)
+            outcome = "met" if shown <= limit else "**missed**"
+            click.echo(f"| {what} | {readings} | {shown:g}{unit} | {limit:g}{unit} | {outcome} |")
 
 
 main()

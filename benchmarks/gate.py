@@ -1,16 +1,18 @@
 """The gate on a large simulated pool and on a tenth of it, against a real control plane."""
 
+import base64
 import multiprocessing
+import secrets
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.measuring import Row, medians
-from gpuyard.kube.client import Kube
+from benchmarks.measuring import Row
+from gpuyard import INSTANCE_TYPES
+from gpuyard.kube.client import Kube, Object, name_of
 from gpuyard.labels import POOL_LABEL
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
@@ -18,7 +20,19 @@ from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.spec import GateSpec, Published, Threshold
+from gpuyard.validation.manifests import NAMESPACE
+from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
+
+_LARGE, _SMALL = 1024, 102
+_CONFIG_MAP_LIMIT = 2**20
+_LAYERS = [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)]
+
+
+class _Cost(NamedTuple):
+    cpu_seconds: float
+    requests: int
+    stored: dict[str, int]
+    """The bytes in each ConfigMap."""
 
 
 class _CountingKube(Kube):
@@ -33,13 +47,22 @@ class _CountingKube(Kube):
 
 def scaling() -> Iterator[Row]:
     for label, faults in (("all healthy", set()), ("one slow", {"slow-node"})):
-        large, small = medians(3, partial(_on_new_cluster, 256, faults), partial(_on_new_cluster, 26, faults))
-        names = f"The gate's CPU time on 256 nodes, against 26, {label}", "Its elapsed time", "Its API requests"
-        for name, unit, most, least in zip(names, (" s", " s", ""), large, small, strict=True):
-            yield Row(name, f"{round(most, 2):g} and {round(least, 2):g}{unit}", most / least, 10)
+        small, large = _on_new_cluster(_SMALL, faults), _on_new_cluster(_LARGE, faults)
+        yield Row(
+            f"The gate's CPU time on {_LARGE:,} nodes, against {_SMALL}, {label}",
+            f"{large.cpu_seconds:.2f} and {small.cpu_seconds:.2f} s",
+            large.cpu_seconds / small.cpu_seconds,
+            10,
+        )
+        yield Row("Its API requests", f"{large.requests} and {small.requests}", large.requests / small.requests, 10)
+        sizes = ", ".join(f"{name} {size / 1024:.0f} KiB" for name, size in large.stored.items())
+        yield Row(
+            "Its largest ConfigMap, against the 1 MiB limit", sizes, max(large.stored.values()) / _CONFIG_MAP_LIMIT, 1
+        )
 
 
-def _on_new_cluster(nodes: int, faults: set[str]) -> tuple[float, float, int]:
+def _on_new_cluster(nodes: int, faults: set[str]) -> _Cost:
+    machines = [_machine(number, faults if number == 0 else set()) for number in range(nodes)]
     with (
         tempfile.TemporaryDirectory() as folder,
         control_plane(tools_folder(), Path(folder, "plane")) as plane,
@@ -47,14 +70,31 @@ def _on_new_cluster(nodes: int, faults: set[str]) -> tuple[float, float, int]:
         # In a process of its own, so that the simulated nodes' work is not counted as the gate's.
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as gate,
     ):
-        ready = {"gpus": 8, "fabric_devices": 8, "has_device_plugin": True, "device_resource": EFA.device_resource}
-        for number in range(nodes):
-            own = faults if number == 0 else set()
-            kubelet.join(Machine(f"node-{number:03}", labels={POOL_LABEL: "gpu"}, faults=own, **ready))
-        return gate.submit(_validate, plane.kubeconfig, nodes, ["node-000"] if faults else [], Path(folder)).result()
+        for machine in machines:
+            kubelet.join(machine)
+        suspects = [machine.name for machine in machines if machine.faults]
+        return gate.submit(_validate, plane.kubeconfig, nodes, suspects, Path(folder)).result()
 
 
-def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> tuple[float, float, int]:
+def _machine(number: int, faults: set[str]) -> Machine:
+    """Its names are as long as AWS's get, and its ids are random, so that they compress no better than real ones."""
+    machine = Machine(
+        f"ip-172-131-{100 + number // 150}-{100 + number % 150}.ap-southeast-2.compute.internal",
+        f"aws:///ap-southeast-2a/i-0{secrets.token_hex(8)}",
+        {POOL_LABEL: "gpu"},
+        gpus=8,
+        fabric_devices=8,
+        has_device_plugin=True,
+        device_resource=EFA.device_resource,
+        os_image="Amazon Linux 2023.9.20251208",
+        kernel="6.12.58-82.121.amzn2023.x86_64",
+        faults=faults,
+    )
+    machine.place(_LAYERS, number)
+    return machine
+
+
+def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _Cost:
     spec = GateSpec(
         pool="gpu",
         selector={POOL_LABEL: "gpu"},
@@ -64,11 +104,23 @@ def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> t
         fabric=EFA,
         threshold=Threshold(busbw=350, source="the benchmark"),
         published=Published(pair=684, ring=377),
+        hardware=Hardware.of(INSTANCE_TYPES["p6-b200.48xlarge"]),
         simulated=True,
+        quarantines=True,
     )
     kube = _CountingKube(kubeconfig)
-    cpu, clock = time.process_time(), time.perf_counter()
+    started = time.process_time()
     verdict = validate(kube, spec, log_folder=logs)
-    if (verdict.status, verdict.suspects) != ("failed" if suspects else "passed", suspects):
-        raise SystemExit(f"The gate's verdict is wrong: {verdict.status}, {verdict.reasons}")
-    return time.process_time() - cpu, time.perf_counter() - clock, len(kube.requests)
+    cpu, requests = time.process_time() - started, len(kube.requests)
+    status = "failed" if suspects else "passed"
+    is_recorded = all(item.code != "not-recorded" for item in verdict.warnings)
+    if (verdict.status, verdict.suspects, verdict.quarantined) != (status, suspects, suspects) or not is_recorded:
+        raise SystemExit(f"The gate's verdict is wrong: {verdict.status}, {verdict.reasons}, {verdict.warnings}")
+    stored = kube.items(f"/api/v1/namespaces/{NAMESPACE}/configmaps")
+    return _Cost(cpu, requests, {name_of(item).removesuffix("-gpu"): _size(item) for item in stored})
+
+
+def _size(config_map: Object) -> int:
+    """As the API server counts it."""
+    texts, packed = (config_map.get(part, {}).values() for part in ("data", "binaryData"))
+    return sum(len(text.encode()) for text in texts) + sum(len(base64.b64decode(text)) for text in packed)

@@ -37,10 +37,10 @@ def previews() -> Iterator[Row]:
         count = _succeeded(rehearsal.pulumi("preview")).changes
         flat = _FLAT.format(count=count - 1)  # The stack itself is one.
         (base,), (small,), (large,) = medians(
-            7, partial(preview, flat), partial(preview, ours), partial(preview, ours, 512)
+            5, partial(preview, flat), partial(preview, ours), partial(preview, ours, 512)
         )
     yield Row(
-        f"Preview, against a flat program of {count} resources", f"{small:.2f} and {base:.2f} s", small / base, 1.3
+        f"Preview, against a flat program of {count} resources", f"{small:.2f} and {base:.2f} s", small / base, 1.2
     )
     yield Row("Preview with 512 nodes, against 2", f"{large:.2f} and {small:.2f} s", large / small, 1.1)
 

@@ -93,15 +93,18 @@ class Watcher:
             self._mirrors[key] = Mirror(self._kube, collection, query, self.changed)
         return self._mirrors[key].items()
 
-    def wait(self, done: Callable[[], bool], deadline: float) -> bool:
-        """Until `done`, or a time.monotonic() deadline. `done` is asked on each change, and once a second."""
+    def wait(self, done: Callable[[], bool], deadline: float, pause: float = 0) -> bool:
+        """Until `done`, or a time.monotonic() deadline.
+
+        `done` is asked on each change and once a second, but with at least `pause` seconds in between.
+        """
         while True:
             self.changed.clear()
             began = time.thread_time()
             if done():
                 return True
             # On a large pool every node's change would otherwise cost a look at all of them.
-            time.sleep(min(1, 10 * (time.thread_time() - began)))
+            time.sleep(max(pause, min(1, 10 * (time.thread_time() - began))))
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             self.changed.wait(min(left, 1))

@@ -114,6 +114,8 @@ _LIVE: dict[str, Callable[[Cluster], Iterator[str]]] = {
     **{name: partial(Cluster.node_fact, name=name) for name in _NODE_FACTS},
 }
 IMPLEMENTED = (*_LIVE, *MEASURED)
+OF_VERSIONS = ("gpu-operator-version", _OPERATOR_VERSION, *_NODE_FACTS)
+"""No waiting makes one of these pass."""
 
 
 def names(spec: GateSpec) -> list[str]:

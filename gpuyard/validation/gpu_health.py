@@ -96,13 +96,22 @@ def read_report(text: str) -> GpuReport | None:
         {
             path: value
             for path in _PATHS
-            if (value := (gpu.findtext(f".//{path}") or "").strip().strip("[]"))
+            if (value := _text_at(gpu, path).strip().strip("[]"))
             and value not in ("N/A", "Not Supported", "Insufficient Permissions")
         }
         for gpu in root.findall("gpu")
     ]
     driver, cuda = (root.findtext(tag) or "" for tag in ("driver_version", "cuda_version"))
     return GpuReport(gpus, _number(root.findtext("attached_gpus")) or len(gpus), driver, cuda)
+
+
+def _text_at(gpu: ElementTree.Element, path: str) -> str:
+    """At any depth. This is several times faster than a search for `.//path`."""
+    first, _, rest = path.partition("/")
+    for element in gpu.iter(first):
+        if (found := element.find(rest) if rest else element) is not None:
+            return found.text or ""
+    return ""
 
 
 def gpu_findings(report: GpuReport, *, expected: int = 0, has_nvswitch: bool = False, widest: int = 0) -> list[Finding]:

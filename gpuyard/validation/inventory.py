@@ -59,14 +59,41 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
             yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
 
 
-def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
+def _has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
     """Whether a fault is of a kind that does not pass while a node starts."""
     allocatable = node["status"].get("allocatable", {})
     return {
         "node-not-ready": condition(node, "Ready").get("status") == "Unknown",
+        "node-cordoned": _is_cordoned_by_hand(node),
         "missing-gpu": allocatable.get(GPU_RESOURCE, "0") != "0",
         "fabric-devices": allocatable.get(spec.fabric.device_resource, "0") != "0",
-    }.get(found.reason.code, found.reason.code in ("disk-pressure", "node-condition"))
+        "node-condition": _is_from_this_boot(node),
+    }.get(found.reason.code, found.reason.code == "disk-pressure")
+
+
+def lasting_faults(nodes: list[Object], faults: list[Finding], spec: GateSpec) -> list[Finding]:
+    """Those among a pool's faults that only a person or a repair will end."""
+    by_name = {name_of(node): node for node in nodes}
+    lasting = [found for found in faults if found.node and _has_settled(by_name[found.node], found, spec)]
+    if len(nodes) <= spec.nodes:
+        return lasting
+    # A pool of our own may just have been scaled in. In any other, a node that is leaving is cordoned or not Ready.
+    staying = sum(is_ready(node) and not node["spec"].get("unschedulable") for node in nodes)
+    is_oversize = staying > spec.nodes and not spec.quarantines
+    extra = [found for found in faults if found.reason.code == "extra-node" and is_oversize]
+    return extra + [found for found in lasting if found.reason.code != "node-cordoned"]
+
+
+def _is_cordoned_by_hand(node: Object) -> bool:
+    """An operator that cordons a node, to tune or upgrade it, also lets it back."""
+    return (
+        any(
+            entry.get("manager", "").startswith("kubectl")
+            and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+            for entry in node["metadata"].get("managedFields", [])
+        )
+        and labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") == "upgrade-done"
+    )
 
 
 def agent_findings(node: Object) -> Iterator[Finding]:
@@ -75,13 +102,34 @@ def agent_findings(node: Object) -> Iterator[Finding]:
             continue
         why, message = state.get("reason", ""), state.get("message", "")
         said = f"{kind} is False, {why}: {message[:300]}"
-        xids = set(map(int, re.findall(r"XID-?(\d{1,4})", f"{why} {message}")))
-        # DCGMError is the agent's own trouble, and P6's idle NVSwitch bridges are named ibp.
-        is_false_alarm = why == "DCGMError" or (why.startswith("InterfaceNot") and "ibp" in message)
-        if (xids and xids <= _HARMLESS_XIDS) or (is_false_alarm and not xids):
-            yield warning("health-unknown" if is_false_alarm else "gpu-warning", said, name_of(node))
+        xids = _xids(f"{why} {message}")
+        if _is_harmless(why, message):
+            yield warning("gpu-warning" if xids else "health-unknown", said, name_of(node))
         else:
             yield fault("node-condition", said, name_of(node), "replace" if xids & _LASTING_XIDS else "reboot")
+
+
+def _xids(text: str) -> set[int]:
+    return set(map(int, re.findall(r"XID-?(\d{1,4})", text)))
+
+
+def _is_harmless(why: str, message: str) -> bool:
+    """The reason is the latest fault's, and the message joins them all. One harmless fault must not hide another."""
+    if _xids(f"{why} {message}") - _HARMLESS_XIDS or (why.startswith("Nvidia") and not _xids(why)):
+        return False
+    others = [part for part in message.split("; ") if not _xids(part)]
+    if why.startswith("InterfaceNot"):
+        return bool(others) and all("ibp" in part for part in others)  # P6's idle NVSwitch bridges.
+    if why == "DCGMError":  # The agent's own trouble.
+        return not any(re.search("nvlink|double.?bit", part, re.IGNORECASE) for part in others)
+    return bool(_xids(f"{why} {message}")) and not any(others)
+
+
+def _is_from_this_boot(node: Object) -> bool:
+    """After a reboot the agent's old word stands until it has started again."""
+    since = condition(node, "Ready").get("lastTransitionTime") or ""
+    states = (condition(node, kind) for kind in _AGENT_CONDITIONS)
+    return any((state.get("lastHeartbeatTime") or since) >= since for state in states if state.get("status") == "False")
 
 
 def identity(node: Object) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from gpuyard.kube.client import Kube, KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
@@ -20,6 +21,8 @@ from gpuyard.validation.pod_checks import PodCheck, Section, Value, split_log
 _JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 _PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 _RELEASE_SECONDS = 30
+# A look costs time for each node, so a larger pool gets fewer: one in three seconds at a thousand nodes.
+_PAUSE_PER_NODE = 0.003
 # Nothing brings the test back after one of these, so there is no waiting for it to pass.
 _FINAL = ("job-deleted", "pod-evicted", "node-lost", "oom")
 _BREAKING_A_RUN = ("node-not-ready", "disk-pressure", "missing-gpu", "fabric-devices")
@@ -36,6 +39,7 @@ class PodResult:
     log: str
     log_error: str = ""
     """Why the log could not be fetched."""
+    _readings: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def _parts(self) -> tuple[str, dict[str, Section]]:
@@ -54,8 +58,10 @@ class PodResult:
 
     def read(self, check: PodCheck[Value]) -> Value | None:
         """None if the pod did not get to it."""
-        section = self.section(check)
-        return section and check.read(section)
+        if check.name not in self._readings:
+            section = self.section(check)
+            self._readings[check.name] = section and check.read(section)
+        return self._readings[check.name]
 
 
 @dataclass
@@ -93,17 +99,17 @@ class Rounds:
             pods, obstacles = self._pods_by_job(), self._obstacles([result for result, _ in running.values()])
             for job, (result, patience) in list(running.items()):
                 result.obstacles, finished = obstacles[job], sum(map(has_finished, pods[job]))
-                # Pods end together, so one that has ended alone has left the rest waiting for nothing.
+                # Pods end together, so once no more follow the first, the rest are waiting for nothing.
                 troubles = [
                     *((found.reason.code, found.node) for found in result.obstacles),
-                    *["alone"] * bool(finished),
+                    *[("alone", finished)] * bool(finished),
                 ]
                 is_final = any(found.reason.code in _FINAL for found in result.obstacles)
                 if finished == len(result.nodes) or is_final or patience.outlasted(troubles):
                     del running[job]
             return not running
 
-        self._watcher.wait(all_ended, self._deadline)
+        self._watcher.wait(all_ended, self._deadline, _PAUSE_PER_NODE * sum(map(len, groups)))
         pods = self._pods_by_job()
         with ThreadPoolExecutor(8) as pool:
             collected = [pool.map(self._collect, pods[result.job]) for result in results]

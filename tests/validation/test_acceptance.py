@@ -1,7 +1,9 @@
 """Each node is accepted by itself, a verdict stays true, and trouble is ridden out or ends the gate at once."""
 
 import json
+import subprocess
 import threading
+import time
 
 import pytest
 import urllib3
@@ -9,7 +11,9 @@ import urllib3
 from gpuyard import Hardware, Published, Threshold
 from gpuyard.kube import lease
 from gpuyard.kube.client import Kube
+from gpuyard.kube.watching import Watcher
 from gpuyard.rehearsal.cluster.kubelet import pod_status
+from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation import obstacles
 from gpuyard.validation.gate import validate
 from gpuyard.validation.manifests import RunManifests
@@ -19,6 +23,7 @@ from tests.validation.pools import TEST_POD, command_line, eventually, hold_a_gp
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
 RUNNING = pod_status(TEST_POD, "Running", {"running": {}})
+PATIENT = {"timeout_seconds": 3600, "node_wait_seconds": 1800}
 
 
 @pytest.fixture(autouse=True)
@@ -207,7 +212,7 @@ def test_a_mishap_during_the_run_ends_it_with_its_cause_and_node(pool, code):
     pool.add(3).settle().kubelet.test_pod_status = RUNNING
     mishap = threading.Thread(target=lambda: eventually(lambda: len(pool.test_pods()) == 3) and MISHAPS[code](pool))
     mishap.start()
-    verdict = pool.validate(timeout_seconds=3600, node_wait_seconds=1800)
+    verdict = pool.validate(**PATIENT)
     mishap.join()
     assert codes(verdict) == [code]
     assert code == "job-deleted" or pool.machines[1].name in verdict.reasons[0].message
@@ -215,7 +220,7 @@ def test_a_mishap_during_the_run_ends_it_with_its_cause_and_node(pool, code):
 
 def test_a_validator_that_crashes_on_error_802_ends_the_wait(pool):
     pool.add(2).add(faults=["fabric-manager"])
-    verdict = pool.validate(checks=["gpu-operator-health"], timeout_seconds=3600, node_wait_seconds=1800)
+    verdict = pool.validate(checks=["gpu-operator-health"], **PATIENT)
     assert (codes(verdict), verdict.suspects, verdict.rounds) == (["fabric-manager"], names(pool, 2), 0)
 
 
@@ -226,3 +231,61 @@ def test_attached_nodes_are_changed_only_by_an_explicit_repair(pool, monkeypatch
     done = gpuyard("repair", *command_line(pool), "--yes")
     assert (done.exit_code, f"Replace it: replace i-{bad}" in done.stdout) == (1, True)
     assert pool.node(bad)["spec"]["taints"][1]["key"] == "gpuyard/quarantined"
+
+
+def cordon(pool, index, by):
+    name = pool.machines[index].name
+    if by == "kubectl":
+        command = [tools_folder() / by, *command_line(pool)[:2], f"--cache-dir={pool.folder}", "cordon", name]
+        subprocess.run(command, cwd=pool.folder, check=True)
+    else:
+        pool.kube.send("PATCH", f"/api/v1/nodes/{name}", {"spec": {"unschedulable": True}}, fieldManager=by)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Whether each wait for the nodes ended before its deadline, which is cut to a few times the patience."""
+    ended, real = [], Watcher.wait
+
+    def wait(watcher, done, deadline):
+        if done.__name__ != "is_over":
+            return real(watcher, done, deadline)
+        ended.append(real(watcher, done, time.monotonic() + 5))
+        return ended[-1]
+
+    monkeypatch.setattr(Watcher, "wait", wait)
+    return ended
+
+
+@pytest.mark.parametrize(("by", "is_final"), [("kubectl", True), ("an-operator", False)])
+def test_a_persons_cordon_ends_the_wait_and_an_operators_does_not(pool, waits, by, is_final):
+    cordon(pool.add(2).settle(), 1, by)
+    verdict = pool.validate(**PATIENT)
+    assert (codes(verdict), verdict.suspects, waits) == (["node-cordoned"], [], [is_final])
+
+
+@pytest.mark.parametrize(("is_ours", "is_leaving"), [(False, False), (False, True), (True, False)])
+def test_an_extra_node_ends_the_wait_unless_the_pool_may_be_scaling_in(pool, waits, is_ours, is_leaving):
+    pool.add(3).settle()
+    if is_leaving:
+        cordon(pool, 2, "kubectl")
+    verdict = pool.validate(nodes=2, quarantines=is_ours, **PATIENT)
+    assert (codes(verdict)[0], waits) == ("extra-node", [not (is_ours or is_leaving)])
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_final"),
+    [
+        ({"constraints": {"OS.sysctl./proc/sys/kernel/osrelease": ">= 9"}}, True),
+        ({"constraints": {"Deployment.gpu-operator.version": ">= v99"}}, True),
+        ({"checks": ["operator-health"], "operator_namespace": "still-installing"}, False),
+    ],
+)
+def test_a_wrong_version_ends_the_wait_and_a_workload_that_may_start_does_not(pool, waits, changes, is_final):
+    verdict = pool.add(2).settle().validate(**changes, **PATIENT)
+    assert (codes(verdict), waits) == (["check-failed"], [is_final])
+
+
+def test_a_pool_that_is_ready_gets_no_image_puller(pool, monkeypatch):
+    monkeypatch.delattr(RunManifests, "image_puller")
+    assert pool.add(2).settle().validate().status == "passed"

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 
 from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
+from gpuyard.labels import POOL_LABEL
 from gpuyard.rehearsal.cluster import nccl
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
@@ -34,6 +35,8 @@ class Kubelet:
         self.tests_run = 0
         self.test_pod_status: Object | None = None
         """Given to test pods in place of running them, to stage one that never starts or never ends."""
+        self.test_pod_status_by_pool: dict[str, Object] = {}
+        """In place of that, where pools are tested side by side."""
         self._port, self._logs = port, logs
         self._handled: set[str] = set()
         self._stopped = False
@@ -135,9 +138,9 @@ class Kubelet:
         self._set_status(pod, pod_status(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}}))
 
     def _run_test(self, pods: list[Object]) -> None:
-        if self.test_pod_status:
+        if staged := self.test_pod_status_by_pool.get(labels_of(pods[0]).get(POOL_LABEL, ""), self.test_pod_status):
             for pod in pods:
-                self._set_status(pod, self.test_pod_status)
+                self._set_status(pod, staged)
             return
         spec, namespace = pods[0]["spec"], pods[0]["metadata"]["namespace"]
         container = spec["containers"][0]
@@ -200,6 +203,9 @@ def running_kubelet(plane: ControlPlane) -> Iterator[Kubelet]:
     logs: dict[str, str | None] = {}
 
     class Handler(BaseHTTPRequestHandler):
+        # Connections are kept, since a handshake costs more than a log.
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
         def do_GET(self) -> None:
             log = logs.get(urlsplit(self.path).path, "")
             body = (log or "").encode()

@@ -17,8 +17,10 @@ from gpuyard.validation.record import Measured
 def await_readiness(inspection: Inspection) -> list[Finding]:
     """A fault that will not pass ends the wait early, and is then reported alone: the other nodes may be starting."""
     spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
-    inspection.kube.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", inspection.manifests.image_puller())
-    inspection.watcher.wait(wait.is_over, inspection.started + min(spec.node_wait_seconds, spec.timeout_seconds))
+    # With nothing to wait for, the test's own pods pull the image just as soon.
+    if not wait.is_over():
+        inspection.kube.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", inspection.manifests.image_puller())
+        inspection.watcher.wait(wait.is_over, inspection.started + min(spec.node_wait_seconds, spec.timeout_seconds))
     nodes = inspection.live_nodes()
     readings.nodes, readings.measured = list(map(name_of, nodes)), Measured.of(spec, nodes)
     readings.placement = {name_of(node): list(path) for node in nodes if (path := switches_of(labels_of(node)))}
@@ -34,7 +36,7 @@ class _Wait:
 
     def is_over(self) -> bool:
         spec, nodes = self._inspection.spec, self._inspection.live_nodes()
-        by_name, of_nodes = {name_of(node): node for node in nodes}, inventory.node_faults(nodes, spec)
+        names, of_nodes = set(map(name_of, nodes)), inventory.node_faults(nodes, spec)
         faults = [*filter(None, [inventory.count_fault(nodes, spec)]), *of_nodes]
         complete = len(nodes) - len({found.node for found in of_nodes})
         status = f"{complete} of {spec.nodes} nodes have all their GPUs and fabric devices"
@@ -45,22 +47,19 @@ class _Wait:
             self._said = status
         # These explain whatever else their nodes lack.
         roots = (
-            [found for found in (*self._stuck_pullers(), *self._crashed_validators()) if found.node in by_name]
+            [found for found in (*self._stuck_pullers(), *self._crashed_validators()) if found.node in names]
             if faults
             else []
         )
         explained = {found.node for found in roots}
-        of_others = [found for found in of_nodes if found.node not in explained]
-        final = roots + [found for found in of_others if inventory.has_settled(by_name[found.node or ""], found, spec)]
+        of_others = [found for found in faults if found.node not in explained]
+        final = roots + inventory.lasting_faults(nodes, of_others, spec)
+        final += [found for found in faults if found.reason.code == "check-failed" and self._has_wrong_version()]
         is_final = self._patience.outlasted((found.reason.code, found.node) for found in final)
         if is_final or any(found.reason.code == "node-condition" for found in final):
             self.faults = final
             return True
-        self.faults = roots + [
-            found
-            for found in faults
-            if found.node not in explained and not (roots and found.reason.code == "check-failed")
-        ]
+        self.faults = roots + [found for found in of_others if not (roots and found.reason.code == "check-failed")]
         return not faults
 
     def _failed_checks(self, nodes: list[Object]) -> list[Finding]:
@@ -68,6 +67,10 @@ class _Wait:
         self._inspection.readings.checks = {check.name: check for check in results}
         failed = [f"{check.name}: {check.detail}." for check in results if check.status == "failed"]
         return [fault("check-failed", " ".join(failed))] if failed else []
+
+    def _has_wrong_version(self) -> bool:
+        results = self._inspection.readings.checks.values()
+        return any(check.status == "failed" and check.name in checks.OF_VERSIONS for check in results)
 
     def _stuck_pullers(self) -> Iterator[Finding]:
         watcher, run = self._inspection.watcher, self._inspection.manifests.run
