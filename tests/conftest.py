@@ -1,8 +1,10 @@
 import gc
 import os
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
+import botocore.session
 import pytest
 from hypothesis import settings
 
@@ -12,6 +14,8 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # The provider SDKs hold a million objects, and rescanning them would take a third of the run.
 gc.set_threshold(200_000)
+# Each boto3 session would otherwise parse AWS's API models again, and EC2's alone is megabytes of JSON.
+botocore.session.create_loader = cache(botocore.session.create_loader)
 
 # No test may reach a real account, whatever the shell holds.
 for name in [name for name in os.environ if name.startswith(("AWS_", "PULUMI_", "GPUYARD_STACK", "GPUYARD_OWNER"))]:

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import threading
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 import pytest
@@ -11,31 +11,50 @@ import pytest
 from gpuyard.processes import kill_tree
 from gpuyard.rehearsal.aws.store import Resource
 from tests.support import processes_under
+from tests.testbed.runs import UP, assert_torn_down, command, gpus, read_until, running, stacks
 
-pytestmark = pytest.mark.bench
-
-UP = ("up", "eks-b200-training", "--id", "pr-1", "--ttl", "4h")
+pytestmark = [pytest.mark.bench, pytest.mark.long]
 OURS = {"gpuyard:owner": "gpuyard", "gpuyard:testbed": "pr-1"}
+RESERVATION = "cr-000000000000000d1"
+THREE = ("--set", "pools.gpu.nodes=3")
 
 
-def command(bench, *arguments, status=0):
-    done = bench.run("gpuyard", "testbed", *arguments)
-    assert done.returncode == status, done.stderr[-3000:]
-    assert "Traceback" not in done.stderr
-    return json.loads(done.stdout)
+def test_a_testbed_from_its_wait_for_slots_to_its_teardown(start_bench, monkeypatch):
+    """The steps share one testbed, since building it and taking it down are the slow parts."""
+    bench = start_bench(f"gpuyard:pools.gpu.reservation={RESERVATION}")
+    first = a_full_reservation_builds_nothing_until_it_has_room(bench, monkeypatch)
+    the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(bench, first)
+    down_clears_a_killed_run_a_dead_cluster_and_what_aws_added(bench)
 
 
-def gpus(bench):
-    return [machine.name for machine in bench.account.fleet.gpu_machines]
+def a_full_reservation_builds_nothing_until_it_has_room(bench, monkeypatch):
+    fleet, made = bench.account.fleet, []
+    ours, theirs = fleet.in_reservation, [3]
+    monkeypatch.setattr(fleet, "in_reservation", lambda id: ours(id) + theirs[0])
+    bench.account.observers.append(lambda _, item: made.append(item))
+
+    refused = command(bench, *UP, "--wait", "1s", "--", "true", status=1)
+    assert (refused["outcome"], made, stacks(bench)) == ("no-capacity", [], ["eks-b200-training"])
+    assert f"{RESERVATION} has 1 of its 4 slots free for this testbed, which needs 2" in refused["summary"]
+
+    with running(bench, *UP, *THREE, "--wait", "1h") as waiting:
+        read_until(waiting, "Waiting for slots")
+        assert made == []
+        freed, theirs[0] = datetime.now(UTC).replace(microsecond=0), 1
+        result = json.loads(waiting.communicate()[0])
+    assert (waiting.returncode, result["outcome"], result["validation"]["status"]) == (0, "ready", "passed")
+    assert len(gpus(bench)) == 3
+    assert datetime.fromisoformat(result["expires_at"]) >= freed + timedelta(hours=4), "waiting uses up no TTL"
+
+    # The reservation is now full, and three of its slots are this testbed's.
+    assert command(bench, *UP[:3], "pr-2", status=1)["outcome"] == "no-capacity"
+    assert "has 3 of its 4" in command(bench, *UP, "--set", "pools.gpu.nodes=4", status=1)["summary"]
+    return result
 
 
-def test_the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(start_bench):
-    bench = start_bench()
-    first = command(bench, *UP, "--set", "pools.gpu.nodes=3")
+def the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(bench, first):
     deadline, nodes = datetime.fromisoformat(first["expires_at"]), gpus(bench)
-    assert (first["outcome"], first["validation"]["status"], len(nodes)) == ("ready", "passed", 3)
-
-    assert command(bench, *UP[:-1], "9h", "--set", "pools.gpu.nodes=3")["expires_at"] == first["expires_at"]
+    assert command(bench, *UP[:-1], "9h", *THREE)["expires_at"] == first["expires_at"]
 
     later = command(bench, "extend", "--id", "pr-1", "--by", "2h")["expires_at"]
     assert datetime.fromisoformat(later) == deadline + timedelta(hours=2)
@@ -58,38 +77,41 @@ def test_the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(start_ben
     assert command(bench, "extend", "--id", "pr-1", "--ttl", "2h")["outcome"] == "ready"
     assert len(gpus(bench)) == 3, "the refused update's config must not be the one that comes back"
 
+
+def down_clears_a_killed_run_a_dead_cluster_and_what_aws_added(bench):
+    with running(bench, *UP, *THREE, "--", "sh", "-c", "echo COMMAND BEGAN; read line") as killed:
+        read_until(killed, "COMMAND BEGAN")
+        kill_tree(killed.pid)
+    assert command(bench, *UP, status=1)["outcome"] == "locked"
+
     # The cluster dies behind Pulumi's back, leaving an interface and a volume, and the stack file is ruined.
     store = bench.account.store
     (cluster,), (vpc,) = store.find("Cluster"), store.find("Vpc")
     for item in [*store.find("NodeGroup"), cluster]:
         bench.account.delete(item.kind, item.id, {})
     leaked = {"vpcId": vpc.id, "tags": {"cluster.k8s.amazonaws.com/name": cluster.id}}
+    added, subnet = {"vpcId": vpc.id, "tags": {"GuardDutyManaged": "true"}}, store.find("Subnet")[0]
+    group, endpoint = "sg-0000000000000000d", "vpce-1"
     store.resources |= {
+        group: Resource("SecurityGroup", group, added),
+        endpoint: Resource("VpcEndpoint", endpoint, {**added, "subnetIds": [subnet.id], "securityGroupIds": [group]}),
         "eni-1": Resource("NetworkInterface", "eni-1", leaked),
         "vol-1": Resource("Volume", "vol-1", {"tags": OURS}),
     }
     (bench.project.stack_folder / "Pulumi.testbed-pr-1.yaml").write_text("config: [")
     down = command(bench, "down", "--id", "pr-1")
     assert {"network interface eni-1", "volume vol-1"} <= set(down["swept"])
-    assert (down["left_behind"], store.resources) == ([], {})
+    assert {f"security group {group}", f"vpc endpoint {endpoint}"} <= set(down["swept"])
+    assert (down["left_behind"], store.resources, stacks(bench)) == ([], {}, ["eks-b200-training"])
 
 
-@pytest.mark.parametrize(
-    ("faults", "outcome", "status"),
-    [([], "ready", 5), (["hang"], "gate-failed", 1), (["no-capacity"], "no-capacity", 1)],
-)
-def test_with_a_command_it_always_tears_down(start_bench, faults, outcome, status):
-    bench = start_bench(faults=faults)
-    result = command(
-        bench, *UP, "--junit", "gate.xml", "--", "sh", "-c", 'grep get-token "$KUBECONFIG" && exit 5', status=status
-    )
-    assert (result["outcome"], result.get("command_status")) == (outcome, None if faults else 5)
-    assert ("exited with status 5" in result["summary"]) == (not faults)
-    assert bench.run("pulumi", "stack", "--show-name").stdout.strip() == "eks-b200-training"
-    assert (result["teardown"]["ok"], bench.account.store.resources) == (True, {})
-    assert ("<failure" in (bench.project.root / "gate.xml").read_text()) == bool(faults)
-    logs = list(bench.project.root.glob(".gpuyard/logs/testbed-pr-1/*.log"))
-    assert len(logs) == (0 if outcome == "no-capacity" else 2)
+@pytest.mark.parametrize(("fault", "outcome", "logs"), [("hang", "gate-failed", 2), ("no-capacity", "no-capacity", 0)])
+def test_a_failure_skips_the_command_and_still_tears_down(start_bench, fault, outcome, logs):
+    bench = start_bench(faults=[fault])
+    result = command(bench, *UP, "--junit", "gate.xml", "--", "sh", "-c", "exit 5", status=1)
+    assert (result["outcome"], result.get("command_status")) == (outcome, None)
+    assert "exited with status 5" not in result["summary"]
+    assert_torn_down(bench, result, failed=True, logs=logs)
 
 
 @pytest.mark.parametrize("last", ["NatGateway", "Schedule", "NodeGroup gpu"])
@@ -144,6 +166,9 @@ def test_down_fails_when_it_cannot_prove_that_nothing_is_left(start_bench):
     )
 
 
-def test_a_testbed_of_no_gpu_nodes_runs_its_command(start_bench):
-    result = command(start_bench(), *UP, "--set", "pools.gpu.nodes=0", "--", "sh", "-c", "exit 5", status=5)
+def test_a_testbed_of_no_gpu_nodes_runs_its_command_and_tears_down_though_it_fails(start_bench):
+    bench = start_bench()
+    result = command(bench, *UP, "--set", "pools.gpu.nodes=0", "--", "sh", "-c", "exit 5", status=5)
     assert (result["outcome"], result["validation"]["status"], result["teardown"]["ok"]) == ("ready", "skipped", True)
+    assert (result["command_status"], "exited with status 5" in result["summary"]) == (5, True)
+    assert bench.account.store.resources == {}

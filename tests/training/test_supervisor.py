@@ -83,6 +83,7 @@ def test_crashes_restart_every_node_until_the_budget_is_spent(job):
 
 
 @pytest.mark.parametrize(("lost", "survivor"), [(0, 1), (1, 0)])
+@pytest.mark.bench
 def test_a_lost_node_and_the_crash_that_it_causes_are_free(job, lost, survivor):
     job.end_torchrun(1, 1)
     job.await_starts(2, 2)
