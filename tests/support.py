@@ -100,6 +100,12 @@ def up(bench, *settings, flags=(), ok=True):
     return operation
 
 
+def assert_passed(bench, *, fabric_measured):
+    verdict = bench.outputs()["validation"]
+    assert (verdict["status"], verdict["fabric_measured"]) == ("passed", fabric_measured)
+    assert {check["status"] for check in verdict["checks"]} == {"passed"}
+
+
 def interrupted_up(bench, is_last):
     """Press Ctrl-C once the account has made the first change that `is_last` accepts. True if it came to that."""
     pressed, heard = threading.Event(), threading.Event()

@@ -38,13 +38,24 @@ def test_installed_it_rehearses_from_an_empty_folder(tmp_path, way):
         for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=test"]):
             run(*git, *arguments)
         target = f"git+{source.as_uri()}"
-    # Its dependencies are borrowed from this environment, to spare a download.
-    venv.create(tmp_path / "env")
-    site = next((tmp_path / "env").glob("lib/*/site-packages"))
-    run(sys.executable, "-m", "pip", "--python", tmp_path / "env", "install", "--quiet", "--no-deps", target)
-    assert sorted(path.name.partition("-")[0] for path in site.iterdir()) == ["gpuyard", "gpuyard"]
+    # uv's environments have no pip, which Pulumi expects.
+    if way == "wheel":
+        run(sys.executable, "-m", "uv", "venv", "--no-cache", "--python", sys.executable, tmp_path / "env")
+    else:
+        venv.create(tmp_path / "env")
+    site, python = next((tmp_path / "env").glob("lib/*/site-packages")), tmp_path / "env/bin/python"
+    before = set(site.iterdir())
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", target)
+    added = {path.name for path in set(site.iterdir()) - before} - {"__pycache__"}
+    assert sorted(name.partition("-")[0] for name in added) == ["gpuyard", "gpuyard"]
     assert (site / "gpuyard/py.typed").exists()
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    # Its dependencies are borrowed from this environment, to spare a download.
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        is_left_out = "gpuyard" in path.name or (way, path.name.partition("-")[0]) == ("wheel", "pip")
+        if not (is_left_out or (site / path.name).exists()):
+            (site / path.name).symlink_to(path)
+    pip = subprocess.run([python, "-m", "pip"], capture_output=True, text=True)
+    assert ("No module named pip" in pip.stderr) == (way == "wheel")
     shutil.rmtree(source)
 
     installed, empty = tmp_path / "env/bin/gpuyard", tmp_path / "empty"
@@ -54,21 +65,6 @@ def test_installed_it_rehearses_from_an_empty_folder(tmp_path, way):
         assert (empty / "requirements.txt").read_text().startswith(f"gpuyard[rehearse] @ {target}@")
     script = "pulumi up --yes --skip-preview >&2 && pulumi stack output --json"
     outputs = json.loads(run(installed, "rehearse", STACK, "--", "sh", "-c", script, cwd=empty))
-    assert outputs["validation"]["status"] == "passed"
-
-
-@pytest.mark.bench
-def test_it_rehearses_in_a_venv_that_uv_made(tmp_path):
-    run(sys.executable, "-m", "uv", "venv", "--no-cache", "--python", sys.executable, tmp_path / "env")
-    site, python = next((tmp_path / "env").glob("lib/*/site-packages")), tmp_path / "env/bin/python"
-    # Everything but pip is borrowed from this environment, to spare a download.
-    for path in Path(sysconfig.get_path("purelib")).iterdir():
-        if path.name.partition("-")[0] != "pip" and not (site / path.name).exists():
-            (site / path.name).symlink_to(path)
-    assert "No module named pip" in subprocess.run([python, "-m", "pip"], capture_output=True, text=True).stderr
-
-    script = "pulumi up --yes --skip-preview >&2 && pulumi stack output --json"
-    outputs = json.loads(run(python, "-m", "gpuyard", "rehearse", STACK, "--", "sh", "-c", script, cwd=ROOT))
     assert outputs["validation"]["status"] == "passed"
 
 

@@ -26,7 +26,7 @@ from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
 from gpuyard.validation.spec import GateSpec
 from tests.aws_mocks import eks_stack
-from tests.support import ROOT, gpuyard
+from tests.support import ROOT, assert_passed, gpuyard
 
 PLAN = ["plan", "--model=llama3-70b", "--nodes=2", "--sequence=8k"]
 SAGEMAKER = [
@@ -245,11 +245,13 @@ def test_a_request_that_sagemaker_would_refuse_is_not_written(flags, cause):
 
 
 @pytest.mark.bench
+@pytest.mark.long
 def test_the_job_takes_one_node_a_pod_with_the_stacks_queue_and_bucket(start_bench):
     stack = "eks-b200-training-kueue"
     bench = start_bench("gpuyard:storage.checkpoints=true", stack=stack)
     up = bench.pulumi("up")
     assert up.ok, up.output
+    assert_passed(bench, fabric_measured=True)
     done = bench.run("gpuyard", *PLAN, "--emit=job")
     service, job = yaml.safe_load_all(done.stdout)
     kube, storage = bench.kubelet.kube, bench.outputs()["cluster"]["checkpoints"]
