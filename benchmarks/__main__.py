@@ -6,7 +6,7 @@ import click
 from benchmarks import first_run, gate, logs, placement, program, recipes, repair, verdicts
 from tests.topology.slurm import UNPACKED
 
-_NAMES = ("recipe", "resolver", "preview", "path", "verdict", "repair", "gate", "parse", "fresh", "placement")
+_NAMES = ("recipe", "resolver", "preview", "path", "waiting", "gate", "parse", "fresh", "placement")
 _NOT_RUN = {
     "resolver": "A query of AICR's catalog | Set AICR_CATALOG",
     "placement": "Racks that a job spans | Set GPUYARD_SLURM, as root",
@@ -27,8 +27,7 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         "resolver": aicr and recipes.every_query(aicr),
         "preview": program.previews(),
         "path": program.critical_path(),
-        "verdict": verdicts.verdicts(),
-        "repair": repair.waiting(),
+        "waiting": verdicts.verdicts(meanwhile=repair.waiting()),
         "gate": gate.scaling(),
         "parse": logs.parsing(),
         "fresh": first_run.fresh_against_warm(),

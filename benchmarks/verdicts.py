@@ -3,10 +3,11 @@
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,18 +84,23 @@ _CASES = (
 )
 
 
-def verdicts() -> Iterator[Row]:
+def verdicts(meanwhile: Iterable[Row] = ()) -> Iterator[Row]:
+    """`meanwhile` is another benchmark, run while the slower gates only wait out their patience."""
     with _cluster() as new_pool:
         yield _pods_when_healthy(new_pool())
         pools = [new_pool().add(_NODES - 1).add(faults=filter(None, [case.fault])) for case in _CASES]
         for pool, case in zip(pools, _CASES, strict=True):
             _prepare(pool, case)
         with ThreadPoolExecutor(len(_CASES)) as gates:
-            times = list(gates.map(_seconds_to_fail, pools, _CASES))
+            running = [gates.submit(_seconds_to_fail, *pair) for pair in zip(pools, _CASES, strict=True)]
+            list(islice(as_completed(running), len(_CASES) // 3))
+            others = list(meanwhile)
+            times = [gate.result() for gate in running]
     worst, code = max(zip(times, (case.code for case in _CASES), strict=True))
     timeout = _DEFAULTS["timeout_seconds"]
     what = f"Time to a verdict on the slowest of {len(_CASES)} final faults, against the gate's timeout"
     yield Row(what, f"{worst:.0f} s for `{code}`, and {timeout:g} s", worst / timeout, 0.05)
+    yield from others
 
 
 @contextmanager

@@ -59,7 +59,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
             yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
 
 
-def _has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
+def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
     """Whether a fault is of a kind that does not pass while a node starts."""
     allocatable = node["status"].get("allocatable", {})
     return {
@@ -74,7 +74,7 @@ def _has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
 def lasting_faults(nodes: list[Object], faults: list[Finding], spec: GateSpec) -> list[Finding]:
     """Those among a pool's faults that only a person or a repair will end."""
     by_name = {name_of(node): node for node in nodes}
-    lasting = [found for found in faults if found.node and _has_settled(by_name[found.node], found, spec)]
+    lasting = [found for found in faults if found.node and has_settled(by_name[found.node], found, spec)]
     if len(nodes) <= spec.nodes:
         return lasting
     # A pool of our own may just have been scaled in. In any other, a node that is leaving is cordoned or not Ready.
