@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpuyard import moved
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 moved.install()
 
 if TYPE_CHECKING:

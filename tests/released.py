@@ -5,6 +5,7 @@ import json
 import yaml
 
 from gpuyard.deployment import Deployment
+from gpuyard.digest import digest
 from gpuyard.rehearsal.aws.kinds import KINDS, kind_of
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.aws.supplied import supply_aws
@@ -26,21 +27,42 @@ STACKS = {
     "-waiting": ("eks-b200-training", ["pools.gpu.reservation=cr-000000000000000f1"]),
     "-supplied": ("eks-b200-training", ["cluster.name=theirs", "cluster.version=1.35"]),
 }
+RELEASES = {"0.1.0": list(STACKS), "0.2.0": ["", "-gke", "-slurm", "-attach", "-storage"]}
+STACKS["-storage"] = (
+    "eks-b200-training",
+    [
+        *STACKS["-block"][1],
+        *("storage.shared.sizeGib=4800", "storage.shared.bucket=s3://lab/runs", "storage.namespace=ml"),
+        *("storage.datasets.imagenet=s3://lab/imagenet", "validation.repair=1"),
+        *("pools.gpu.holdUntested=true", "pools.gpu.autoRepair=true"),
+    ],
+)
+
+
+def placeholders(plane):
+    """What differs between one control plane and the next. The guard keeps an attached one's address as a digest."""
+    return {
+        "@ENDPOINT@": plane.endpoint,
+        "@ADDRESS@": plane.endpoint.removeprefix("https://"),
+        "@ENDPOINT_DIGEST@": digest(plane.endpoint),
+        "@CERTIFICATE@": plane.certificate_data,
+        "@TOKEN@": plane.token,
+    }
 
 
 def released_stack(start_bench, suffix, release="0.1.0"):
     stack, settings = STACKS[suffix]
     bench = start_bench(*(f"gpuyard:{setting}" for setting in settings), stack=stack)
-    text, plane = _stored(bench.account, suffix, release), bench.plane
-    local = {"@ENDPOINT@": plane.endpoint, "@ADDRESS@": plane.endpoint.removeprefix("https://")}
-    local |= {"@CERTIFICATE@": plane.certificate_data, "@TOKEN@": plane.token}
-    for placeholder, value in local.items():
+    text = _stored(bench.account, suffix, release)
+    for placeholder, value in placeholders(bench.plane).items():
         text = text.replace(placeholder, value)
 
     state = json.loads(text)
     for item in state["deployment"]["resources"]:
         if item["type"].startswith("aws:"):
             _restore(bench.account, item)
+        elif item["type"].endswith(":JobNamespace"):
+            bench.kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": item["id"]}})
         elif backend := {"kubernetes": bench.kubernetes, "gcp": bench.google}.get(item["type"].partition(":")[0]):
             backend.create(item["type"], _plain(item["inputs"]))
     salt = yaml.safe_load(bench.project.stack_file(stack).read_text())["encryptionsalt"]

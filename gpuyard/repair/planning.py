@@ -51,9 +51,7 @@ def plan(situation: Situation, limits: Limits) -> list[Step]:
     """A step for each suspect. Only the first reboot or replacement is certain: the pool is measured after each."""
     steps, spent = [], set(situation.spent_on)
     for suspect in situation.verdict.suspect_details:
-        was_rebooted = any(
-            (repair.instance_id, repair.action) == (suspect.instance_id, "reboot") for repair in situation.history
-        )
+        was_rebooted = any(_did_not_cure(repair, suspect, situation.now) for repair in situation.history)
         action = "reboot" if suspect.action == "reboot" and not was_rebooted else "replace"
         obstacle = _pointless(suspect, situation) or _forbidden(suspect, action, situation, limits)
         if not obstacle and len(spent | {suspect.instance_id}) > limits.max_nodes:
@@ -68,6 +66,13 @@ def plan(situation: Situation, limits: Limits) -> list[Step]:
         came_back = "A reboot did not cure it: " if was_rebooted and suspect.action == "reboot" else ""
         steps.append(Step(suspect, action, came_back + suspect.evidence))
     return steps
+
+
+def _did_not_cure(repair: Repair, suspect: Suspect, now: datetime) -> bool:
+    """Whether it was a reboot of this instance: for the same fault within a month, or for any within a day."""
+    days = 30 if set(repair.codes) & set(suspect.codes) else 1
+    is_recent = now - repair.started_at < timedelta(days=days)
+    return is_recent and (repair.instance_id, repair.action) == (suspect.instance_id, "reboot")
 
 
 def _pointless(suspect: Suspect, situation: Situation) -> str | None:

@@ -19,7 +19,7 @@ from gpuyard.repair.planning import Limits, Situation, Step, plan
 from gpuyard.repair.retesting import retest, untested_nodes
 from gpuyard.validation import quarantine
 from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import gpu_work, identity, pool_nodes, qualified_name
+from gpuyard.validation.inventory import agent_findings, gpu_work, identity, pool_nodes, qualified_name
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.node_history import last_tests
@@ -29,6 +29,8 @@ from gpuyard.validation.standing import standing_verdict
 from gpuyard.validation.verdict import Suspect, Verdict
 
 REBOOT_SECONDS, REPLACE_SECONDS = 20 * 60, 45 * 60
+# For a health agent to start again, and take back what it said before a reboot.
+_AGENT_SECONDS = 300
 
 
 @dataclass
@@ -116,9 +118,21 @@ class Repairer:
 
     def _is_out_of_date(self) -> bool:
         verdict = self._standing()
-        return verdict.status in ("pending", "busy") or (
-            not verdict.suspects and bool(untested_nodes(self._kube, self._spec))
-        )
+        due = set(untested_nodes(self._kube, self._spec))
+        return verdict.status in ("pending", "busy") or bool(due & set(verdict.suspects) if verdict.suspects else due)
+
+    def _gpu_work(self) -> dict[str, list[str]]:
+        """By node. A dead kubelet never confirms the end of a pod that has been evicted, and that is no work."""
+        nodes = pool_nodes(self._kube, self._spec)
+        return {
+            name: [
+                qualified_name(pod)
+                for pod in pods
+                if is_ready(nodes[name]) or "deletionTimestamp" not in pod["metadata"]
+            ]
+            for name, pods in gpu_work(self._kube, self._spec).items()
+            if name in nodes
+        }
 
     def _is_underway(self, repair: Repair) -> bool:
         if repair.step != "asking":
@@ -143,7 +157,7 @@ class Repairer:
             self._cloud.capacity() if self._cloud else None,
             history,
             {*spent, *(underway or ()), *(step.suspect.instance_id for step in self._done)},
-            {node: list(map(qualified_name, pods)) for node, pods in gpu_work(self._kube, self._spec).items()},
+            self._gpu_work(),
         )
         return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
 
@@ -166,7 +180,7 @@ class Repairer:
         group = self._actions.group_of(suspect.instance_id)
         quarantine.cordon_instead(kube, node)
         # A job may have landed since the plan, and none can from here on.
-        if suspect.node in gpu_work(kube, self._spec) and not self._limits.evict:
+        if self._gpu_work().get(suspect.node) and not self._limits.evict:
             raise GpuyardError(f"A job has just taken GPUs of {suspect.node}. Wait for it, or give --evict.")
         self._say(f"draining {suspect.node}")
         drain(kube, node)
@@ -215,9 +229,14 @@ class Repairer:
                 return node is None and len(nodes) >= self._spec.nodes
             return node is None or (identity(node)["boot"] != repair.boot and is_ready(node))
 
+        def has_fresh_word(nodes: dict[str, Object]) -> bool:
+            node = nodes.get(repair.instance_id)
+            return node is None or not is_ready(node) or all(found.is_warning for found in agent_findings(node))
+
         if repair.action == "reboot":
             # One that does not come back is still a suspect, and is then replaced.
             self._wait(is_back, lambda: f"waiting for {repair.node} to start again", REBOOT_SECONDS)
+            self._wait(has_fresh_word, lambda: f"waiting for the health agent of {repair.node}", _AGENT_SECONDS)
         elif not self._wait(is_back, lambda: self._actions.advance(repair.group, repair.instance_id), REPLACE_SECONDS):
             raise GpuyardError(
                 f"No replacement for {repair.instance_id} has joined in {REPLACE_SECONDS // 60} minutes. The cloud "

@@ -8,17 +8,18 @@ from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError, Object
 from gpuyard.kube.lease import Lease, LeaseHeld
 from gpuyard.validation import quarantine
+from gpuyard.validation.findings import fault
 from gpuyard.validation.history import add_to_history
-from gpuyard.validation.inspection import Progress
+from gpuyard.validation.inspection import Progress, Readings
 from gpuyard.validation.inventory import identity, pool_nodes
 from gpuyard.validation.log_files import LOG_FOLDER
 from gpuyard.validation.manifests import NAMESPACE, RunManifests
-from gpuyard.validation.measurement import inspect, new_run
-from gpuyard.validation.node_history import last_tests, note_tests, passed_nodes
+from gpuyard.validation.measurement import inspect, new_run, verdict_of
+from gpuyard.validation.node_history import hosts_that_failed_in_pairs, last_tests, note_tests, passed_nodes
 from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import Record, ensure_namespace, read_records, write_record
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import amended, found_a_fault, needs_a_partner, unmeasured
+from gpuyard.validation.standing import add_suspects, amended, found_a_fault, needs_a_partner, unmeasured
 from gpuyard.validation.standing import current_verdict as current_verdict
 from gpuyard.validation.verdict import NodeResult, Verdict
 
@@ -100,12 +101,24 @@ def _measure(
     for name in held if spec.quarantines else ():
         quarantine.cordon_instead(kube, nodes[name])
     record = inspect(kube, manifests, say, log_folder, _peers(kube, spec, earlier, nodes) if spec.only else ())
+    if len(spec.only) == 1 and record.verdict.status == "passed":
+        record.verdict = _unless_doubted(kube, record)
     record.spec, verdict = own_spec, record.verdict
     rest = [name for name in verdict.nodes if name not in verdict.suspects]
     if verdict.suspects and rest and set(verdict.suspects) <= held and not (verdict.usable or spec.only):
         say(f"measuring the other {len(rest)} nodes without the quarantined")
         others = RunManifests(spec.narrowed_to(rest), manifests.run + "b")
-        verdict.usable = passed_nodes(inspect(kube, others, say, log_folder).verdict)
+        second = inspect(kube, others, say, log_folder)
+        note_tests(kube, earlier, second, nodes)
+        verdict.usable, record.logs = passed_nodes(second.verdict), record.logs | second.logs
+        verdict.node_results |= second.verdict.node_results
+        if found_a_fault(second.verdict):
+            add_suspects(verdict, second.verdict.suspect_details, second.verdict.reasons)
+    if standing and found_a_fault(verdict) and not spec.only:
+        # This run may have stopped before it came to them.
+        unseen = [item for item in standing.suspect_details if item.node not in verdict.node_results]
+        codes = {code for item in unseen for code in item.codes}
+        add_suspects(verdict, unseen, [item for item in standing.reasons if item.code in codes])
     # A node that failed only beside others is not cleared by a test of its own.
     barred = needs_a_partner(standing) if standing and len(spec.only) == 1 else set()
     try:
@@ -113,6 +126,15 @@ def _measure(
     except KubeError as error:
         verdict.warnings.append(reason("not-marked", f"The nodes' taints could not be brought up to date: {error}"))
     return record
+
+
+def _unless_doubted(kube: Kube, alone: Record) -> Verdict:
+    """A host that failed only beside others passes every test of its own, also when it comes back as a new node."""
+    ((node, result),) = alone.verdict.node_results.items()
+    if not result.gpu_uuid or result.gpu_uuid not in hosts_that_failed_in_pairs(kube, alone.spec.pool):
+        return alone.verdict
+    found = fault("bad-node", "its GPUs have failed in pairs, and only a run with other nodes can clear them", node)
+    return verdict_of(alone.spec, [found], Readings([node], alone.measured, gpu_uuids={node: [result.gpu_uuid]}))
 
 
 def _peers(kube: Kube, spec: GateSpec, record: Record | None, nodes: Mapping[str, Object]) -> list[NodeResult]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from gpuyard.kube.client import Kube, Object
 from gpuyard.validation import inventory
 from gpuyard.validation.record import Record, read_document, write_document
+from gpuyard.validation.standing import needs_a_partner
 from gpuyard.validation.verdict import NodeResult, Verdict
 
 Outcome = Literal["passed", "failed", "undecided"]
@@ -26,6 +27,8 @@ class NodeTest(BaseModel):
 
 class _Stored(BaseModel):
     nodes: dict[str, NodeTest] = {}
+    failed_in_pairs: list[str] = []
+    """A GPU of each host that passed its own tests, and failed beside others."""
 
 
 def last_tests(kube: Kube, pool: str, record: Record | None, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
@@ -45,7 +48,14 @@ def note_tests(kube: Kube, earlier: Record | None, new: Record, nodes: Mapping[s
     for name, test in _tests_in(new).items():
         if test.outcome != "undecided" or name not in tests or tests[name].outcome == "undecided":
             tests[name] = test
-    write_document(kube, "tested", new.spec.pool, _Stored(nodes=tests))
+    uuids = {name: result.gpu_uuid for name, result in new.verdict.node_results.items()}
+    doubted = {*hosts_that_failed_in_pairs(kube, new.spec.pool), *map(uuids.get, needs_a_partner(new.verdict))}
+    doubted -= set(map(uuids.get, passed_nodes(new.verdict)))
+    write_document(kube, "tested", new.spec.pool, _Stored(nodes=tests, failed_in_pairs=sorted(filter(None, doubted))))
+
+
+def hosts_that_failed_in_pairs(kube: Kube, pool: str) -> list[str]:
+    return read_document(kube, "tested", pool, _Stored).failed_in_pairs
 
 
 def passed_nodes(verdict: Verdict) -> list[str]:

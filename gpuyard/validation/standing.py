@@ -66,6 +66,12 @@ def needs_a_partner(verdict: Verdict) -> set[str]:
     return {suspect.node for suspect in verdict.suspect_details if set(suspect.codes) <= {"bad-node"}}
 
 
+def add_suspects(verdict: Verdict, suspects: list[Suspect], reasons: list[Reason]) -> None:
+    verdict.suspect_details += [item for item in suspects if item.node not in verdict.suspects]
+    verdict.suspects = sorted(item.node for item in verdict.suspect_details)
+    verdict.reasons += [item for item in reasons if item not in verdict.reasons]
+
+
 def amended(earlier: Record | None, standing: Verdict | None, partial: Record) -> Record | None:
     """The pool's record after a run on some of its nodes, or None if that changes nothing. It never becomes a pass."""
     found, spec = partial.verdict, partial.spec

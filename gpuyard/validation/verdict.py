@@ -94,7 +94,7 @@ class Verdict(BaseModel):
     quarantined: list[str] = []
     is_partial: bool = False
     """Whether it speaks only of `nodes`, and not of their whole pool."""
-    history: list[PastVerdict] = Field([], exclude=True)
+    history: list[PastVerdict] = Field(default=[], exclude=True)
     """Filled in for a report, and never stored with the verdict."""
 
     @property

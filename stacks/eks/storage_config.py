@@ -23,7 +23,7 @@ class SharedConfig(Section):
         "Make an FSx for Lustre file system at /shared: 1200, or a multiple of 2400. It can only grow.",
         None,
     )
-    throughput: Whole = setting("harmless", "Its MB/s for each TiB: 125, 250, 500 or 1000.", 1000)
+    throughput: Whole = setting("harmless", "The MB/s that /shared gives for each TiB: 125, 250, 500 or 1000.", 1000)
     bucket: S3Url | None = setting("harmless", "Keep /shared in step with this s3://BUCKET/PREFIX of yours.", None)
     id: Annotated[Name, fields.aws_id("fs")] | None = setting(
         "harmless", "Mount your own FSx for Lustre file system, in a supplied network.", None

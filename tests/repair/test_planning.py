@@ -65,3 +65,12 @@ def test_no_plan_exceeds_its_budget(actions, budget, spent):
     touched = {step.suspect.instance_id for step in steps if step.action != "quarantine"}
     assert len(steps) == len(actions)
     assert not touched or len(touched | spent) <= budget
+
+
+@pytest.mark.parametrize(
+    ("days", "codes", "action"),
+    [(0, ["y"], "replace"), (9, ["x"], "replace"), (9, ["y"], "reboot"), (40, ["x"], "reboot")],
+)
+def test_an_old_reboot_for_another_fault_is_not_held_against_a_node(days, codes, action):
+    case = situation(["reboot"], history=earlier("reboot", "i-0", codes=codes), capacity=Capacity(True))
+    assert plan(replace(case, now=NOW + timedelta(days=days)), Limits())[0].action == action

@@ -6,24 +6,28 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.validation.record import read_records
-from tests.released import FIXTURES, STACKS, released_stack
+from gpuyard.clouds import definition_of
+from gpuyard.repair.journal import read_journal
+from gpuyard.validation import history, node_history
+from gpuyard.validation.record import read_document, read_records
+from tests.released import FIXTURES, RELEASES, released_stack
 from tests.support import ROOT, codes
 
+RELEASED = [(release, suffix) for release, suffixes in RELEASES.items() for suffix in suffixes]
 STATES = sorted(FIXTURES.glob("state-*.json"))
 
 
 @pytest.mark.bench
-@pytest.mark.parametrize("suffix", STACKS)
-def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start_bench, suffix):
-    bench = released_stack(start_bench, suffix)
+@pytest.mark.parametrize(("release", "suffix"), RELEASED)
+def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start_bench, release, suffix):
+    bench = released_stack(start_bench, suffix, release)
     bench.account.store.region.image_release += 100
     nodes = dict(bench.kubelet.machines)
 
     up = bench.pulumi("up")
     assert up.ok, up.output
     assert [(op, urn) for op, urn in up.steps if op not in ("create", "update")] == []
-    held = ["LaunchTemplate", "NodePool", *([] if suffix == "-waiting" else ["NodeGroup"])]
+    held = ["LaunchTemplate", "NodePool", "LustreFileSystem", *([] if suffix == "-waiting" else ["NodeGroup"])]
     assert [urn for _, urn in up.steps if any(f":{kind}::" in urn for kind in held)] == []
     assert bench.kubelet.machines == nodes
     assert bench.outputs()["validation"]["status"] == ("pending" if suffix == "-waiting" else "passed")
@@ -35,12 +39,12 @@ def test_every_released_component_token_is_in_a_fixture():
     )
     stored = {item["type"] for path in STATES for item in json.loads(path.read_text())["deployment"]["resources"]}
     released = {token for token in stored if token.startswith("gpuyard:")}
-    assert len(released) == 12
+    assert len(released) == 16
     assert released <= set(re.findall(r'"(gpuyard:\w+:\w+)"', sources))
 
 
 def test_the_fixtures_hold_no_secret_and_no_local_path():
-    assert {path.stem for path in STATES} >= {f"state-0.1.0{suffix}" for suffix in STACKS}
+    assert {path.stem for path in STATES} >= {f"state-{release}{suffix}" for release, suffix in RELEASED}
     for fixture in STATES:
         assert not any(
             text in fixture.read_text() for text in ("/tmp", "project:///", "127.0.0.1", "ciphertext", '"salt"')
@@ -57,6 +61,25 @@ def test_a_stored_verdict_opens_whole(status, reasons):
     for part in ("spec", "verdict", "measured"):
         assert _holds(getattr(record, part).model_dump(mode="json"), json.loads(stored["data"][f"{part}.json"]))
     assert record.measured.inputs.items() <= record.spec.measured_inputs().items(), "an upgrade must not make it stale"
+
+
+def test_the_cluster_records_of_0_2_0_open_whole():
+    stored = json.loads((FIXTURES / "config-maps-0.2.0.json").read_text())
+    kube = SimpleNamespace(
+        items=lambda *_, **__: [stored["verdict-gpu"]], get=lambda path: stored[path.rpartition("/")[2]]
+    )
+    record = read_records(kube)["gpu"]
+    opened = {
+        **{f"verdict-gpu/{part}": getattr(record, part) for part in ("spec", "verdict", "measured")},
+        "repairs-gpu/repairs": read_journal(kube, "gpu"),
+        "tested-gpu/tested": read_document(kube, "tested", "gpu", node_history._Stored),
+        "history-gpu/history": read_document(kube, "history", "gpu", history._Stored),
+    }
+    for place, document in opened.items():
+        name, part = place.split("/")
+        assert _holds(document.model_dump(mode="json"), json.loads(stored[name]["data"][f"{part}.json"])), place
+    assert record.measured.inputs.items() <= record.spec.measured_inputs().items()
+    assert record.spec.cloud.node_actions == definition_of("eks").node_actions
 
 
 def _holds(now, stored):

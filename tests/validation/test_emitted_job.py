@@ -13,7 +13,7 @@ from gpuyard.training.search import Request
 from gpuyard.training.supervisor import GAVE_UP
 from tests.validation.pools import eventually
 
-pytestmark = pytest.mark.xdist_group("gate")
+pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
 MOUNTS = [
     Mount(name="shared", path="/shared", csi={"driver": "fsx.csi.aws.com", "volumeHandle": "fs-1"}),
     Mount(name="dataset-text", path="/datasets/text", read_only=True, csi={"driver": "s3.csi.aws.com"}),
