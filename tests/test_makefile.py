@@ -43,5 +43,5 @@ def test_the_others_install_everything(tmp_path, target):
 def test_check_is_test_without_the_bench(tmp_path, target, selection):
     planned = commands(tmp_path, target)
     assert all(f"/{tool}" in planned for tool in ("ruff check", "ruff format --check", "lint-imports", "pyright"))
-    (tests,) = [line for line in planned.splitlines() if "/pytest" in line]
+    (tests,) = [line for line in planned.splitlines() if "bin/pytest " in line]
     assert tests.split(" -m ")[1:] == selection
