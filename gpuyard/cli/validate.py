@@ -134,9 +134,7 @@ def _adjusted(spec: GateSpec, given: dict[str, Any], kube: Kube) -> GateSpec:
         "node_wait_seconds": given["node_wait"] or spec.node_wait_seconds,
         # Asking for a run overrules validation.enabled, and a block that was waiting may have started since.
         "skipped": None if spec.nodes else spec.skipped,
-        "pending": None
-        if spec.pending and kube.items("/api/v1/nodes", labelSelector=spec.label_selector)
-        else spec.pending,
+        "pending": None if spec.pending and pool_nodes(kube, spec) else spec.pending,
     }
     return spec.model_copy(update=changes)
 

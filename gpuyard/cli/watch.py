@@ -28,7 +28,7 @@ from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import brief, printable
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import Verdict, across_pools, worst
+from gpuyard.validation.verdict import across_pools, worst
 
 
 @click.command()
@@ -76,13 +76,13 @@ def watch(
         if is_new and output_format == "table":
             show_lines([f"{rfc3339(datetime.now(UTC))} {notice.text}"], ResultConsole())
 
-    def look_at(known: GateSpec) -> Verdict:
+    def look_at(known: GateSpec) -> GateSpec:
         # An update may have resized the pool since this began.
         record = read_records(kube).get(known.pool)
         spec = record.spec if record else known
         for notice in look(kube, spec, limits, partial(progress, spec.pool)) if spec.nodes else ():
             tell(notice)
-        return standing_verdict(kube, spec, read_records(kube).get(spec.pool))
+        return spec
 
     unwind_on_termination()
     while not once:
@@ -95,7 +95,9 @@ def watch(
                 say(printable(f"warning: {spec.pool}: {error} Looking again in {interval} s."))
         time.sleep(interval)
     try:
-        verdicts = {spec.pool: look_at(spec) for spec in specs}
+        verdicts = {
+            spec.pool: standing_verdict(kube, spec, read_records(kube).get(spec.pool)) for spec in map(look_at, specs)
+        }
     except LeaseHeld as error:
         say(f"error: {error}")
         sys.exit(3)

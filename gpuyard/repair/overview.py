@@ -9,7 +9,7 @@ from gpuyard.repair.repairer import instance_of
 from gpuyard.validation import inventory
 from gpuyard.validation.history import read_history
 from gpuyard.validation.node_history import NodeTest, last_tests
-from gpuyard.validation.quarantine import has_taint, is_quarantined
+from gpuyard.validation.quarantine import has_taint, is_cordoned, is_quarantined, quarantined_among
 from gpuyard.validation.record import Record
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.standing import standing_verdict
@@ -40,7 +40,7 @@ class Overview:
 def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
     verdict, nodes = standing_verdict(kube, spec, record), inventory.pool_nodes(kube, spec)
     tests, work = last_tests(kube, spec.pool, record, nodes), inventory.gpu_work(kube, spec)
-    verdict.quarantined = [name for name, node in sorted(nodes.items()) if is_quarantined(node)]
+    verdict.quarantined = quarantined_among(nodes)
     verdict.history = read_history(kube, spec.pool)
     codes = {suspect.node: suspect.codes for suspect in verdict.suspect_details}
     rows = [
@@ -64,7 +64,7 @@ def _health(node: Object, spec: GateSpec, test: NodeTest | None, codes: list[str
     marks = {
         "quarantined": is_quarantined(node),
         "held": has_taint(node, UNTESTED_TAINT),
-        "cordoned": node["spec"].get("unschedulable") and not is_quarantined(node),
+        "cordoned": is_cordoned(node),
     }
     detail = ", ".join([*(mark for mark, holds in marks.items() if holds), *(codes or faults)[:2]])
     if codes is not None or (test and test.outcome == "failed"):

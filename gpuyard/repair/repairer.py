@@ -112,8 +112,7 @@ class Repairer:
 
     def _standing(self) -> Verdict:
         verdict = standing_verdict(self._kube, self._spec, read_records(self._kube).get(self._spec.pool))
-        nodes = pool_nodes(self._kube, self._spec)
-        verdict.quarantined = [name for name, node in sorted(nodes.items()) if quarantine.is_quarantined(node)]
+        verdict.quarantined = quarantine.quarantined_among(pool_nodes(self._kube, self._spec))
         return verdict
 
     def _is_out_of_date(self) -> bool:

@@ -3,12 +3,12 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from gpuyard.kube.client import Kube, Object
+from gpuyard.kube.client import Kube
 from gpuyard.validation import gate
 from gpuyard.validation.inspection import Progress
 from gpuyard.validation.inventory import gpu_work, node_faults, pool_nodes
 from gpuyard.validation.node_history import last_tests
-from gpuyard.validation.quarantine import is_quarantined
+from gpuyard.validation.quarantine import is_cordoned
 from gpuyard.validation.record import read_records
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.standing import standing_verdict
@@ -32,18 +32,14 @@ def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
         has_cleared = bool(suspect.codes) and set(suspect.codes) <= {"node-not-ready", "disk-pressure"}
         return (has_cleared or (suspect.action == "none" and is_old)) and not node_faults([nodes[name]], spec)
 
-    return [name for name, node in sorted(nodes.items()) if not _is_withheld(node) and is_due(name)]
-
-
-def _is_withheld(node: Object) -> bool:
-    return bool(node["spec"].get("unschedulable")) and not is_quarantined(node)
+    return [name for name, node in sorted(nodes.items()) if not is_cordoned(node) and is_due(name)]
 
 
 def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdict | None:
     """The whole pool if it is whole and idle, or else its untested nodes that are. None if there are none."""
     nodes, work = pool_nodes(kube, spec), gpu_work(kube, spec)
     run = spec.model_copy(update={"quarantines": True, "pending": None, "skipped": None})
-    is_free = [name not in work and not _is_withheld(node) for name, node in nodes.items()]
+    is_free = [name not in work and not is_cordoned(node) for name, node in nodes.items()]
     if not (nodes and len(nodes) == spec.nodes and all(is_free)):
         idle = [name for name in untested_nodes(kube, spec) if name not in work]
         if not idle:

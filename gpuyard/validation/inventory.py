@@ -7,7 +7,7 @@ from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, na
 from gpuyard.labels import GPU_RESOURCE, POOL_LABEL
 from gpuyard.validation.findings import Finding, fault, warning
 from gpuyard.validation.manifests import NAMESPACE
-from gpuyard.validation.quarantine import is_quarantined
+from gpuyard.validation.quarantine import is_cordoned
 from gpuyard.validation.spec import GateSpec
 
 DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
@@ -41,7 +41,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
     if not is_ready(node):
         yield fault("node-not-ready", "not Ready", name)
         return
-    if node["spec"].get("unschedulable") and not is_quarantined(node):
+    if is_cordoned(node):
         yield fault("node-cordoned", "cordoned", name)
     if labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") != "upgrade-done":
         yield fault("driver-upgrading", "its driver is being upgraded", name)

@@ -1,6 +1,6 @@
 """Keep new work off a node, and let it back. Nothing here evicts a pod."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from gpuyard.kube.client import Kube, KubeError, Object, name_of
 from gpuyard.labels import QUARANTINE_TAINT, UNTESTED_TAINT
@@ -16,6 +16,15 @@ def has_taint(node: Object, key: str) -> bool:
 
 def is_quarantined(node: Object) -> bool:
     return has_taint(node, QUARANTINE_TAINT) or _cordon_of(node) is not None
+
+
+def quarantined_among(nodes: Mapping[str, Object]) -> list[str]:
+    return [name for name, node in sorted(nodes.items()) if is_quarantined(node)]
+
+
+def is_cordoned(node: Object) -> bool:
+    """For any reason but a quarantine."""
+    return bool(node["spec"].get("unschedulable")) and not is_quarantined(node)
 
 
 def quarantine(kube: Kube, node: Object) -> None:

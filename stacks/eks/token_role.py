@@ -3,7 +3,8 @@
 from gpuyard.errors import Problem
 from gpuyard.stacks.eks.settings import EksSettings
 
-# A trust policy can demand these. `aws eks get-token --role-arn` sends none, and always uses this session name.
+# A trust policy can demand these. `aws eks get-token --role-arn` sends none, and always uses the STS session name
+# below.
 _NOT_SENT = ("externalId", "sessionName", "sourceIdentity", "tags")
 _SESSION_NAME = "EKSGetTokenAuth"
 
