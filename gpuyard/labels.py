@@ -9,6 +9,8 @@ UNTESTED_TAINT = "gpuyard/untested"
 
 POOL_LABEL = "gpuyard/pool"
 GPU_NODE_LABEL = "gpuyard/gpu"
+WORKER_LABEL = "gpuyard/slurm"
+"""Slurm's workers select on it, so a new node gets none until the gate has had its turn."""
 
 OWNER_TAG = "gpuyard:owner"
 OWNER = "gpuyard"

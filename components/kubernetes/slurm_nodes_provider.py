@@ -8,12 +8,11 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, labels_of, name_of
+from gpuyard.labels import WORKER_LABEL
 from gpuyard.topology.model import Switch
 from gpuyard.topology.reading import from_kubernetes
 from gpuyard.topology.slurm_tree import slurm_tree
 
-WORKER_LABEL = "gpuyard/slurm"
-"""Workers select on it, so a new node gets none until the gate has had its turn."""
 TOPOLOGY_ANNOTATION = "topology.slinky.slurm.net/spec"
 _INPUTS = ("kubeconfig", "selector")
 

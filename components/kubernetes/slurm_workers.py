@@ -8,9 +8,10 @@ from pulumi import dynamic
 
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
-from gpuyard.components.kubernetes.slurm_nodes_provider import WORKER_LABEL, SlurmNodesProvider
+from gpuyard.components.kubernetes.slurm_nodes_provider import SlurmNodesProvider
 from gpuyard.fabric.pod import fabric_pod
 from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.labels import WORKER_LABEL
 from gpuyard.recipes.installation import Step
 from gpuyard.validation.verdict import Verdict
 

@@ -8,27 +8,29 @@ from gpuyard.kube.watching import Watcher
 from gpuyard.validation.inventory import qualified_name
 
 DRAIN_SECONDS = 600
-_BUDGET_BLOCKS = 429
 
 
 def drain(kube: Kube, node: Object) -> None:
     """Disruption budgets are kept to. A pod that outlasts the wait stops the repair."""
-    deadline, evicted, blocked = time.monotonic() + DRAIN_SECONDS, set(), {}
+    name, deadline = name_of(node), time.monotonic() + DRAIN_SECONDS
+    # A budget's refusal looks like a busy server, and retrying it in the client would hold up every other pod.
+    evicting = Kube(kube.kubeconfig, patient=False)
+    refusals: dict[str, str | None] = {}
     with Watcher(kube) as watcher:
 
         def left() -> list[Object]:
-            return list(filter(_must_go, watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name_of(node)}")))
+            return list(filter(_must_go, watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")))
 
         def is_drained() -> bool:
-            for pod in left():
-                if pod["metadata"]["uid"] not in evicted and _evict(kube, pod, blocked):
-                    evicted.add(pod["metadata"]["uid"])
+            staying = [pod for pod in left() if "deletionTimestamp" not in pod["metadata"]]
+            refusals.update({qualified_name(pod): _evict(evicting, pod) for pod in staying})
             # A kubelet that does not answer never confirms a pod's end.
-            return all(pod["metadata"]["uid"] in evicted and not is_ready(node) for pod in left())
+            answers = any(map(is_ready, watcher.items("/api/v1/nodes", fieldSelector=f"metadata.name={name}")))
+            return not (left() if answers else staying)
 
-        if not watcher.wait(is_drained, deadline):
-            names = [blocked.get(name, name) for name in map(qualified_name, left())]
-            raise GpuyardError(f"{name_of(node)} could not be drained, and was left running: {some(names)}.")
+        if not watcher.wait(is_drained, deadline, pause=0.5):
+            pods = [f"{pod} ({refusals.get(pod) or 'still stopping'})" for pod in map(qualified_name, left())]
+            raise GpuyardError(f"{name} could not be drained, and was left running: {some(pods)}.")
 
 
 def _must_go(pod: Object) -> bool:
@@ -36,8 +38,10 @@ def _must_go(pod: Object) -> bool:
     return not (has_finished(pod) or owners & {"DaemonSet", "Node"})
 
 
-def _evict(kube: Kube, pod: Object, blocked: dict[str, str]) -> bool:
+def _evict(kube: Kube, pod: Object) -> str | None:
+    """Why the cluster will not evict it yet, if so."""
     namespace, name = pod["metadata"]["namespace"], name_of(pod)
+    path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -45,11 +49,10 @@ def _evict(kube: Kube, pod: Object, blocked: dict[str, str]) -> bool:
         "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
     }
     try:
-        kube.send("POST", f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
+        kube.send("POST", path, eviction)
     except KubeError as error:
-        if error.status == _BUDGET_BLOCKS:
-            blocked[qualified_name(pod)] = f"a disruption budget protects {qualified_name(pod)}"
-            return False
-        if error.status not in (404, 409):
+        if error.status in (401, 403):
             raise
-    return True
+        if error.status not in (404, 409):
+            return str(error).removeprefix(f"POST {path}: ").rstrip(".")
+    return None

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from gpuyard.kube.client import Kube, KubeError, Object, name_of
-from gpuyard.labels import QUARANTINE_TAINT, UNTESTED_TAINT
+from gpuyard.kube.client import Kube, KubeError, Object, labels_of, name_of
+from gpuyard.labels import QUARANTINE_TAINT, UNTESTED_TAINT, WORKER_LABEL
 
 _CORDON = "gpuyard/cordon"
 """Set while a cordon stands in for the taint. It says whether that cordon is ours to lift."""
@@ -28,7 +28,11 @@ def is_cordoned(node: Object) -> bool:
 
 
 def quarantine(kube: Kube, node: Object) -> None:
-    _change(kube, node, lambda now: _patch(now, add=QUARANTINE_TAINT))
+    if WORKER_LABEL in labels_of(node):
+        # A running worker takes Slurm's jobs whatever the taints. Slinky drains it once its node is cordoned.
+        cordon_instead(kube, node)
+    else:
+        _change(kube, node, lambda now: _patch(now, add=QUARANTINE_TAINT))
 
 
 def release(kube: Kube, node: Object) -> None:
