@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import pulumi
 from pulumi import dynamic
 
+REMEMBERED = "pulumi-python:dynamic/gpuyard:Remembered"
+"""Its type in state."""
+
 
 class Choice(NamedTuple):
     key: str

@@ -26,6 +26,11 @@ def pulumi_command(*arguments: str) -> str:
     return done.stdout
 
 
+def is_ours(resource: dict[str, Any]) -> bool:
+    """Whether a component of gpuyard declared it. A user's own resources share the state."""
+    return resource["urn"].split("::")[2].removeprefix("pulumi-python:dynamic/").startswith("gpuyard:")
+
+
 @dataclass(frozen=True)
 class Deployment:
     state: dict[str, Any]
@@ -40,8 +45,8 @@ class Deployment:
         return cls(json.loads(pulumi_command("stack", "export", *flags)).get("deployment") or {})
 
     def all(self, type: str) -> dict[str, dict[str, Any]]:
-        """The resources of a type, by name. Those that have been replaced and await deletion are left out."""
-        found = (item for item in self.resources if item["type"] == type and not item.get("delete"))
+        """Our resources of a type, by name. Those that have been replaced and await deletion are left out."""
+        found = (item for item in self.resources if item["type"] == type and is_ours(item) and not item.get("delete"))
         return {item["urn"].split("::", 3)[3]: item for item in found}
 
     @property
@@ -79,7 +84,7 @@ class Deployment:
     @property
     def deadline(self) -> datetime | None:
         """The timer's, or before there is one, that of the first resources' tags."""
-        timers = [item["inputs"]["startDate"] for item in self.resources if item["type"] == _SCHEDULE]
+        timers = [item["inputs"]["startDate"] for item in self.all(_SCHEDULE).values()]
         return max(map(datetime.fromisoformat, timers or self._tags(EXPIRY_TAG)), default=None)
 
     @property

@@ -156,6 +156,7 @@ components:
     images:
       - ghcr.io/kubeflow/trainer/trainer-controller-manager:v{version}
       - public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023
+      - registry.k8s.io/jobset/jobset:v0.12.0
 
   - name: dynamo-crds
     helm:

@@ -50,7 +50,8 @@ def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
 
 
 def _installed(stack: Stack) -> set[tuple[str, str]]:
-    releases = [item["inputs"] for item in stack.deployed.all(_RELEASE).values()]
+    """By the stack's own Platform. The user may have declared another."""
+    releases = [item["inputs"] for name, item in stack.deployed.all(_RELEASE).items() if name.startswith("gpuyard-")]
     return {(release.get("name", ""), release.get("namespace", "")) for release in releases}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gpuyard.deployment import is_ours
 from gpuyard.kube.kubeconfig import server_of
 from gpuyard.stacks.loading import Stack
 
@@ -41,11 +42,7 @@ def own_cluster_attached(stack: Stack, kubeconfig: str) -> Iterator[str]:
 
 def _made(stack: Stack) -> list[dict]:
     """What a user's own code declares beside gpuyard's components stays declared."""
-    return [
-        item
-        for item in stack.deployed.resources
-        if item.get("custom") and item["urn"].split("::")[2].startswith("gpuyard:")
-    ]
+    return [item for item in stack.deployed.resources if item.get("custom") and is_ours(item)]
 
 
 def _address(url: str) -> str:

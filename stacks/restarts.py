@@ -6,8 +6,9 @@ from typing import Any
 
 import pulumi
 
-from gpuyard.components.remembered import Choice, Remembered
+from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
 from gpuyard.components.restart_guard import GuardedPool, RestartGuard, RestartGuardArgs
+from gpuyard.deployment import is_ours
 from gpuyard.errors import ConsentNeeded
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
@@ -16,7 +17,7 @@ from gpuyard.stacks.cloud import PoolPlan, Unchanged
 from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import NAMESPACE, Stack
 
-_GUARD, _REMEMBERED = (f"pulumi-python:dynamic/gpuyard:{kind}" for kind in ("RestartGuard", "Remembered"))
+_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
 # Another cloud guards other settings, so none of the old ones would be seen to change.
 _MAKER = "recipe.service or attach.kubeconfig"
 # gpu-operator's values that shape the driver and toolkit pods. The upgrade policy is not one of them.
@@ -50,7 +51,9 @@ def _guard_args(
 ) -> RestartGuardArgs:
     maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
     shared = {_MAKER: Choice.fixed(maker), **_driver_settings(stack)}
-    owns_cluster = any(item.get("custom") and item["type"].endswith(":Cluster") for item in stack.deployed.resources)
+    owns_cluster = any(
+        item.get("custom") and item["type"].endswith(":Cluster") and is_ours(item) for item in stack.deployed.resources
+    )
     of_cluster = {_MAKER, *(path for plan in plans.values() for path in plan.cluster_replaced_by)}
     return {
         "pools": {name: _guarded(stack, name, plan, shared) for name, plan in plans.items()},
@@ -78,7 +81,7 @@ def _guarded(stack: Stack, name: str, plan: PoolPlan, shared: Mapping[str, Choic
             "and the restart comes out of that time."
         )
     if stack.deployed.is_known:
-        applied = lookup(stack.deployed.all(_REMEMBERED).get(f"{name}-applied"), "outputs.value")
+        applied = lookup(stack.deployed.all(REMEMBERED).get(f"{name}-applied"), "outputs.value")
         pool["applied"] = int(applied) if applied else None
     return pool
 

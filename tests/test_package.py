@@ -74,6 +74,11 @@ def test_init_overwrites_nothing(tmp_path):
     assert (result.exit_code, [path.name for path in tmp_path.iterdir()]) == (2, ["__main__.py"])
 
 
+def test_init_warns_of_a_requirement_that_only_this_machine_has(tmp_path):
+    assert "git URL" in command("init", tmp_path).stderr
+    assert "@ file://" in (tmp_path / "requirements.txt").read_text()
+
+
 def test_the_public_names_import():
     assert all(getattr(gpuyard, name) for name in gpuyard.__all__)
 

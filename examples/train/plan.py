@@ -55,9 +55,10 @@ def read_plan(ranks: int) -> Plan:
 
     choice("TP", "1")
     choice("CP", "1")
-    # Both name a place for the same checkpoints. The second is a folder only on SageMaker.
+    # Both name a place for the same checkpoints. The second is a folder only on SageMaker, where each node has its own.
     folder, other = left.pop("CHECKPOINT_DIR", ""), left.pop("CHECKPOINTS", "")
-    if not (folder or other) or "://" in (folder or other):
+    is_one_node = int(os.environ.get("LOCAL_WORLD_SIZE", ranks)) == ranks
+    if not (folder or (other and is_one_node)) or "://" in (folder or other):
         name = "CHECKPOINTS" if other and not folder else "CHECKPOINT_DIR"
         refuse(name, "This script saves to a folder that every node sees. Set storage.shared, and emit the job again.")
     plan = Plan(

@@ -40,7 +40,9 @@ def build(config: dict[str, Any], plan: Plan, device: torch.device) -> Llama:
 
         convert_to_float8_training(model.layers)
     mesh = init_device_mesh(device.type, (plan.replicas, plan.shard), mesh_dim_names=("replica", "shard"))
-    fsdp = {"mesh": mesh, "mp_policy": MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32)}
+    # In BF16, the rotary angles that each layer is given could not tell far positions apart.
+    precision = MixedPrecisionPolicy(torch.bfloat16, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    fsdp = {"mesh": mesh, "mp_policy": precision}
     for index, layer in enumerate(model.layers):
         if plan.checkpointing == "selective-op":
             layer = checkpoint_wrapper(layer, context_fn=selective_op)

@@ -1,4 +1,5 @@
 # Deletes expired testbeds by their tags. It needs no Pulumi and no state.
+# requirements.txt must name gpuyard by a git URL. In a fork of gpuyard itself, add `--editable .` to `pip install`.
 name: gpu testbed sweep
 
 on:

@@ -1,4 +1,5 @@
 # A GPU testbed for each pull request that has the label `gpu-test`. docs/testbeds.md lists the variables.
+# requirements.txt must name gpuyard by a git URL. In a fork of gpuyard itself, add `--editable .` to `pip install`.
 name: gpu testbed
 
 on:
@@ -45,10 +46,14 @@ jobs:
       - name: Bring up, test and tear down
         env:
           RESERVATION: ${{ vars.GPU_RESERVATION }}
+        # GitHub signals only the step's own process.
         run: >-
-          .venv/bin/gpuyard testbed up "$STACK" --id "$TESTBED" --ttl 4h --wait 20m
+          exec .venv/bin/gpuyard testbed up "$STACK" --id "$TESTBED" --ttl 4h --wait 20m
           --set "pools.gpu.reservation=$RESERVATION" --junit gate.xml --html gate.html
           -- make gpu-tests > testbed.json
+      - name: Tear down after a cancellation
+        if: cancelled()
+        run: .venv/bin/gpuyard testbed down "$STACK" --id "$TESTBED"
       - name: Write the job summary
         if: always()
         # Indented, so that text from logs shows as code and never as markup.

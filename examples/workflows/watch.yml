@@ -1,4 +1,5 @@
 # Tests new nodes and repairs faulty ones. GitHub may start a scheduled run late; `gpuyard watch` on a server does not.
+# requirements.txt must name gpuyard by a git URL. In a fork of gpuyard itself, add `--editable .` to `pip install`.
 name: gpu watch
 
 on:

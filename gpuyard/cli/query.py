@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +16,9 @@ from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.trees import merged, nested
 from gpuyard.recipes.yaml_reader import plain_scalar
+
+if TYPE_CHECKING:
+    from gpuyard.stacks.loading import Stack
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 catalog_options = options(
@@ -46,13 +49,17 @@ def resolve_query(query: dict[str, Any]) -> Recipe:
     return recipe
 
 
-def _of_stack(query: dict[str, Any]) -> Recipe:
+def load_stack(name: str) -> "Stack":
     from gpuyard.project import Project  # A query by flags needs neither these nor pydantic.
     from gpuyard.stacks.stack_files import load_file
 
+    return load_file(Project.require(Path()), name)
+
+
+def _of_stack(query: dict[str, Any]) -> Recipe:
     if any(value for name, value in query.items() if name != "stack"):
         raise InputError("--stack: the stack file gives the whole recipe. Leave out the other flags.")
-    return load_file(Project.require(Path()), query["stack"]).recipe
+    return load_stack(query["stack"]).recipe
 
 
 def _of_flags(query: dict[str, Any]) -> Recipe:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gpuyard.cli.output import as_yaml, format_option, print_json, warn
-from gpuyard.cli.query import catalog_options, query_options, resolve_query
+from gpuyard.cli.query import catalog_options, load_stack, query_options, resolve_query
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS, Criteria
 from gpuyard.recipes.recipe import Recipe
@@ -80,11 +80,15 @@ def bom(output_format: str, **query: Any) -> None:
     """
     from gpuyard.clouds import default_instance_type, profile_for
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
+    from gpuyard.stacks.gate_images import gate_images
 
     recipes = [resolve_query(query)] if any(query[name] for name in (*FIELDS, "stack")) else _every_recipe(query)
     items = bill_of_materials(recipes)
-    targets = {(item.criteria.get("service", ""), item.criteria.get("accelerator", "")) for item in recipes}
-    images = {profile_for(default_instance_type(*target), target[0]).image for target in targets}
+    if query["stack"]:
+        images = gate_images(load_stack(query["stack"]).config)
+    else:
+        targets = {(item.criteria.get("service", ""), item.criteria.get("accelerator", "")) for item in recipes}
+        images = {profile_for(default_instance_type(*target), target[0]).image for target in targets}
     items += [Item("gpuyard-gate", None, tuple(sorted(images)))] if images else []
     if output_format == "markdown":
         click.echo(markdown(items), nl=False)

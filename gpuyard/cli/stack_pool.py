@@ -24,14 +24,12 @@ class StackPool:
     @classmethod
     def find(cls, stack: str | None, pool: str | None) -> "StackPool | None":
         """A stack that is named must be up. Otherwise the selected one is used if it is."""
-        deployment = None
         if stack:
             deployment = Deployment.of(stack)
             if not deployment.specs:
                 raise InputError(f"--stack: {stack} has no pool yet. Run `pulumi up`.")
         else:
-            with suppress(InputError):
-                deployment = Deployment.of(None) if Project.find(Path()) else None
+            deployment = _selected() if Project.find(Path()) else None
         if not deployment or not (specs := deployment.specs):
             return None
         pool = pool or (next(iter(specs)) if len(specs) == 1 else "gpu")
@@ -72,3 +70,16 @@ class StackPool:
             f"which leaves {left:,.1f} hours, until {rfc3339(end)}. Lower --tokens, or plan to resume from a "
             "checkpoint."
         ]
+
+
+def _selected() -> Deployment | None:
+    """None unless Pulumi has one. A running stack whose secrets cannot be opened is an error."""
+    try:
+        return Deployment.of(None)
+    except InputError:
+        is_running = False
+        with suppress(InputError):
+            is_running = bool(Deployment.of(None, secrets=False).specs)
+        if is_running:
+            raise
+    return None

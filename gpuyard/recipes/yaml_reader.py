@@ -158,7 +158,7 @@ class _Builder:
         for parent in inherited:
             if not isinstance(parent, YamlMap):
                 raise InputError(f"{result.origin}: `<<` needs a mapping or a list of mappings.")
-            for name in parent.keys() - result.keys():
+            for name in [key for key in parent if key not in result]:
                 result[name], result.origins[name] = parent[name], parent.where(name)
                 if name in parent.typed:
                     result.typed[name] = parent.typed[name]

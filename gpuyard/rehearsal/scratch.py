@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
+from gpuyard.files import read_text
 from gpuyard.project import Project
-from gpuyard.recipes.yaml_reader import read_text
 from gpuyard.stacks.conventions import SIMULATED_VARIABLE
 
 SECRET_PLACEHOLDER = "secret-not-read-in-rehearsal"

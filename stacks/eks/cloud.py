@@ -14,7 +14,7 @@ from gpuyard.components.aws.expiry import Expiry
 from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script, registered_taints
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.roles import RoleRules
-from gpuyard.components.remembered import Choice, Remembered
+from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.recipes.trees import lookup
@@ -219,7 +219,9 @@ class Eks:
     def _departing_without_timer(self, deadline: datetime) -> list[str]:
         """The removed pools that have no timer for this deadline. They run until an update succeeds."""
         timers = self._stack.deployed.all("aws:scheduler/schedule:Schedule")
-        pools = {name.removesuffix("-nodes") for name in self._lookups.running.groups if name.endswith("-nodes")}
+        # A GpuPool that the user declares has no remembered zone.
+        remembered, groups = self._stack.deployed.all(REMEMBERED), self._lookups.running.groups
+        pools = {name.removesuffix("-nodes") for name in groups if name.removesuffix("-nodes") + "-zone" in remembered}
         return [
             name
             for name in sorted(pools - self._config.pools.keys())

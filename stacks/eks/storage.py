@@ -9,7 +9,7 @@ from gpuyard.components.aws.data_guard import DataGuard, what_goes
 from gpuyard.components.aws.datasets import dataset_mount
 from gpuyard.components.aws.s3_location import S3Location
 from gpuyard.components.aws.shared_file_system import SharedFileSystem
-from gpuyard.components.remembered import Choice, Remembered
+from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
 from gpuyard.fabric.mounts import Mount
 from gpuyard.labels import REGION_TAG
 from gpuyard.recipes.trees import lookup
@@ -22,7 +22,7 @@ from gpuyard.stacks.eks.storage_lookups import require_bucket, supplied_file_sys
 from gpuyard.stacks.loading import Problems, Stack
 
 _SHARED, _ZONE = f"{NAME}-shared", f"{NAME}-shared.zone"
-_REMEMBERED, _GUARD = (f"pulumi-python:dynamic/gpuyard:{kind}" for kind in ("Remembered", "DataGuard"))
+_GUARD = "pulumi-python:dynamic/gpuyard:DataGuard"
 
 
 class Storage:
@@ -110,9 +110,9 @@ class Storage:
         zones = {
             name: pool.zone.settle(*(lookup(stored, path) for path in ("inputs.key", "outputs.value")))
             for name, pool in sorted(self._lookups.pools.items())
-            for stored in [self._stored(_REMEMBERED, f"{name}-zone")]
+            for stored in [self._stored(REMEMBERED, f"{name}-zone")]
         }
-        own = lookup(self._stored(_REMEMBERED, _ZONE), "outputs.value") if self._existing else None
+        own = lookup(self._stored(REMEMBERED, _ZONE), "outputs.value") if self._existing else None
         zone = own or next(iter(zones.values()))
         home = zone.split()[0]
         for name in (name for name, other in zones.items() if other.split()[0] != home):

@@ -8,7 +8,8 @@ from gpuyard.recipes.installation import steps
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.trees import lookup
 from gpuyard.validation.from_recipe import recipe_threshold
-from tests.support import gpuyard
+from tests.aws_mocks import config_with
+from tests.support import gpuyard, write_files
 
 CATALOG = Catalog()
 TRAINING = {"service": "eks", "accelerator": "b200", "intent": "training"}
@@ -89,3 +90,19 @@ def test_the_cyclonedx_bom_links_charts_to_their_images():
     assert any("nccl-tests" in reference for reference in references)
     assert not any("nvidia/driver" in reference for reference in references)
     assert {image for item in document["dependencies"] for image in item["dependsOn"]} <= set(references)
+
+
+@pytest.mark.parametrize(
+    ("edits", "wanted"),
+    [
+        ({"validation.image": "example.com/nccl:1"}, ["example.com/nccl:1"]),
+        ({"validation.dcgmLevel": 1}, ["/dcgm:", "hpc-cloud/nccl-tests"]),
+        ({"attach.kubeconfig": "lab.yaml", "pools.gpu.fabric.profile": "roce"}, ["coreweave/nccl-tests"]),
+        ({"attach.kubeconfig": "lab.yaml", "pools.gpu.fabric.image": "example.com/own:1"}, ["example.com/own:1"]),
+    ],
+)
+def test_a_stacks_bom_lists_the_images_that_its_gate_pulls(tmp_path, monkeypatch, edits, wanted):
+    files = {"Pulumi.yaml": {"name": "gpuyard"}, "Pulumi.s.yaml": {"config": config_with(edits)}}
+    monkeypatch.chdir(write_files(tmp_path, files))
+    (row,) = [line for line in gpuyard("bom", "--stack=s").stdout.splitlines() if "gpuyard-gate" in line]
+    assert [part in image for part, image in zip(wanted, row.split("<br>"), strict=True)] == [True] * len(wanted)

@@ -41,6 +41,12 @@ def test_merge_keys_keep_the_line_that_set_each_value():
     assert (document["b"].where("x"), document["b"].where("y")) == ("f:2", "f:6")
 
 
+def test_merged_keys_keep_their_order():
+    keys = list("qwertzuiop")
+    (document,) = parse_mappings(f"a: &a {{{', '.join(f'{key}: 1' for key in keys)}}}\nb: {{<<: *a}}\n", "f")
+    assert list(document["b"]) == keys
+
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
 DEEP_BY_ALIAS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 99))
 

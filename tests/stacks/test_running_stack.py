@@ -110,7 +110,7 @@ def test_dropping_slurm_needs_consent_with_or_without_nodes(nodes):
 def test_which_uninstalls_are_guarded(name, namespace, edits, lost):
     release = {
         "type": "kubernetes:helm.sh/v3:Release",
-        "urn": f"urn::p::t::{name}",
+        "urn": f"urn::p::gpuyard:kubernetes:Platform$Release::gpuyard-{name}",
         "inputs": {"name": name, "namespace": namespace},
     }
     with pytest.raises(ConsentNeeded, match=lost) if lost else nullcontext():

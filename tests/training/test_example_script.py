@@ -126,6 +126,25 @@ def test_a_run_killed_while_it_saves_resumes_to_the_loss_of_an_unbroken_one(tmp_
     assert losses(train(other, "--local-batch=2", "--checkpointing=none")) == pytest.approx(rest, abs=0.003)
 
 
+FAR_POSITIONS = """
+import json, types, torch, llama, sharding
+torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+plan = types.SimpleNamespace(precision="bf16", replicas=1, shard=1, checkpointing="none", eager=True)
+model = sharding.build(json.load(open("config.json")), plan, torch.device("cpu"))
+seen, llama.rotate = set(), lambda x, angles: seen.update(angles[:, 0].tolist()) or x
+model(torch.zeros(1, 1024, dtype=torch.long))
+print(len(seen))
+"""
+
+
+@pytest.mark.bench
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch, which .ci/run installs")
+def test_mixed_precision_keeps_far_positions_apart():
+    env = os.environ | {"PYTHONPATH": str(EXAMPLE), "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run([sys.executable, "-c", FAR_POSITIONS], env=env, capture_output=True, text=True)
+    assert done.stdout.split()[-1:] == ["1024"], done.stdout + done.stderr
+
+
 def read_plan(monkeypatch, *flags, **changed):
     for name, value in (emitted(*flags)[1] | {"GPUYARD_CHECKPOINT_DIR": "/shared/run"} | changed).items():
         monkeypatch.setenv(name, value)
@@ -151,6 +170,11 @@ def test_every_emitted_variable_is_read_and_a_services_are_not(monkeypatch):
         ([], {"GPUYARD_STEPS": "1e3"}, "GPUYARD_STEPS=1e3"),
         ([], {"GPUYARD_CHECKPOINT_DIR": "", "GPUYARD_CHECKPOINTS": "s3://lab/a"}, "GPUYARD_CHECKPOINTS=s3://lab/a"),
         ([], {"GPUYARD_CHECKPOINT_DIR": ""}, "GPUYARD_CHECKPOINT_DIR"),
+        (
+            [],
+            {"GPUYARD_CHECKPOINT_DIR": "", "GPUYARD_CHECKPOINTS": "/opt/ml/checkpoints", "LOCAL_WORLD_SIZE": "4"},
+            "GPUYARD_CHECKPOINTS=/opt/ml/checkpoints",
+        ),
     ],
 )
 def test_what_cannot_be_applied_is_named(monkeypatch, flags, changed, named):

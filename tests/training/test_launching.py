@@ -14,6 +14,7 @@ from kubeflow_trainer_api.models import (
 
 from gpuyard.cli import launching
 from gpuyard.deployment import Deployment
+from gpuyard.errors import InputError
 from gpuyard.fabric.mounts import Mount
 from gpuyard.hardware import GPUS
 from gpuyard.kube.watching import Watcher
@@ -86,6 +87,20 @@ def env_of(done):
     found = {entry["name"]: entry.get("value", entry.get("valueFrom")) for entry in entries}
     assert len(found) == len(entries)
     return found
+
+
+def test_a_selected_stack_that_cannot_be_unlocked_is_not_taken_for_none(on_stack, monkeypatch):
+    readable = Deployment.of(None)
+
+    def export(_, *, secrets=True):
+        if secrets:
+            raise InputError("pulumi stack export: passphrase must be set")
+        return readable
+
+    monkeypatch.setattr(Deployment, "of", export)
+    monkeypatch.chdir(ROOT)
+    done = gpuyard("plan", "--model=8b", "--nodes=2", "--sequence=8k", "--emit=job")
+    assert (done.exit_code, done.stdout, "passphrase" in done.stderr) == (2, "", True)
 
 
 def test_the_node_count_comes_from_the_stack(on_stack):
