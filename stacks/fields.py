@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from gpuyard.clouds import fabric_profiles
+from gpuyard.timestamps import rfc3339 as rfc3339
 
 _TAG_TEXT = r"[\w .:/=+@-]"
 _LABEL_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
@@ -115,10 +116,6 @@ def instant(value: Any) -> datetime:
     except (ValueError, OverflowError):
         pass
     raise ValueError("Give a date and time with its zone, such as 2027-01-31T18:00:00Z.")
-
-
-def rfc3339(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 Text = Annotated[str, BeforeValidator(_text)]

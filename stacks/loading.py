@@ -26,9 +26,9 @@ from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.blanks import unsafe_blanks
 from gpuyard.stacks.config import RecipeConfig, StackConfig
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.instance_types import unknown_instance_types
 from gpuyard.stacks.reference import bare_type, config_model
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.from_recipe import recipe_threshold
 from gpuyard.validation.spec import TRANSPORT, Threshold
 

@@ -14,8 +14,8 @@ from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.charts import uninstall_losses
 from gpuyard.stacks.cloud import PoolPlan, Unchanged
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import NAMESPACE, Stack
+from gpuyard.timestamps import rfc3339
 
 _GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
 # Another cloud guards other settings, so none of the old ones would be seen to change.

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from gpuyard.components.kubernetes.gate import fails_update
-from gpuyard.stacks.fields import rfc3339
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.reports.text import brief, headline, repair_lines, wrapped
 from gpuyard.validation.verdict import Verdict, worst
 

@@ -10,7 +10,8 @@ from gpuyard.errors import InputError, suggest
 from gpuyard.hardware import GPUS
 from gpuyard.project import Project
 from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.fields import instant, rfc3339
+from gpuyard.stacks.fields import instant
+from gpuyard.timestamps import rfc3339
 from gpuyard.training.plan import Plan
 from gpuyard.training.search import GPUS_PER_NODE
 from gpuyard.validation.spec import GateSpec

@@ -14,7 +14,8 @@ from gpuyard.cli.pools import cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
 from gpuyard.deployment import Deployment
 from gpuyard.repair.overview import Overview, overview
-from gpuyard.stacks.fields import instant, rfc3339
+from gpuyard.stacks.fields import instant
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.record import read_records
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import details, printable, repair_lines

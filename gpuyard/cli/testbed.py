@@ -23,9 +23,9 @@ from gpuyard.errors import GpuyardError, InputError
 from gpuyard.labels import OWNER
 from gpuyard.project import Project
 from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.sweeping import SweepScope, sweeper_for
 from gpuyard.testbed.lifecycle import Testbed, Update, deployed_testbeds
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.reports.text import as_text, printable
 from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 

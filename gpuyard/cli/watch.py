@@ -22,7 +22,7 @@ from gpuyard.kube.lease import LeaseHeld
 from gpuyard.repair.notices import Notice, announce
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.watch import look
-from gpuyard.stacks.fields import rfc3339
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.record import read_records
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import brief, printable

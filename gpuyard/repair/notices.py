@@ -8,6 +8,7 @@ import urllib3
 
 from gpuyard.digest import digest
 from gpuyard.kube.client import Kube
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.inspection import Progress
 from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.reports.text import printable
@@ -37,7 +38,7 @@ class Notice:
 
 def announce(kube: Kube, notice: Notice, webhook: str | None, say: Progress) -> bool:
     """False if it has been told already, by any watch. That is forgotten with the Event, usually after an hour."""
-    now, namespace = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), "default"
+    now, namespace = rfc3339(datetime.now(UTC)), "default"
     # `kubectl describe node` looks for the name as the uid, which is how the kubelet writes it.
     subject = {"kind": "Node", "name": notice.node, "uid": notice.node}
     if notice.node is None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from gpuyard.kube.client import Kube, Object
 from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.repair.journal import Repair, read_journal
-from gpuyard.repair.repairer import instance_of
 from gpuyard.validation import inventory
 from gpuyard.validation.history import read_history
+from gpuyard.validation.inventory import instance_of
 from gpuyard.validation.node_history import NodeTest, last_tests
 from gpuyard.validation.quarantine import has_taint, is_cordoned, is_quarantined, quarantined_among
 from gpuyard.validation.record import Record

@@ -8,6 +8,7 @@ from typing import Literal
 from gpuyard.errors import some
 from gpuyard.repair.journal import Repair
 from gpuyard.repair.node_actions import Capacity
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.reports.text import next_steps
 from gpuyard.validation.verdict import Suspect, Verdict
 
@@ -103,7 +104,7 @@ def _is_same_host(suspect: Suspect, replaced: Repair) -> bool:
 def _support_case(suspect: Suspect, replaced: Repair, verdict: Verdict) -> str:
     shared = sorted(set(suspect.gpu_uuids) & set(replaced.gpu_uuids))
     lines = {
-        "Replaced": f"{replaced.instance_id} at {replaced.started_at:%Y-%m-%dT%H:%M:%SZ}: {replaced.evidence}",
+        "Replaced": f"{replaced.instance_id} at {rfc3339(replaced.started_at)}: {replaced.evidence}",
         "Came back as": f"{suspect.instance_id}: {suspect.evidence}",
         "GPUs of both": ", ".join(shared) or "not read",
         **{

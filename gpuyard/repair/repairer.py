@@ -19,7 +19,7 @@ from gpuyard.repair.planning import Limits, Situation, Step, plan
 from gpuyard.repair.retesting import retest, untested_nodes
 from gpuyard.validation import quarantine
 from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import agent_findings, gpu_work, identity, pool_nodes, qualified_name
+from gpuyard.validation.inventory import agent_findings, gpu_work, identity, instance_of, pool_nodes, qualified_name
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.node_history import last_tests
@@ -47,10 +47,6 @@ def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease
     ensure_namespace(kube)
     with lease.Lease(kube, NAMESPACE, f"repair-{pool}").held(lease.LEASE_SECONDS + 2, say) as held:
         yield held
-
-
-def instance_of(node: Object) -> str:
-    return identity(node)["instance"].rpartition("/")[2]
 
 
 class Repairer:

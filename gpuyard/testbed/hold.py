@@ -15,7 +15,7 @@ from typing import Literal
 from pulumi import automation as auto
 
 from gpuyard.deployment import Deployment
-from gpuyard.stacks.fields import rfc3339
+from gpuyard.timestamps import rfc3339
 
 Activity = Literal["updating", "running its command", "tearing down"]
 _ATTEMPTS = 5

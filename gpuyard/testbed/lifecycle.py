@@ -19,13 +19,13 @@ from gpuyard.labels import TESTBED_PREFIX
 from gpuyard.processes import adopt_orphans, kill_children
 from gpuyard.project import Project
 from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, lacked_capacity, take_stop
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import RawConfig, load
 from gpuyard.stacks.retyped import refuse_retyped
 from gpuyard.stacks.sweeping import SweepScope, sweeper_for
 from gpuyard.testbed.capacity import wait_for_slots
 from gpuyard.testbed.hold import Hold
 from gpuyard.testbed.workspace import private_workspace
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
 from gpuyard.validation.record import read_records
 from gpuyard.validation.verdict import Verdict, worst

@@ -107,18 +107,11 @@ def _measure(
     rest = [name for name in verdict.nodes if name not in verdict.suspects]
     if verdict.suspects and rest and set(verdict.suspects) <= held and not (verdict.usable or spec.only):
         say(f"measuring the other {len(rest)} nodes without the quarantined")
-        others = RunManifests(spec.narrowed_to(rest), manifests.run + "b")
-        second = inspect(kube, others, say, log_folder)
+        second = inspect(kube, RunManifests(spec.narrowed_to(rest), manifests.run + "b"), say, log_folder)
         note_tests(kube, earlier, second, nodes)
-        verdict.usable, record.logs = passed_nodes(second.verdict), record.logs | second.logs
-        verdict.node_results |= second.verdict.node_results
-        if found_a_fault(second.verdict):
-            add_suspects(verdict, second.verdict.suspect_details, second.verdict.reasons)
+        _add_usable_nodes(record, second)
     if standing and found_a_fault(verdict) and not spec.only:
-        # This run may have stopped before it came to them.
-        unseen = [item for item in standing.suspect_details if item.node not in verdict.node_results]
-        codes = {code for item in unseen for code in item.codes}
-        add_suspects(verdict, unseen, [item for item in standing.reasons if item.code in codes])
+        _keep_unseen_suspects(verdict, standing)
     # A node that failed only beside others is not cleared by a test of its own.
     barred = needs_a_partner(standing) if standing and len(spec.only) == 1 else set()
     try:
@@ -126,6 +119,21 @@ def _measure(
     except KubeError as error:
         verdict.warnings.append(reason("not-marked", f"The nodes' taints could not be brought up to date: {error}"))
     return record
+
+
+def _add_usable_nodes(record: Record, without_suspects: Record) -> None:
+    verdict, second = record.verdict, without_suspects.verdict
+    verdict.usable, record.logs = passed_nodes(second), record.logs | without_suspects.logs
+    verdict.node_results |= second.node_results
+    if found_a_fault(second):
+        add_suspects(verdict, second.suspect_details, second.reasons)
+
+
+def _keep_unseen_suspects(verdict: Verdict, standing: Verdict) -> None:
+    """This run may have stopped before it came to them."""
+    unseen = [item for item in standing.suspect_details if item.node not in verdict.node_results]
+    codes = {code for item in unseen for code in item.codes}
+    add_suspects(verdict, unseen, [item for item in standing.reasons if item.code in codes])
 
 
 def _unless_doubted(kube: Kube, alone: Record) -> Verdict:

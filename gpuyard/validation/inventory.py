@@ -143,6 +143,14 @@ def identity(node: Object) -> dict[str, str]:
     }
 
 
+def instance_id(provider_id: str) -> str:
+    return provider_id.rpartition("/")[2]
+
+
+def instance_of(node: Object) -> str:
+    return instance_id(identity(node)["instance"])
+
+
 def gpu_pods(kube: Kube, operator_namespace: str) -> list[Object]:
     """The pods that hold GPUs, apart from the operator's brief self-test."""
     running = kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.watching import Watcher
+from gpuyard.timestamps import rfc3339
 from gpuyard.validation import checks, judge
 from gpuyard.validation.findings import Conclusion, Finding, conclude, fault, warning
 from gpuyard.validation.inspection import Inspection, Progress, Readings
+from gpuyard.validation.inventory import instance_id
 from gpuyard.validation.janitor import deleted_on_exit
 from gpuyard.validation.log_files import save_logs
 from gpuyard.validation.manifests import RUN_LABEL, RunManifests, priority_class
@@ -74,7 +76,7 @@ def verdict_of(spec: GateSpec, findings: list[Finding], readings: Readings) -> V
     verdict.warnings, verdict.nodes, verdict.placement = conclusion.warnings, readings.nodes, readings.placement
     verdict.suspects, verdict.is_partial = sorted(conclusion.against), bool(spec.only)
     verdict.suspect_details = [_suspect(node, conclusion, readings, spec) for node in verdict.suspects]
-    verdict.measured_at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    verdict.measured_at = rfc3339(datetime.now(UTC))
     return verdict
 
 
@@ -116,7 +118,7 @@ def _verdict(inspection: Inspection) -> Verdict:
 
 
 def _suspect(node: str, conclusion: Conclusion, readings: Readings, spec: GateSpec) -> Suspect:
-    instance = readings.measured.nodes.get(node, {}).get("instance", "").rpartition("/")[2]
+    instance = instance_id(readings.measured.nodes.get(node, {}).get("instance", ""))
 
     def filled(command: str) -> str:
         return command.replace("{node}", shlex.quote(node)).replace("{instance_id}", shlex.quote(instance))

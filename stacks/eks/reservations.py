@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuyard.errors import Problem
 from gpuyard.stacks.config import PoolConfig
-from gpuyard.stacks.fields import rfc3339
+from gpuyard.timestamps import rfc3339
 
 # EKS scales a Capacity Block's group to zero this long before the block ends.
 _SCALE_DOWN = timedelta(minutes=40)
