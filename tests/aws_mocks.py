@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.supplied import supply_aws
-from gpuyard.stacks.eks.settings import EksSettings
+from gpuyard.stacks.eks.clients import Clients
 from gpuyard.testing import declare, declare_stack
 from tests.support import edited
 
@@ -64,7 +64,8 @@ def answer_fsx(monkeypatch, **changes):
     found = {"FileSystemType": "LUSTRE", "Lifecycle": "AVAILABLE", "VpcId": "vpc-supplied", "DNSName": "theirs"}
     found |= {"FileSystemTypeVersion": "2.15", "LustreConfiguration": {"MountName": "abc"}, **changes}
     fsx = SimpleNamespace(describe_file_systems=lambda FileSystemIds: {"FileSystems": [found]})
-    monkeypatch.setattr(EksSettings, "clients", lambda *_, **__: lambda service: fsx)
+    real = Clients.__call__
+    monkeypatch.setattr(Clients, "__call__", lambda self, service: fsx if service == "fsx" else real(self, service))
 
 
 def alone(function):

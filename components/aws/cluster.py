@@ -29,6 +29,7 @@ _ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPol
 class Addon(NamedTuple):
     version: str | None = None
     configuration: Mapping[str, Any] | None = None
+    """With None, EKS keeps the last one. An empty mapping clears it."""
     identity: tuple[str, pulumi.Input[str]] | None = None
     """Its service account, and the role that Pod Identity gives it."""
 
@@ -145,11 +146,12 @@ class Cluster(pulumi.ComponentResource):
 
         for addon, given in args.get("addons", {}).items():
             account, role = given.identity or (None, None)
+            values = None if given.configuration is None else json.dumps(given.configuration, sort_keys=True)
             self._addon(
                 addon,
                 [system],
                 given.version,
-                configuration_values=json.dumps(given.configuration, sort_keys=True) if given.configuration else None,
+                configuration_values=values,
                 pod_identity_associations=[{"service_account": account, "role_arn": role}] if account else None,
             )
 

@@ -42,6 +42,7 @@ class SharedFileSystem(pulumi.ComponentResource):
     """Another subnet or key, or a smaller size, replaces the file system and loses its data."""
 
     id: pulumi.Output[str]
+    file_system: aws.fsx.LustreFileSystem
     mount: pulumi.Output[Mount]
 
     def __init__(self, name: str, args: SharedFileSystemArgs, opts: pulumi.ResourceOptions | None = None) -> None:
@@ -101,7 +102,7 @@ class SharedFileSystem(pulumi.ComponentResource):
                 tags=tags,
                 opts=slow,
             )
-        self.id = files.id
+        self.id, self.file_system = files.id, files
         self.mount = pulumi.Output.all(files.id, files.dns_name, files.mount_name).apply(
             lambda known: lustre_mount(*known)
         )

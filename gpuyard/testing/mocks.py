@@ -26,6 +26,7 @@ Props = dict[str, Any]
 Computed = Callable[[str, str, Props], Props]
 """From a resource's type, name and inputs, to the outputs that its provider would add."""
 Lookup = Callable[[str, Props], Props]
+_STACK = "pulumi:pulumi:Stack"
 
 
 @dataclass
@@ -85,6 +86,11 @@ def declare(function: Callable[[], Any], computed: Computed | None = None, looku
                 return {}, [("", str(error))]
 
     class Monitor(mocks.MockMonitor):
+        def make_urn(self, parent: str, type_: str, name: str) -> str:
+            """With every ancestor's type but the stack's, as on the engine. Pulumi's mocks give the parent's."""
+            above = parent.split("::")[2] if parent else _STACK
+            return super().make_urn("", type_ if above == _STACK else f"{above}${type_}", name)
+
         def RegisterResource(self, request: Any) -> Any:
             response = super().RegisterResource(request)
             inputs = rpc.deserialize_properties(request.object)

@@ -8,16 +8,19 @@ from gpuyard.components.aws.addons import MOUNTPOINT_DRIVER
 from gpuyard.components.aws.cluster import Addon
 from gpuyard.components.aws.datasets import DatasetReader
 from gpuyard.components.aws.s3_location import S3Location
+from gpuyard.deployment import Deployment
 from gpuyard.stacks.eks.config import EksConfig
-from gpuyard.stacks.eks.running import NAME
+from gpuyard.stacks.eks.running import NAME, stored_addon
 from gpuyard.stacks.eks.site import Rules
 
 
-def further_addons(config: EksConfig, rules: Rules, after: Sequence[pulumi.Resource]) -> dict[str, Addon]:
+def further_addons(
+    config: EksConfig, deployed: Deployment, rules: Rules, after: Sequence[pulumi.Resource]
+) -> dict[str, Addon]:
     addons = {
         name: Addon(
             addon.version,
-            addon.configuration,
+            addon.configuration or ({} if stored_addon(deployed, name).get("configurationValues") else None),
             (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
         )
         for name, addon in config.addons.items()

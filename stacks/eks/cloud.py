@@ -30,8 +30,8 @@ from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.site import Rules, new_site, supplied_site
 from gpuyard.stacks.eks.storage import Storage
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
+from gpuyard.timestamps import rfc3339
 from gpuyard.topology.labels import levels_of
 from gpuyard.validation.spec import CloudAccess, Hardware, Published
 from gpuyard.validation.verdict import Reason
@@ -106,7 +106,7 @@ class Eks:
             subnets, kubeconfig = [item.id for item in self._lookups.subnets], self.existing_kubeconfig() or ""
             self._site = supplied_site(self._supplied, subnets, kubeconfig, settings.version, rules, after)
         else:
-            addons = further_addons(config, rules, after)
+            addons = further_addons(config, self._stack.deployed, rules, after)
             self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster, addons=addons)
         site = self._site
         self._timers = [self._expiry(config.expiry.at)] if config.expiry.at else []

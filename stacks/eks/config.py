@@ -73,8 +73,11 @@ class EksPoolConfig(PoolConfig):
         return [*self.tolerations, *([toleration(UNTESTED_TAINT)] if self.hold_untested else [])]
 
 
+AddonVersion = Annotated[Text, matching(r"v\d+\.\d+\.\d+([-+][\w.+-]+)?", "Give one such as v1.2.3-eksbuild.1.")]
+
+
 class AddonConfig(Section):
-    version: Annotated[Text, matching(r"v\d[\w.+-]*", "Give one such as v1.2.3-eksbuild.1.")] | None = setting(
+    version: AddonVersion | None = setting(
         "harmless", "The version of a further EKS add-on. By default, EKS's choice at the first `up`.", None
     )
     configuration: dict[str, Any] = setting("harmless", "The configuration values of an EKS add-on.", {})

@@ -12,7 +12,7 @@ from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.cluster import ADDONS, NEWEST_ADDONS
 from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
 from gpuyard.components.remembered import Choice
-from gpuyard.errors import InputError
+from gpuyard.errors import InputError, Problem
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.asking import asking
@@ -20,7 +20,7 @@ from gpuyard.stacks.eks import rules
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.lifelong import impossible_edits
 from gpuyard.stacks.eks.reservations import Reservation
-from gpuyard.stacks.eks.running import Group, Running, look_up_running
+from gpuyard.stacks.eks.running import Group, Running, look_up_running, stored_addon
 from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.supplied import (
     Subnet,
@@ -105,6 +105,10 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
         for addon in (*ADDONS, *config.addons):
             with problems.gathering():
                 addons[addon] = _addon_version(addon, settings.version)
+        for addon, given in config.addons.items():
+            # One that is installed may stay after EKS has stopped offering it.
+            if addon in addons and given.version not in (None, stored_addon(stack.deployed, addon).get("addonVersion")):
+                problems.found += _pin_problems(addon, given.version, settings)
         with problems.gathering():
             _require_system_type(config.cluster.system_instance_type, settings.region)
         if subnets and len({item.zone_id for item in subnets} - set(NO_EKS_CONTROL_PLANE)) < 2:
@@ -216,6 +220,19 @@ def _addon_version(addon: str, version: str) -> str:
         return aws.eks.get_addon_version(
             addon_name=addon, kubernetes_version=version, most_recent=addon in NEWEST_ADDONS
         ).version
+
+
+def _pin_problems(addon: str, pinned: str | None, settings: EksSettings) -> list[Problem]:
+    """Through boto3, since the provider looks up only the default version and the newest."""
+    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other previews need no boto3.
+
+    which = {"addonName": addon, "kubernetesVersion": settings.version}
+    try:
+        listed = list(settings.clients(attempts=3).every("eks", "describe_addon_versions", "addons", **which))
+    except AWS_ERRORS as error:
+        pulumi.log.warn(f"cluster.addons.{addon}.version: not checked. {error}")
+        return []
+    return list(rules.addon_problems(addon, pinned, settings.version, listed))
 
 
 def _require_system_type(name: str, region: str) -> None:

@@ -9,6 +9,7 @@ import pulumi_aws as aws
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.eks.running import Group, Running
+from gpuyard.stacks.eks.settings import EksSettings
 
 _REMEDY = "AWS refused an earlier update, or it was changed by hand. Run `pulumi up --refresh` to ask for it again."
 
@@ -46,6 +47,33 @@ def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> p
     )
     sizes = pulumi.Output.all(live.scaling_configs[0].desired_size, node_group.scaling_config.desired_size)
     return sizes.apply(lambda known: compare(*known))
+
+
+def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) -> None:
+    """The same for the size and the throughput of /shared. Through boto3, since the provider has no lookup for it."""
+    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other updates need no boto3.
+
+    def compare(id: str, size: float, throughput: float) -> None:
+        try:
+            (live,) = settings.clients(attempts=3)("fsx").describe_file_systems(FileSystemIds=[id])["FileSystems"]
+        except AWS_ERRORS as error:
+            pulumi.log.warn(f"storage.shared: not compared with FSx. {error}")
+            return
+        pairs = {
+            "sizeGib": (size, live["StorageCapacity"]),
+            "throughput": (throughput, live["LustreConfiguration"]["PerUnitStorageThroughput"]),
+        }
+        _fail(
+            [
+                f"storage.shared.{key}: Pulumi's state says {believed:.0f}, and FSx has {actual}."
+                for key, (believed, actual) in pairs.items()
+                if believed != actual
+            ]
+        )
+
+    if not pulumi.runtime.is_dry_run():
+        stored = pulumi.Output.all(files.id, files.storage_capacity, files.per_unit_storage_throughput)
+        stored.apply(lambda known: compare(*known))
 
 
 def _differences(live: aws.eks.GetClusterResult, version: str | None, is_public: Any, cidrs: Any) -> Iterator[str]:

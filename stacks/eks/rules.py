@@ -1,6 +1,7 @@
 """Hold a stack against what the account offers. The preview and `gpuyard doctor` each ask AWS, and judge here."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 from gpuyard.errors import Problem
 from gpuyard.recipes.constraints import holds
@@ -31,6 +32,16 @@ def system_type_problems(name: str, region: str, architectures: Collection[str])
 def node_version_problems(version: str, cluster_version: str) -> Iterator[Problem]:
     if not holds(f"<= {cluster_version}", version):
         yield Problem("cluster.version", f"nodes cannot be newer than the cluster's {cluster_version}.", "Lower it.")
+
+
+def addon_problems(addon: str, pinned: str | None, version: str, listed: Iterable[Any]) -> Iterator[Problem]:
+    """`listed` holds the add-ons that DescribeAddonVersions gives for this name and Kubernetes version."""
+    offered = [item["addonVersion"] for entry in listed for item in entry["addonVersions"]]
+    if not offered:
+        yield absent_addon(addon, version)
+    elif pinned and pinned not in offered:
+        what = f"EKS does not offer {pinned} for Kubernetes {version}."
+        yield Problem(f"cluster.addons.{addon}.version", what, f"Use one such as {offered[0]}.")
 
 
 def absent_version(version: str) -> Problem:

@@ -93,3 +93,8 @@ def _instances(scaling_group: str) -> int:
 
 def _is_suspended(scaling_group: str) -> bool:
     return "Launch" in (aws.autoscaling.get_group(name=scaling_group).suspended_processes or [])
+
+
+def stored_addon(deployed: Deployment, addon: str) -> dict[str, Any]:
+    """Its inputs in the last update, or nothing."""
+    return deployed.all("aws:eks/addon:Addon").get(f"{NAME}-{addon}", {}).get("inputs", {})

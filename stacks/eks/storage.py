@@ -15,6 +15,7 @@ from gpuyard.labels import REGION_TAG
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.lookups import Lookups
+from gpuyard.stacks.eks.refused_updates import confirm_file_system
 from gpuyard.stacks.eks.running import NAME
 from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.site import Site
@@ -75,6 +76,8 @@ class Storage:
                 },
                 guarded,
             )
+            if self._existing:
+                confirm_file_system(self._made.file_system, self._settings)
             self.mounts["shared"] = self._made.mount
             described = {"id": self._made.id, "zone": zone.apply(lambda chosen: chosen.split()[0])}
             described |= {"size_gib": shared.size_gib, "bucket": shared.bucket}
@@ -134,7 +137,7 @@ class Storage:
                 )
             return
         lost = f"That would replace {id}, and lose its files."
-        size = int(max(made["storageCapacity"], lookup(self._existing, "outputs.storageCapacity", 0)))
+        size = int(lookup(self._existing, "outputs.storageCapacity", made["storageCapacity"]))
         if shared.size_gib < size:
             yield f"storage.shared.sizeGib: {shared.size_gib} would shrink it. {lost} Give {size} or more."
         if (region := made.get("tags", {}).get(REGION_TAG, self._settings.region)) != self._settings.region:

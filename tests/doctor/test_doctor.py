@@ -9,8 +9,10 @@ from gpuyard.doctor.tools import check_tool
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
+from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.rehearsal.aws.wire import serving_api
+from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.provider import Rejected
 from tests.aws_mocks import config_with, eks_stack
 from tests.support import gpuyard, write_files
@@ -191,6 +193,7 @@ def test_a_pulumi_that_corrupts_state_is_named(tmp_path, monkeypatch, version, s
         {"pools.gpu.zone": "us-east-2a"},
         {"pools.gpu.zone": "use2-az9"},
         {"cluster.addons": {"absent": {}}},
+        {"cluster.addons": {"metrics-server": {"version": "v0.1.0-eksbuild.1"}}},
         {"cluster.version": "1.37", "recipe.os": "ubuntu"},
         {"pools.gpu.reservation": "cr-000000000000000e1"},
     ],
@@ -200,6 +203,13 @@ def test_it_says_what_the_preview_says(doctor, edits):
         eks_stack(edits)
     said = [(item["message"], item["remedy"]) for item in doctor(edits)[1]["findings"] if item["status"] == "problem"]
     assert said == [(problem.message, problem.remedy) for problem in refusal.value.problems]
+
+
+def test_running_nodes_count_against_the_quota(doctor, api):
+    group = {"instanceTypes": ["m6i.xlarge"], "nodeGroupName": "system"}
+    api.account.store.resources["c:system"] = Resource("NodeGroup", "c:system", group)
+    api.account.fleet.machines["c:system"] = [Machine("a", "aws:///zone/i-a")]
+    assert "1532 of 1536 are free" in said_of(doctor()[1], "Standard vCPU quota")
 
 
 def test_an_l4_counts_against_the_g_quota(doctor, api):

@@ -117,6 +117,7 @@ def test_a_boot_script_reaches_the_node_as_it_was_written(tmp_path, os):
         ({"pools.gpu.taints": ["nvidia.com/gpu:NoSchedule"]}, "pools.gpu.taints: .* once"),
         ({"pools.gpu.taints": [{"key": "a", "efect": "NoExecute"}]}, r"taints\[0\].efect: unknown key. Did you mean"),
         ({"cluster.addons": {"coredns": None}}, "cluster.addons.coredns: it is always installed"),
+        ({"cluster.addons": {"a": {"version": "v1.7"}}}, 'cluster.addons.a.version: "v1.7" is refused'),
         ({"cluster.addons": {"absent": None}}, "cluster.addons.absent: EKS has no such"),
         ({"cluster.addons": {"a": {"serviceAccount": "a"}}}, "cluster.addons.a.roleArn: missing"),
         ({"cluster": {"name": "theirs", "addons": {"a": {}}}}, "cluster.addons: the cluster is supplied"),

@@ -237,3 +237,10 @@ def test_a_removed_pool_gets_a_deadline_that_is_set_as_it_goes():
     edits = {"pools": {"next": {"nodes": 0}}, "expiry.at": "2099-01-01T00:00:00Z"}
     program = released_on_mocks("", edits | {"allowRestart": refusal_of("", edits).rpartition(" ")[2]})
     assert {item.name for item in program.all("Schedule")} == {"gpuyard-expire-gpu", "gpuyard-expire-next"}
+
+
+def test_an_addons_configuration_is_cleared_when_it_is_removed():
+    before = eks_stack({"cluster.addons": {"a": {"configuration": {"replicas": 1}}, "b": {}}})
+    resources = [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in before.all("Addon")]
+    after = eks_stack({"cluster.addons": {"a": {}, "b": {}}}, deployed=Deployment({"resources": resources}))
+    assert [after.one("Addon", f"gpuyard-{name}").inputs.get("configurationValues") for name in "ab"] == ["{}", None]

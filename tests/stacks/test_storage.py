@@ -185,6 +185,13 @@ def test_no_edit_replaces_it(program, edits, complaint):
         eks_stack(edits, deployed=state_of(program))
 
 
+def test_a_growth_that_was_refused_can_be_taken_back_after_a_refresh(program):
+    state = state_of(program)
+    (files,) = state.all("aws:fsx/lustreFileSystem:LustreFileSystem").values()
+    files["inputs"] = files["inputs"] | {"storageCapacity": 7200}
+    assert eks_stack(SHARED, deployed=state).one("LustreFileSystem").inputs["storageCapacity"] == 4800
+
+
 def test_it_is_not_managed_blind():
     with pytest.raises(InputError, match=r"storage\.shared: with no state"):
         eks_stack(SHARED, deployed=Deployment({}, is_known=False))
@@ -235,7 +242,12 @@ def test_the_life_of_storage_on_a_running_stack(start_bench):
     assert all(text in stopped.output for text in (f"{CONSENT_VARIABLE}={id} pulumi destroy", "s3://lab/runs/"))
     assert (instances(bench), id in store.resources, len(store.find("DataRepositoryAssociation"))) == ([], True, 1)
 
-    up(bench, "storage.deleteOnDestroy=true", "storage.shared.sizeGib=2400")
+    # FSx refuses to grow twice in six hours, and the provider then stores the size that it did not get.
+    bench.account.refused_updates.add("LustreFileSystem")
+    up(bench, "storage.deleteOnDestroy=true", "storage.shared.sizeGib=2400", ok=False)
+    bench.account.refused_updates.clear()
+    assert "Pulumi's state says 2400, and FSx has 1200" in up(bench, ok=False).output
+    up(bench, flags=["--refresh"])
     assert (store.get(id).inputs["storageCapacity"], len(instances(bench))) == (2400, 2)
     assert bench.run("pulumi", "config", "rm", "storage").returncode == 0
     refusal = up(bench, ok=False)

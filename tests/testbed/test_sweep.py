@@ -1,5 +1,6 @@
 """boto3 against moto. moto has no placement groups, so botocore's Stubber answers for those."""
 
+import itertools
 import json
 from datetime import UTC, datetime
 
@@ -17,7 +18,7 @@ from gpuyard.stacks.eks.clients import Clients
 from gpuyard.stacks.eks.sweep import listing
 from gpuyard.stacks.eks.sweep.deletion import Sweep
 from gpuyard.stacks.eks.sweep.ownership import Ownership
-from tests.aws_mocks import config_with, eks_stack
+from tests.aws_mocks import config_with, eks_stack, mock_account
 from tests.support import gpuyard
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("moto")]
@@ -57,7 +58,10 @@ def aws(monkeypatch):
     monkeypatch.setenv("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
     monkeypatch.setattr(EC2Response, "describe_placement_groups", lambda _: "<Response/>", raising=False)
     with mock_aws():
-        yield Clients("us-east-2")
+        clients = Clients("us-east-2")
+        none = answer(200, {"associations": []})
+        clients("eks").meta.events.register("before-call.eks.ListPodIdentityAssociations", lambda **_: none)
+        yield clients
 
 
 def sweep(aws, delete=True, **options):
@@ -253,6 +257,42 @@ def test_the_programs_own_file_system_and_link_are_swept_from_beside_a_supplied_
         report = Sweep(Clients("us-east-2"), "gpuyard", sleep=lambda _: None).testbed("pr-1")
     assert (report.ok, report.deleted) == (True, [f"file system {id}", f"security group {group}"])
     assert (account.store.added(), account.store.damaged()) == ([], [])
+
+
+def test_only_a_testbeds_pod_identity_is_swept_from_a_supplied_cluster(monkeypatch):
+    """In the rehearsal's account, since moto has no Pod Identity."""
+    account = mock_account()
+    supply_aws(account, config_with({"cluster.name": "theirs"}))
+    role, made = account.create("Role", {"name": "gpuyard-storage-1", "assumeRolePolicy": "{}", "tags": tags("pr-1")})
+    binding = {"clusterName": "theirs", "namespace": "default", "roleArn": made["arn"]}
+    ours, _ = account.create("PodIdentityAssociation", binding | {"serviceAccount": "default", "tags": tags("pr-1")})
+    theirs, _ = account.create("PodIdentityAssociation", binding | {"serviceAccount": "other"})
+    with serving_api(Api(account).answer) as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        report = Sweep(Clients("us-east-2"), "gpuyard", sleep=lambda _: None).testbed("pr-1")
+    assert (report.ok, report.deleted) == (True, [f"pod identity association theirs/{ours}", f"role {role}"])
+    assert [item.id for item in account.store.added()] == [theirs]
+
+
+def test_a_role_outside_the_policys_scope_is_not_asked_for_its_tags(aws):
+    aws("iam").create_role(RoleName="deploy-gpuyard", AssumeRolePolicyDocument="{}")
+    aws("iam").meta.events.register("before-call.iam.ListRoleTags", lambda **_: error("AccessDenied"))
+    assert sweep(aws).ok
+
+
+@pytest.mark.parametrize("answered", [0, 2], ids=["never listed", "lost from sight"])
+def test_gpus_that_cannot_be_listed_keep_their_timer(aws, answered):
+    role = aws("iam").create_role(RoleName="theirs", AssumeRolePolicyDocument="{}")["Role"]["Arn"]
+    aws("eks").create_cluster(name="theirs", roleArn=role, resourcesVpcConfig={"subnetIds": []})
+    group = {"clusterName": "theirs", "nodegroupName": "gpu", "subnets": ["subnet-1"], "nodeRole": role}
+    aws("eks").create_nodegroup(**group, tags=tags("pr-1"))
+    aws("scheduler").create_schedule_group(Name="gpuyard-expiry", Tags=as_list(tags("pr-1")))
+    calls, hooks = itertools.count(), aws("eks").meta.events
+    hooks.register("before-call.eks.DeleteNodegroup", lambda **_: answer(200, {}))
+    hooks.register("before-call.eks.ListNodegroups", lambda **_: error("Busy") if next(calls) >= answered else None)
+    report = sweep(aws)
+    assert (report.ok, report.deleted) == (False, [])
+    assert "schedule group gpuyard-expiry" in report.left_behind
 
 
 def added_by_guardduty(aws, network):

@@ -107,6 +107,8 @@ class Account:
             old = self.store.get(id)
             # The provider has no call that changes a cluster's key.
             kept = {key: old.inputs[key] for key in ("encryptionConfig",) if key in old.inputs}
+            # An add-on that is given no configuration keeps its last.
+            kept |= {key: old.inputs[key] for key in {"configurationValues"} & old.inputs.keys() - inputs.keys()}
             resource = Resource(old.kind, id, inputs | kept, old.computed, old.is_part)
             try:
                 if old.kind in self.refused_updates:

@@ -33,6 +33,12 @@ _NOTHING_TO_SAY = (
 _QUOTA_VCPUS = 1536.0
 
 
+def _vcpus(instance_type: str) -> int:
+    """An xlarge has four. Smaller sizes and metal are all given two."""
+    multiple, xlarge, _ = instance_type.partition(".")[2].partition("xlarge")
+    return 4 * int(multiple or 1) if xlarge else 2
+
+
 class Api:
     def __init__(self, account: Account) -> None:
         self._account, self._store = account, account.store
@@ -70,16 +76,16 @@ class Api:
                 name = given["InstanceType.1"]
                 if name not in service_model("ec2").shape_for("InstanceType").enum:
                     raise Rejected("InvalidInstanceType", name)
-                # An xlarge has four vCPUs. Smaller sizes and metal are all given two.
-                multiple, xlarge, _ = name.partition(".")[2].partition("xlarge")
-                vcpus = 4 * int(multiple or 1) if xlarge else 2
                 processor = {"ProcessorInfo": {"SupportedArchitectures": [architecture_of(name)]}}
-                return {"InstanceTypes": [{"InstanceType": name, "VCpuInfo": {"DefaultVCpus": vcpus}, **processor}]}
+                return {
+                    "InstanceTypes": [{"InstanceType": name, "VCpuInfo": {"DefaultVCpus": _vcpus(name)}, **processor}]
+                }
             case "DescribeAvailabilityZones":
                 return {"AvailabilityZones": [{"ZoneName": name, "ZoneId": id} for name, id in region.zones.items()]}
             case "DescribeAddonVersions":
                 is_offered = offers_addon(given["addonName"], given["kubernetesVersion"])
-                return {"addons": [{"addonName": given["addonName"]}] if is_offered else []}
+                versions = [{"addonVersion": item} for item in region.addon_versions(given["kubernetesVersion"])]
+                return {"addons": [{"addonName": given["addonName"], "addonVersions": versions}] if is_offered else []}
             case "DescribeInstanceTypeOfferings":
                 return {
                     "InstanceTypeOfferings": [
@@ -130,11 +136,16 @@ class Api:
             tags = next((item["tags"] for item in specifications if item["resourceType"] == "instance"), {})
             target = template.get("capacityReservationSpecification", {}).get("capacityReservationTarget", {})
             facts = {"instance-state-name": "running", **{f"tag:{key}": value for key, value in tags.items()}}
+            kind = template.get("instanceType") or group.inputs["instanceTypes"][0]
+            market = {"SPOT": "spot", "CAPACITY_BLOCK": "capacity-block"}.get(group.inputs.get("capacityType", ""))
             if all(facts.get(name) in values for name, values in filters.items()):
                 for machine in self._account.fleet.machines.get(group.id, []):
                     yield {
                         "InstanceId": machine.provider_id.rpartition("/")[2],
                         "State": {"Name": "running"},
+                        "InstanceType": kind,
+                        "InstanceLifecycle": market,
+                        "CpuOptions": {"CoreCount": _vcpus(kind) // 2, "ThreadsPerCore": 2},
                         "CapacityReservationId": target.get("capacityReservationId"),
                         "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
                     }
@@ -180,6 +191,13 @@ class Api:
                         item.inputs["nodeGroupName"] for item in self._store.find("NodeGroup", clusterName=cluster)
                     ]
                 }
+            case "ListPodIdentityAssociations":
+                found = self._store.find("PodIdentityAssociation", clusterName=cluster)
+                return {"associations": [{"associationId": item.id} for item in found]}
+            case "DescribePodIdentityAssociation":
+                return {"association": {"tags": self._store.get(given["associationId"]).inputs.get("tags", {})}}
+            case "DeletePodIdentityAssociation":
+                return self._delete(given["associationId"])
             case "DeleteCluster" | "DeleteNodegroup":
                 return self._delete(group if operation == "DeleteNodegroup" else cluster)
         return None
@@ -206,7 +224,11 @@ class Api:
             "Lifecycle": "AVAILABLE",
             "VpcId": known["vpcId"],
             "DNSName": known["dnsName"],
-            "LustreConfiguration": {"MountName": known["mountName"]},
+            "StorageCapacity": known.get("storageCapacity"),
+            "LustreConfiguration": {
+                "MountName": known["mountName"],
+                "PerUnitStorageThroughput": known.get("perUnitStorageThroughput"),
+            },
             "Tags": self._tag_list(resource),
         }
 

@@ -41,7 +41,7 @@ def look_up(region: Region, function: str, args: Props, in_reservation: Callable
         case "getAmi" if filters.get("image-id", "").startswith("ami-000000"):
             return {"id": filters["image-id"], "rootDeviceName": "/dev/sda1"}
         case "getAddonVersion" if offers_addon(args["addonName"], args["kubernetesVersion"]):
-            return {"version": f"v{args['kubernetesVersion']}.0-eksbuild.{region.image_release % 100}"}
+            return {"version": region.addon_versions(args["kubernetesVersion"])[0]}
         case "getBucket" if args["bucket"] != "absent":
             return {"bucket": args["bucket"], "bucketRegion": region.name}
         case "getCapacityBlockReservation" if found := region.reservations.get(args["id"]):

@@ -107,6 +107,7 @@ class Region:
         self.zones = {f"{name}{letter}": zone for letter, zone in zip("abcdef", ids[1:] + ids[:1], strict=False)}
         self.image_release = 20261201
         """Raise it to publish new images."""
+        self.older_addon_versions: list[str] = []
         offered, day = self.zones_offering("p6-b200.48xlarge")[::-1] or ids, timedelta(days=1)
         today = datetime.now(UTC).replace(hour=11, minute=30, second=0, microsecond=0)
         reservations = (
@@ -123,6 +124,10 @@ class Region:
         zones = sorted(self.zones.values())
         gpu = self.gpu_types.get(instance_type)
         return [zone for zone in zones if zone in gpu.zones.split()] if gpu else zones
+
+    def addon_versions(self, kubernetes: str) -> list[str]:
+        """The newest first. Every add-on has the same."""
+        return [f"v{kubernetes}.0-eksbuild.{self.image_release % 100}", *self.older_addon_versions]
 
     def parameter(self, name: str) -> str | None:
         amazon = re.fullmatch(

@@ -236,6 +236,7 @@ _RULES: dict[str, Callable[[Store, Resource], Iterator[str]]] = {
     "Cluster": _cluster,
     "AccessEntry": _access_entry,
     "Addon": _addon,
+    "PodIdentityAssociation": _unique("clusterName", "namespace", "serviceAccount"),
     "LaunchTemplate": _template,
     "NodeGroup": _node_group,
     "LustreFileSystem": lustre_problems,

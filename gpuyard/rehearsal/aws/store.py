@@ -69,6 +69,8 @@ class Store:
         users = [item for item in self.resources.values() if id in item.references]
         # EC2 lets a security group go while a launch template still names it.
         users = [item for item in users if item.kind != "LaunchTemplate" or not id.startswith("sg-")]
+        # An association outlives its role, and still holds its service account.
+        users = [item for item in users if item.kind != "PodIdentityAssociation" or item.inputs["clusterName"] == id]
         if blocking := [item for item in users if not item.is_part]:
             raise Rejected("DependencyViolation", f"{id} is still used by {blocking[0].kind} {blocking[0].id}")
         del self.resources[id]

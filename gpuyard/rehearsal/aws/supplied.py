@@ -23,6 +23,9 @@ def supply_aws(account: Account, config: dict[str, Any]) -> None:
     for name, described in given(config, "instanceTypes", dict).items():
         with suppress(KeyError, TypeError, ValueError):  # The program refuses it, with the better message.
             _instance_type(account, name, described)
+    for addon in given(config, "cluster.addons", dict).values():
+        if isinstance(addon, dict) and "version" in addon:
+            account.store.region.older_addon_versions.append(str(addon["version"]))
     cluster = given(config, "cluster.name", str)
     for purpose, arn in given(config, "iam.roles", dict).items():
         _role(account, str(arn).rpartition("/")[2], purpose)

@@ -14,10 +14,10 @@ from gpuyard.stacks.eks.preflight.storage import check_file_system, price_file_s
 from gpuyard.stacks.eks.reservations import Reservation
 from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.token_role import token_role_problems
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.loading import Stack
 from gpuyard.stacks.preflight import Check, Finding, Result, results
 from gpuyard.stacks.reference import given_under
+from gpuyard.timestamps import rfc3339
 
 _LEFT_TO_PREVIEW = (
     *("network.subnetIds", "iam.roles", "pools.<name>.securityGroupId"),
@@ -105,8 +105,8 @@ class AccountChecks:
     def _addon(self, name: str) -> Iterator[Result]:
         version = self._settings.version
         listed = self._aws.every("eks", "describe_addon_versions", "addons", addonName=name, kubernetesVersion=version)
-        problems = [] if any(listed) else [rules.absent_addon(name, version)]
-        return results(problems, f"EKS offers {name} for {version}.")
+        pinned = eks_config(self._stack.config).addons[name].version
+        return results(rules.addon_problems(name, pinned, version, listed), f"EKS offers {name} for {version}.")
 
     def _supplied_cluster(self) -> Iterator[Result]:
         name = self._stack.config.cluster.name

@@ -9,8 +9,8 @@ from gpuyard.labels import EXPIRY_TAG
 from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients, error_code
 from gpuyard.stacks.eks.sweep.listing import STAGES, Item, Lister, is_gone
 from gpuyard.stacks.eks.sweep.ownership import Ownership, deadline_of
-from gpuyard.stacks.fields import rfc3339
 from gpuyard.stacks.sweeping import SweepReport, SweepScope
+from gpuyard.timestamps import rfc3339
 
 _EVERYTHING = {kind: lister for stage in STAGES for kind, lister in stage.items()}
 _NOT_YET = (
@@ -38,6 +38,8 @@ class Sweep:
     ) -> None:
         self._aws, self._ownership, self._say, self._sleep = aws, Ownership(owner), say, sleep
         self._report = SweepReport()
+        self._last_seen: dict[str, list[Item]] = {}
+        self._unlisted: set[str] = set()
 
     def expired(self, now: datetime, *, delete: bool) -> SweepReport:
         def is_expired(testbed: str, items: list[Item]) -> bool:
@@ -70,6 +72,9 @@ class Sweep:
             found = self._list(_EVERYTHING)
             targets = {testbed for testbed in targets if testbed in found and select(testbed, found[testbed])}
             stuck = self._clear(stage, targets, found)
+            if "node group" in stage.keys() & self._unlisted:
+                # GPUs may still run unseen, and the later stages would take their timer away.
+                stuck = set(targets)
             # The later stages would only wait on these in vain, and the VPC's tags must stay for the next sweep.
             report.left_behind += [
                 name for testbed in stuck for name in _names(self._list(_EVERYTHING).get(testbed, []))
@@ -115,14 +120,19 @@ class Sweep:
         return {*refused.values(), *waiting.values()}
 
     def _list(self, listers: dict[str, Lister]) -> dict[str, list[Item]]:
-        items = []
         for kind, lister in listers.items():
+            items = []
             try:
                 for item in lister(self._aws):
                     items.append(item)
+                self._unlisted.discard(kind)
             except AWS_ERRORS as error:
                 self._error(f"Could not list every {kind}: {error}")
-        return self._ownership.group(items)
+                self._unlisted.add(kind)
+                # What has dropped out of sight is not known to be gone.
+                items = list(dict.fromkeys([*items, *self._last_seen.get(kind, [])]))
+            self._last_seen[kind] = items
+        return self._ownership.group(item for kind in listers for item in self._last_seen[kind])
 
     def _error(self, message: str) -> None:
         if message not in self._report.errors:

@@ -8,7 +8,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from gpuyard.labels import OWNER_TAG, REGION_TAG
+from gpuyard.labels import OWNER_TAG, REGION_TAG, TESTBED_TAG
 from gpuyard.stacks.eks.clients import Clients, error_code
 
 _GONE_STATES = ("deleted", "terminated")
@@ -104,6 +104,24 @@ def _node_groups(aws: Clients) -> Iterator[Item]:
                 yield Item("node group", f"{cluster.id}/{name}", own if OWNER_TAG in own else cluster.tags, delete)
 
 
+def _pod_identities(aws: Clients) -> Iterator[Item]:
+    """One left on a supplied cluster would hold its service account against the next testbed."""
+    eks = aws("eks")
+    for cluster in (item.id for item in _clusters(aws) if TESTBED_TAG not in item.tags):
+        try:
+            entries = list(aws.every("eks", "list_pod_identity_associations", "associations", clusterName=cluster))
+        except ClientError as error:
+            # A cluster that is being made, or is only registered with EKS, can have none.
+            if is_gone(error) or error_code(error) == "InvalidRequestException":
+                continue
+            raise
+        for id in (entry["associationId"] for entry in entries):
+            which = {"clusterName": cluster, "associationId": id}
+            if found := _unless_gone(eks.describe_pod_identity_association, **which):
+                tags, delete = found["association"].get("tags", {}), eks.delete_pod_identity_association
+                yield Item("pod identity association", f"{cluster}/{id}", tags, partial(delete, **which))
+
+
 def _classic_balancers(aws: Clients) -> Iterator[Item]:
     elb = aws("elb")
     for entry in aws.every("elb", "describe_load_balancers", "LoadBalancerDescriptions"):
@@ -165,8 +183,8 @@ def _delete_file_system(fsx: Any, entry: dict) -> None:
 def _roles(aws: Clients) -> Iterator[Item]:
     for role in aws.every("iam", "list_roles", "Roles"):
         name = role["RoleName"]
-        # Tags take a call for each role, and an account may have thousands.
-        found = "gpuyard" in name and _unless_gone(aws("iam").list_role_tags, RoleName=name)
+        # Tags take a call for each role, and the policy allows it only for names like ours.
+        found = "gpuyard-" in name and _unless_gone(aws("iam").list_role_tags, RoleName=name)
         if found and (tags := _tags(found["Tags"])).get(REGION_TAG) == aws.region:
             yield Item("role", name, tags, partial(_delete_role, aws, name))
 
@@ -201,6 +219,7 @@ STAGES: list[dict[str, Lister]] = [
     {
         "target group": _elbv2("target group", "TargetGroup"),
         "schedule group": _schedule_groups,
+        "pod identity association": _pod_identities,
         # After the instances that mount it, and before its subnet and security group.
         "file system": _file_systems,
         "vpc endpoint": _ec2(
