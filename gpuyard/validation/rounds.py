@@ -77,7 +77,6 @@ class GroupResult:
 class Rounds:
     def __init__(self, kube: Kube, watcher: Watcher, manifests: RunManifests, deadline: float) -> None:
         self._kube, self._watcher, self._manifests, self._deadline = kube, watcher, manifests, deadline
-        self._seen_jobs: set[str] = set()
         self._seen_pods: dict[str, dict[str, str]] = defaultdict(dict)
         self.count = 0
         self.logs: dict[str, str] = {}
@@ -90,13 +89,13 @@ class Rounds:
         self.count += 1
         prefix = f"{self._manifests.run}-r{self.count}"
         results = [GroupResult(f"{prefix}-{number}", nodes) for number, nodes in enumerate(groups)]
-        self._jobs()  # Watched from before they exist, so that none can come and go unseen.
         for result in results:
             self._create(result, make_job)
         running = {result.job: (result, Patience(self._manifests.spec)) for result in results if not result.obstacles}
 
         def all_ended() -> bool:
-            pods, obstacles = self._pods_by_job(), self._obstacles([result for result, _ in running.values()])
+            pods = self._pods_by_job()
+            obstacles = self._obstacles([result for result, _ in running.values()], pods)
             for job, (result, patience) in list(running.items()):
                 result.obstacles, finished = obstacles[job], sum(map(has_finished, pods[job]))
                 # Pods end together, so once no more follow the first, the rest are waiting for nothing.
@@ -104,8 +103,7 @@ class Rounds:
                     *((found.reason.code, found.node) for found in result.obstacles),
                     *[("alone", finished)] * bool(finished),
                 ]
-                is_final = any(found.reason.code in _FINAL for found in result.obstacles)
-                if finished == len(result.nodes) or is_final or patience.outlasted(troubles):
+                if finished == len(result.nodes) or _is_final(result.obstacles) or patience.outlasted(troubles):
                     del running[job]
             return not running
 
@@ -130,49 +128,50 @@ class Rounds:
                 raise
             result.obstacles = [_refused(str(error))]
 
-    def _jobs(self) -> set[str]:
-        jobs = self._watcher.items(_JOBS, labelSelector=f"{RUN_LABEL}={self._manifests.run}")
-        return {name_of(job) for job in jobs if "deletionTimestamp" not in job["metadata"]}
-
     def _pods_by_job(self) -> dict[str, list[Object]]:
         by_job = defaultdict(list)
         for pod in self._watcher.items(_PODS, labelSelector=f"{TEST_LABEL}={self._manifests.run}"):
             by_job[labels_of(pod).get("batch.kubernetes.io/job-name")].append(pod)
         return by_job
 
-    def _obstacles(self, results: list[GroupResult]) -> dict[str, list[Finding]]:
-        """By job, the nearest to the root: a node's trouble before what that did to the pods."""
-        spec, jobs, pods, events = (
-            self._manifests.spec,
-            self._jobs(),
-            self._pods_by_job(),
-            events_by_object(self._watcher),
-        )
-        nodes = {
-            name_of(node): node for node in self._watcher.items("/api/v1/nodes", labelSelector=spec.label_selector)
+    def _obstacles(self, results: list[GroupResult], pods: dict[str, list[Object]]) -> dict[str, list[Finding]]:
+        """By job, the nearest to the root: a node's trouble before what that did to the pods.
+
+        Each collection has its own watch, so a pod's end can show before its cause, and a Job can come and go between
+        two looks. The API server is therefore asked before a run ends on what the watches show.
+        """
+        spec, events = self._manifests.spec, events_by_object(self._watcher)
+        stuck = {
+            result.job: list(filter(None, (pod_obstacle(pod, events[name_of(pod)]) for pod in pods[result.job])))
+            for result in results
         }
-        self._seen_jobs |= jobs
+        deleted = {job: self._deleted_pods(job, pods[job]) for job in stuck}
+        ending = {job for job in stuck if _is_final(stuck[job] or deleted[job])}
+        watched = self._watcher.items(_JOBS, labelSelector=f"{RUN_LABEL}={self._manifests.run}")
+        trusted = set(map(name_of, filter(_is_staying, watched))) - ending
+        source = self._kube if ending else self._watcher
+        nodes = {name_of(node): node for node in source.items("/api/v1/nodes", labelSelector=spec.label_selector)}
         found = {}
         for result in results:
-            own, seen = pods[result.job], self._seen_pods[result.job]
-            staying = {name_of(pod) for pod in own if "deletionTimestamp" not in pod["metadata"]}
-            seen |= {name_of(pod): pod["spec"].get("nodeName", "") for pod in own}
+            job = result.job
             faults = inventory.node_faults([nodes[name] for name in result.nodes if name in nodes], spec)
             # A pod that admission refuses never exists. Only the Job's events tell of it.
-            refusal = events[result.job].get("FailedCreate") if len(own) < len(result.nodes) else None
+            refusal = events[job].get("FailedCreate") if len(pods[job]) < len(result.nodes) else None
             of_nodes = [fault("node-lost", "it left the cluster", name) for name in result.nodes if name not in nodes]
             of_nodes += [item for item in faults if item.reason.code in _BREAKING_A_RUN]
-            of_pods = list(filter(None, (pod_obstacle(pod, events[name_of(pod)]) for pod in own)))
-            deleted = [
-                fault("pod-evicted", "its test pod was deleted", seen[name] or None) for name in seen.keys() - staying
-            ]
-            if result.job in self._seen_jobs - jobs:
-                found[result.job] = [fault("job-deleted", f"The Job {result.job} was deleted while it ran.")]
+            if job not in trusted and not _is_staying(self._kube.get(f"{_JOBS}/{job}")):
+                found[job] = [fault("job-deleted", f"The Job {job} was deleted while it ran.")]
             elif of_nodes:
-                found[result.job] = of_nodes + [item for item in of_pods if item.reason.code == "pod-evicted"]
+                found[job] = of_nodes + [item for item in stuck[job] if item.reason.code == "pod-evicted"]
             else:
-                found[result.job] = [_refused(refusal)] if refusal else of_pods or deleted
+                found[job] = [_refused(refusal)] if refusal else stuck[job] or deleted[job]
         return found
+
+    def _deleted_pods(self, job: str, pods: list[Object]) -> list[Finding]:
+        seen = self._seen_pods[job]
+        seen |= {name_of(pod): pod["spec"].get("nodeName", "") for pod in pods}
+        gone = seen.keys() - map(name_of, filter(_is_staying, pods))
+        return [fault("pod-evicted", "its test pod was deleted", seen[name] or None) for name in gone]
 
     def _collect(self, pod: Object) -> PodResult:
         state, log, error = container_state(pod), "", ""
@@ -192,6 +191,14 @@ class Rounds:
             return all(has_finished(pod) for pods in self._pods_by_job().values() for pod in pods)
 
         self._watcher.wait(released, time.monotonic() + _RELEASE_SECONDS)
+
+
+def _is_staying(item: Object | None) -> bool:
+    return item is not None and "deletionTimestamp" not in item["metadata"]
+
+
+def _is_final(obstacles: list[Finding]) -> bool:
+    return any(found.reason.code in _FINAL for found in obstacles)
 
 
 def _index(pod: Object) -> int:

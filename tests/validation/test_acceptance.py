@@ -10,13 +10,13 @@ import urllib3
 
 from gpuyard import Hardware, Published, Threshold
 from gpuyard.kube import lease
-from gpuyard.kube.client import Kube
-from gpuyard.kube.watching import Watcher
+from gpuyard.kube.client import Kube, labels_of
+from gpuyard.kube.watching import Mirror, Watcher
 from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation import obstacles
 from gpuyard.validation.gate import validate
-from gpuyard.validation.manifests import RunManifests
+from gpuyard.validation.manifests import TEST_LABEL, RunManifests
 from gpuyard.validation.record import read_records
 from tests.support import codes, gpuyard
 from tests.validation.pools import TEST_POD, command_line, eventually, hold_a_gpu
@@ -216,6 +216,48 @@ def test_a_mishap_during_the_run_ends_it_with_its_cause_and_node(pool, code):
     mishap.join()
     assert codes(verdict) == [code]
     assert code == "job-deleted" or pool.machines[1].name in verdict.reasons[0].message
+
+
+@pytest.mark.parametrize(
+    ("late", "mishaps", "expected"),
+    [
+        ("jobs", ["job-deleted"], ["job-deleted"]),
+        ("nodes", ["node-lost"], ["node-lost"]),
+        ("nodes", ["disk-pressure", "pod-evicted"], ["disk-pressure", "pod-evicted"]),
+    ],
+)
+def test_the_cause_is_named_though_its_watch_lags_behind_the_pods(pool, monkeypatch, late, mishaps, expected):
+    pool.add(3).settle().kubelet.test_pod_status = RUNNING
+    current, shown, stalled = Mirror.items, {}, []
+
+    def items(mirror):
+        if not (stalled and mirror in shown and mirror._collection.endswith(late)):
+            shown[mirror] = current(mirror)
+        if not stalled and mirror._collection.endswith("/gpuyard/pods") and has_started(shown[mirror]):
+            stalled.append(True)
+            for code in mishaps:
+                MISHAPS[code](pool)
+        return shown[mirror]
+
+    def has_started(pods):
+        return sum(TEST_LABEL in labels_of(pod) and pod["status"]["phase"] == "Running" for pod in pods) == 3
+
+    monkeypatch.setattr(Mirror, "items", items)
+    assert codes(pool.validate(**PATIENT)) == expected
+
+
+def test_a_job_deleted_before_the_first_look_ends_the_run(pool, monkeypatch):
+    pool.add(2).settle().kubelet.test_pod_status = RUNNING
+    create = Kube.create
+
+    def create_and_lose(kube, collection, body):
+        made = create(kube, collection, body)
+        if collection.endswith("/jobs"):
+            MISHAPS["job-deleted"](pool)
+        return made
+
+    monkeypatch.setattr(Kube, "create", create_and_lose)
+    assert codes(pool.validate(timeout_seconds=60)) == ["job-deleted"]
 
 
 def test_a_validator_that_crashes_on_error_802_ends_the_wait(pool):
