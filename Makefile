@@ -7,57 +7,61 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # Each Pulumi command starts Python afresh, and would compile the same modules every time.
 unexport PYTHONDONTWRITEBYTECODE
 
-# A rehearsal needs the SDK of its stack's cloud, and no other. AWS's is always installed.
+# A stack needs the SDK of its own cloud, and no other: Pulumi downloads each one's plugin. AWS's is always installed.
 SERVICE := $(shell sed -En 's/^[^\#]*service:[ "'\'']*(gke|aks).*/\1/p' stacks/Pulumi.$(STACK).yaml 2>/dev/null)
 EXTRA_gke := gcp
 EXTRA_aks := azure
 EXTRAS := rehearse $(EXTRA_$(SERVICE))
 
-.PHONY: venv rehearse check test lint types unit-tests benchmark docs
+.PHONY: venv dev rehearse check test lint types unit-tests benchmark docs
 
-venv: .venv/installed
+# All that STACK needs.
+venv: $(EXTRAS:%=.venv/has-extra-%)
+
+# Also the tests' tools, and every cloud's SDK.
+dev: .venv/installed
 
 # Made by Python and not by uv, since Pulumi needs pip in it.
-.venv/has-uv: requirements.txt
+.venv/has-uv: requirements.txt requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuyard needs Python 3.11 or later. Set PYTHON.")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(shell grep '^uv==' requirements.txt)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(shell grep '^uv==' requirements-dev.txt)
 	touch $@
 
 .venv/installed: .venv/has-uv pyproject.toml
-	$(INSTALL) --requirement requirements.txt --editable .
+	$(INSTALL) --requirement requirements-dev.txt --editable .
 	touch $@
 
 .venv/has-extra-%: .venv/has-uv pyproject.toml
-	$(INSTALL) --constraint requirements.txt --editable '.[$*]'
+	$(INSTALL) --constraint requirements-dev.txt --editable '.[$*]'
 	touch $@
 
-rehearse: $(EXTRAS:%=.venv/has-extra-%)
+rehearse: venv
 	$(BIN)/gpuyard rehearse $(STACK)
 
 # The quick loop: everything that starts no server.
-check: venv
+check: dev
 	@$(MAKE) --no-print-directory --jobs lint types unit-tests
 
-test: venv
+test: dev
 	@$(MAKE) --no-print-directory --jobs lint types
 	$(PYTEST) --dist loadgroup
 
-lint: venv
+lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports --no-logo --no-cache
 
-types: venv
+types: dev
 	$(BIN)/pyright
 
 # Neighbours stay on one worker, so that what a file's tests share is built once.
-unit-tests: venv
+unit-tests: dev
 	$(PYTEST) --quiet --dist worksteal -m "not bench"
 
-benchmark: venv
+benchmark: dev
 	$(BIN)/python -m benchmarks
 
 # Rewrites the generated pages and snapshots.
-docs: venv
+docs: dev
 	GPUYARD_UPDATE=1 $(BIN)/pytest --quiet -k is_current

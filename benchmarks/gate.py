@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 from benchmarks.measuring import Row
 from gpuyard import INSTANCE_TYPES
 from gpuyard.kube.client import Kube, Object, name_of
-from gpuyard.labels import POOL_LABEL
+from gpuyard.labels import GATE_NAMESPACE, POOL_LABEL
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
 
 _LARGE, _SMALL = 1024, 102
@@ -116,7 +115,7 @@ def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _
     is_recorded = all(item.code != "not-recorded" for item in verdict.warnings)
     if (verdict.status, verdict.suspects, verdict.quarantined) != (status, suspects, suspects) or not is_recorded:
         raise SystemExit(f"The gate's verdict is wrong: {verdict.status}, {verdict.reasons}, {verdict.warnings}")
-    stored = kube.items(f"/api/v1/namespaces/{NAMESPACE}/configmaps")
+    stored = kube.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps")
     return _Cost(cpu, requests, {name_of(item).removesuffix("-gpu"): _size(item) for item in stored})
 
 

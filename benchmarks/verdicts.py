@@ -15,7 +15,7 @@ from benchmarks.measuring import Row
 from gpuyard.fabric.mounts import Mount
 from gpuyard.kube.client import Object
 from gpuyard.kube.watching import Watcher
-from gpuyard.labels import GPU_TOLERATION
+from gpuyard.labels import GATE_NAMESPACE, GPU_TOLERATION
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.control_plane import control_plane
@@ -23,7 +23,6 @@ from gpuyard.rehearsal.cluster.kubelet import pod_status, running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation.gate import validate
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 from tests.validation.pools import TEST_POD, Pool, eventually
@@ -58,7 +57,7 @@ def _report(pool: Pool, **conditions: str) -> None:
 
 
 def _delete_job(pool: Pool) -> None:
-    pool.kube.delete(f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs", labelSelector=f"gpuyard/pool={pool.name}")
+    pool.kube.delete(f"/apis/batch/v1/namespaces/{GATE_NAMESPACE}/jobs", labelSelector=f"gpuyard/pool={pool.name}")
 
 
 _CASES = (
@@ -127,10 +126,12 @@ def _pods_when_healthy(pool: Pool) -> Row:
     seen: dict[str, Object] = {}
     with Watcher(pool.kube) as watcher, ThreadPoolExecutor(1) as gate:
         running = gate.submit(_validate, pool, nodes=_NODES)
-        eventually(lambda: watcher.items(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"))
+        eventually(lambda: watcher.items(f"/apis/apps/v1/namespaces/{GATE_NAMESPACE}/daemonsets"))
 
         def note_pods() -> bool:
-            seen.update({pod["metadata"]["uid"]: pod for pod in watcher.items(f"/api/v1/namespaces/{NAMESPACE}/pods")})
+            seen.update(
+                {pod["metadata"]["uid"]: pod for pod in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/pods")}
+            )
             return running.done()
 
         note_pods()

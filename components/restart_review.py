@@ -1,133 +1,156 @@
-"""Work out which nodes an update would restart, from digests of their settings. No Pulumi call is made here."""
+"""Work out what an update would take away, and whether the user has agreed to that. No Pulumi call is made here."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 from gpuyard.components.remembered import Choice
 from gpuyard.digest import digest
 
-RESTART_REFUSED = "This update would restart GPU nodes"
-DELETION_REFUSED = "This update would delete users' work"
+PoolRecord = dict[str, Any]
+"""A pool, as it is kept in state.
 
-Records = dict[str, dict[str, Any]]
-"""By pool, as they are kept in state.
-
-Each has `nodes`, `settings` (by path, digests of a key and a value) and a `serial` that counts their changes. An update
+It has `nodes`, `settings` (by path, digests of a key and a value) and a `serial` that counts their changes. An update
 can stop at any point, so `earlier` keeps what the pool may still have until that serial is known to be applied.
 """
 
 
-class PoolRequest(TypedDict):
+@dataclass(frozen=True)
+class GuardRecord:
+    pools: Mapping[str, PoolRecord] = field(default_factory=dict)
+    tokens_spent: int = 0
+    """Every token depends on this count, so one that has been used never fits again."""
+    token_in_use: str = ""
+    """The token of the last update. It stays good while that same change is unfinished."""
+
+
+@dataclass(frozen=True)
+class GuardedPool:
     nodes: int
-    settings: Mapping[str, tuple[str, Sequence[str]]]
-    """By path, digests of a Choice's key and candidates."""
-    formerly: Mapping[str, str]
-    observed: Mapping[str, str]
-    running: int | None
-    applied: NotRequired[int | None]
-    note: str
+    settings: Mapping[str, Choice]
+    """By config path: everything that restarts or replaces the pool's nodes when it changes."""
+    running: int | None = None
+    """How many nodes the cloud says there are. By default, as many as any update may have left."""
+    observed: Mapping[str, str] = field(default_factory=dict)
+    """By config path, what the cloud says that the nodes have. An edit to that very value restarts nothing."""
+    applied: int | None = None
+    """The serial of the last record that reached the nodes."""
+    note: str = ""
+    """Added to a refusal."""
 
 
-class Request(TypedDict):
-    pools: Mapping[str, PoolRequest]
-    departing: Collection[str]
-    cluster_settings: Collection[str]
-    deletions: Sequence[str]
-    command: str
+@dataclass(frozen=True)
+class Loss:
+    """Something that an update takes away. Its token depends on `what` and `applied`, and not on who is using it."""
+
+    what: str
+    detail: str = ""
+    """The jobs that would suffer, or how to avoid the loss."""
+    needs_consent: bool = True
+    pool: str | None = None
+    """Set if it is nodes that go."""
+    applied: int | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class Review:
-    records: Records = field(default_factory=dict)
-    unchanged: set[str] = field(default_factory=set)
+    record: GuardRecord
+    unchanged: Collection[str]
     """The pools whose nodes have no reason to restart."""
-    keeps_cluster: bool = False
+    keeps_cluster: bool
     """Whether there is a cluster, and no reason to replace it."""
-    refusal: str | None = None
+    restarts: Sequence[Loss]
+    losses: Sequence[Loss]
+    token: str
+    is_agreed: bool
+
+    @property
+    def is_refused(self) -> bool:
+        return not self.is_agreed and any(loss.needs_consent for loss in [*self.restarts, *self.losses])
 
 
-def review(old: Records, request: Request, consent: str) -> Review:
-    result, lines, agreed, of_cluster = Review(), [], [], set()
-    added = sorted(name for name in request["pools"] if name not in old or old[name].get("departing"))
-    for name, pool in sorted(request["pools"].items()):
-        possible = _possible_states(old.get(name), pool)
-        result.records[name] = record = _record(old.get(name), pool, possible)
+def review(
+    old: GuardRecord,
+    pools: Mapping[str, GuardedPool],
+    consent: str,
+    *,
+    losses: Sequence[Loss] = (),
+    departing: Collection[str] = (),
+    cluster_settings: Collection[str] = (),
+) -> Review:
+    """`departing` pools have left the config and are not deleted yet. An edit of `cluster_settings` replaces it."""
+    records = {name: {**old.pools[name], "departing": True} for name in departing}
+    unchanged, restarts, edits, of_cluster, losses = set(), [], [], set(), list(losses)
+    for name, pool in sorted(pools.items()):
+        possible = _possible_states(old.pools.get(name), pool)
+        records[name] = record = _record(old.pools.get(name), pool, possible, name in {loss.pool for loss in losses})
         changed = _changes(possible, record, pool)
-        running = max((state["nodes"] for state in possible), default=0) if pool["running"] is None else pool["running"]
+        running = most_nodes(old.pools.get(name), pool.applied) if pool.running is None else pool.running
         if possible and not changed:
-            result.unchanged.add(name)
-        of_cluster |= {(path, *values) for path, values in changed.items() if path in request["cluster_settings"]}
-        if changed and (affected := min(running, pool["nodes"])):
-            # With what the nodes have now, or a token that outlived its update would let later drift restart them.
-            agreed.append([name, changed, affected, running, pool["observed"]])
-            lines += [f"{affected} of {running} nodes in pool {name}, because of {', '.join(changed)}", pool["note"]]
-    for name in sorted(old.keys() - request["pools"].keys()):
-        if name in request["departing"]:
-            result.records[name] = {**old[name], "departing": True}
-        # Removing a pool is scaling it to nothing. Removing one while adding another is a rename.
-        running = max(state["nodes"] for state in [old[name], *old[name].get("earlier", [])])
-        if added and running and not old[name].get("departing"):
-            agreed.append([name, added, running])
-            lines.append(f"{running} of {running} nodes in pool {name}, because of pools.{name}")
-
-    result.keeps_cluster = bool(old.keys() & request["pools"].keys()) and not of_cluster
-    deletions = list(request["deletions"])
+            unchanged.add(name)
+        of_cluster |= {(path, *values) for path, values in changed.items() if path in cluster_settings}
+        if changed and (affected := min(running, pool.nodes)):
+            what = f"{affected} of {running} nodes in pool {name}, because of {', '.join(changed)}"
+            restarts.append(Loss(what, pool.note, pool=name, applied=pool.applied))
+            # The nodes' present image and version are in the token, or an old one could approve later drift.
+            edits.append([changed, {path: digest(value) for path, value in pool.observed.items()}])
     if of_cluster:
-        deletions.append(
-            f"the cluster and all that is in it, because of {', '.join(sorted({path for path, *_ in of_cluster}))}"
-        )
-    token = f"restart-{digest([agreed, deletions, sorted(of_cluster)])[:12]}"
-    if (lines or deletions) and consent != token:
-        result.refusal = "\n".join(
-            [
-                *_section(f"{RESTART_REFUSED}, ending their jobs:", lines),
-                *_section(f"{DELETION_REFUSED}:", deletions),
-                "Nothing was touched. Undo the edit, or allow this one change and run again:",
-                f"  {request['command']}{token}",
-            ]
-        )
-    return result
+        paths = ", ".join(sorted({path for path, *_ in of_cluster}))
+        losses.append(Loss(f"the cluster and all that is in it, because of {paths}"))
+
+    def token_after(spent: int) -> str:
+        covered = [[loss.what, loss.applied] for loss in [*restarts, *losses]]
+        return f"restart-{digest([spent, covered, edits, sorted(of_cluster)])[:12]}"
+
+    spent = old.tokens_spent + (old.token_in_use not in ("", token_after(old.tokens_spent)))
+    token = token_after(spent)
+    record = GuardRecord(records, spent, token if consent == token else "")
+    keeps_cluster = bool(old.pools.keys() & pools.keys()) and not of_cluster
+    return Review(record, unchanged, keeps_cluster, restarts, losses, token, consent == token)
 
 
-def _section(title: str, lines: Sequence[str]) -> list[str]:
-    return [title, *(f"  {line}" for line in lines if line)] if lines else []
+def most_nodes(old: PoolRecord | None, applied: int | None) -> int:
+    """The largest size that the pool has had since its last finished update."""
+    return max((state["nodes"] for state in _unsettled_states(old, applied)), default=0)
 
 
-def _possible_states(old: dict[str, Any] | None, pool: PoolRequest) -> list[dict[str, Any]]:
+def _unsettled_states(old: PoolRecord | None, applied: int | None) -> list[PoolRecord]:
+    return [] if old is None else [*([] if applied == old.get("serial") else old.get("earlier", [])), old]
+
+
+def _possible_states(old: PoolRecord | None, pool: GuardedPool) -> list[PoolRecord]:
     """What the pool's nodes may have been made with, the oldest first."""
-    if old is None:
-        return []
-    is_applied = "applied" not in pool or pool["applied"] == old.get("serial")
-    formerly = {path: [value, value] for path, value in pool["formerly"].items()}
+    settings = pool.settings.items()
+    formerly = {path: [digest(choice.formerly)] * 2 for path, choice in settings if choice.formerly is not None}
     return [
         {"nodes": state["nodes"], "settings": formerly | state["settings"]}
-        for state in [*([] if is_applied else old.get("earlier", [])), old]
+        for state in _unsettled_states(old, pool.applied)
     ]
 
 
-def _record(old: dict[str, Any] | None, pool: PoolRequest, possible: list[dict[str, Any]]) -> dict[str, Any]:
-    last = possible[-1]["settings"] if possible else {}
-    # By the same rule as Remembered, so that the two always agree.
-    settings = {
-        path: [key, Choice(key, candidates).settle(*last.get(path, (None, None)))]
-        for path, (key, candidates) in pool["settings"].items()
-    }
-    now = {"nodes": pool["nodes"], "settings": settings}
+def _record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord], loses_nodes: bool) -> PoolRecord:
+    last, settings = possible[-1]["settings"] if possible else {}, {}
+    for path, choice in pool.settings.items():
+        # Settings may hold secrets, so only digests are stored. They settle as in Remembered, so that the two agree.
+        digested = Choice(digest(choice.key), list(map(digest, choice.candidates)))
+        settings[path] = [digested.key, digested.settle(*last.get(path, (None, None)))]
+    now = {"nodes": pool.nodes, "settings": settings}
     earlier = [state for state in possible if state["nodes"] != now["nodes"] or _differences(state, now)]
-    is_new = not possible or possible[-1] in earlier
+    # A pool that was grown by hand loses nodes with no edit. The new serial then ends that scale-in's token.
+    is_new = not possible or possible[-1] in earlier or loses_nodes
     return {**now, "serial": (old or {}).get("serial", 0) + is_new, "earlier": earlier}
 
 
-def _changes(possible: list[dict[str, Any]], record: dict[str, Any], pool: PoolRequest) -> dict[str, list[str]]:
-    if pool["running"]:
+def _changes(possible: list[PoolRecord], record: PoolRecord, pool: GuardedPool) -> dict[str, list[str]]:
+    if pool.running:
         # Nodes that run were not made by an update that asked for none.
         possible = [state for state in possible if state["nodes"]] or possible
     changed = {path: values for state in reversed(possible) for path, values in _differences(state, record).items()}
-    return {path: values for path, values in sorted(changed.items()) if pool["observed"].get(path) != values[1]}
+    observed = {path: digest(value) for path, value in pool.observed.items()}
+    return {path: values for path, values in sorted(changed.items()) if observed.get(path) != values[1]}
 
 
-def _differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, list[str]]:
+def _differences(before: PoolRecord, after: PoolRecord) -> dict[str, list[str]]:
     return {
         path: [before["settings"][path][1], value]
         for path, (_, value) in after["settings"].items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpuyard.errors import InputError
 from gpuyard.kube.client import Kube
-from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG
+from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, TESTBED_TAG
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
 
@@ -35,14 +35,15 @@ def is_ours(resource: dict[str, Any]) -> bool:
 class Deployment:
     state: dict[str, Any]
     """The `deployment` of `pulumi stack export --show-secrets`."""
-    is_known: bool = True
-    """False if the state could not be read, so that nothing follows from what it lacks."""
 
     @classmethod
     def of(cls, stack: str | None, *, secrets: bool = True) -> "Deployment":
         """By default, of the selected stack. Without `secrets`, no passphrase or key is needed."""
         flags = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
-        return cls(json.loads(pulumi_command("stack", "export", *flags)).get("deployment") or {})
+        try:
+            return cls(json.loads(pulumi_command("stack", "export", *flags))["deployment"] or {})
+        except (ValueError, KeyError, TypeError):
+            raise InputError("pulumi stack export: what it printed is not a stack's state.") from None
 
     def all(self, type: str) -> dict[str, dict[str, Any]]:
         """Our resources of a type, by name. Those that have been replaced and await deletion are left out."""
@@ -94,6 +95,10 @@ class Deployment:
     @property
     def owner(self) -> str | None:
         return next(iter(self._tags(OWNER_TAG)), None)
+
+    @property
+    def testbed_id(self) -> str | None:
+        return next(iter(self._tags(TESTBED_TAG)), None)
 
     @property
     def service(self) -> str | None:

@@ -35,6 +35,10 @@ class ConsentNeeded(GpuyardError):
     """The update would restart nodes or delete work. The message gives the token that allows it."""
 
 
+class StateUnreadable(GpuyardError):
+    """The update was refused, since without the stack's state nothing says what it would destroy."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among the known ones."""
     import difflib  # Only failures pay for the import.

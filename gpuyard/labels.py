@@ -7,6 +7,9 @@ GPU_TOLERATION = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedu
 QUARANTINE_TAINT = "gpuyard/quarantined"
 UNTESTED_TAINT = "gpuyard/untested"
 
+GATE_NAMESPACE = "gpuyard"
+"""Where the gate runs its pods and keeps its records."""
+
 POOL_LABEL = "gpuyard/pool"
 GPU_NODE_LABEL = "gpuyard/gpu"
 WORKER_LABEL = "gpuyard/slurm"

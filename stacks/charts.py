@@ -1,6 +1,8 @@
 """What a recipe's charts mean for the order and the safety of an update."""
 
+import json
 from collections.abc import Iterator
+from typing import Any
 
 from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
 from gpuyard.digest import digest
@@ -33,20 +35,28 @@ def uninstall_losses(stack: Stack) -> Iterator[str]:
 
 def has_installed_operator(stack: Stack, namespace: str) -> bool:
     """A first install that failed leaves the operator's pods with no release in state, but in a namespace of ours."""
-    ours = (OPERATOR, namespace) in _installed(stack) or namespace in _namespaces(stack)
-    return ours or not stack.deployed.is_known
+    return (OPERATOR, namespace) in _installed(stack) or namespace in _namespaces(stack)
 
 
 def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
     """Pulumi cannot create one that exists, and taking it over would delete its content with the stack."""
     taken = set(existing.namespaces) - {*BUILT_IN_NAMESPACES, *_namespaces(stack)}
     for step in stack.steps:
-        if stack.deployed.is_known and step.namespace in taken:
+        if step.namespace in taken:
             yield (
                 f"recipe.overrides.{step.name}.enabled: the namespace {step.namespace} exists, and this stack did not "
                 f"make it. If {step.name} runs there, set this to false. Otherwise delete the namespace, or give "
                 f"{step.name} another in an overlay of recipe.data."
             )
+
+
+def stored_values(stack: Stack, component: str) -> dict[str, Any] | None:
+    """The Helm values of its last update. Empty if it is not installed, and None if they are kept secret."""
+    release = stack.deployed.all(_RELEASE).get(f"gpuyard-{component}")
+    if release is None:
+        return {}
+    files = release["inputs"].get("valueYamlFiles")
+    return json.loads(files[0]["text"]) if isinstance(files, list) and "text" in files[0] else None
 
 
 def _installed(stack: Stack) -> set[tuple[str, str]]:

@@ -9,6 +9,7 @@ import pulumi
 
 from gpuyard.cloud_definition import CloudDefinition as CloudDefinition
 from gpuyard.components.remembered import Choice
+from gpuyard.components.restart_review import Loss
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.recipes.preconditions import Fact
@@ -51,6 +52,10 @@ class PoolPlan:
     holds_untested: bool = False
     is_reserved: bool = False
     """Whether its cost runs on without its nodes."""
+    repairs_itself: bool = False
+    """Whether the cloud reboots and replaces its faulty nodes, so that gpuyard must not do so unattended."""
+    remade_because: str = ""
+    """Why this update deletes the pool's nodes and starts again, though no setting has changed."""
 
 
 @dataclass(frozen=True)
@@ -118,16 +123,75 @@ class HoldsNodes(Protocol):
     """A Cloud that can keep its provider from restarting nodes over drift."""
 
     def hold(self, unchanged: Unchanged) -> None:
-        """Called before `cluster`. These must be left alone, whatever a refresh has found."""
+        """Called before `cluster`. These must be left alone, whatever a refresh has found.
+
+        It may raise InputError, over what the other pools would need.
+        """
         ...
+
+
+@runtime_checkable
+class FindsItsCluster(Protocol):
+    """A Cloud that makes its own cluster. Without this, or `existing_kubeconfig`, its nodes always count as busy."""
+
+    def running_kubeconfig(self) -> str | None:
+        """Of the cluster that earlier updates put nodes in. Ask the cloud: the program cannot decrypt state."""
+        ...
+
+
+@dataclass(frozen=True)
+class Removal:
+    """How nodes may be taken from the pools."""
+
+    may_end_jobs: Collection[str]
+    """The pools whose busy nodes the user has agreed to lose."""
+    operator_namespace: str
+
+
+@runtime_checkable
+class RemovesIdleNodes(Protocol):
+    """A Cloud that chooses the nodes that a pool loses. Elsewhere any of them could go."""
+
+    def running_nodes(self, pool: str) -> int | None:
+        """How many the pool has, be it in the config or departing. None if the cloud cannot say."""
+        ...
+
+    def scale_in(self, removal: Removal) -> pulumi.Resource:
+        """Called before `cluster`. The resource takes the surplus nodes from the pools in the config."""
+        ...
+
+    def empty(self, departing: Collection[str], removal: Removal, after: Sequence[pulumi.Resource]) -> None:
+        """Take the nodes from the pools that have left the config, just before Pulumi deletes those pools."""
+        ...
+
+
+@runtime_checkable
+class AdvisesWithoutState(Protocol):
+    def how_to_stop_gpus(self) -> Sequence[str]:
+        """Lines with the commands that empty the pools, for when no update can run. Called in place of `plan`."""
+        ...
+
+
+@dataclass(frozen=True)
+class StorageAccess:
+    """A claim, or a service account's role, through which the pods of a namespace reach storage."""
+
+    what: str
+    namespace: str
+    claim: str | None = None
+    service_account: str | None = None
 
 
 @runtime_checkable
 class KeepsData(Protocol):
     """A Cloud whose stacks can hold users' files."""
 
-    def losses(self) -> Sequence[str]:
-        """In words, what this update would delete. Asked after `plan`, and each needs consent."""
+    def losses(self) -> Sequence[Loss]:
+        """The data that this update would delete. Asked after `plan`, and each needs consent."""
+        ...
+
+    def withdrawn_storage(self) -> Sequence[StorageAccess]:
+        """What this update would take from pods. Each needs consent while a pod uses it."""
         ...
 
     def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
+from pydantic_core import PydanticCustomError
 
 from gpuyard.labels import OWNER
 from gpuyard.stacks import fields
@@ -13,13 +15,49 @@ Effect = Literal["harmless", "restarts", "replaces", "deletes", "refused"]
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
 
 
-def setting(effect: Effect, description: str, default: Any = ..., **limits: Any) -> Any:
-    """`effect` is what an edit does to running GPU nodes."""
-    return Field(default, description=description, json_schema_extra={"effect": effect}, **limits)
+UNSAFE_BLANK = "unsafe_blank"
+_NO_TIMER = "so no timer would stop the GPUs"
+_NEW_CLUSTER = "so the stack would build a cluster of its own"
+_OWN_ROLE = "so the stack would make a role of its own"
+
+
+def setting(effect: Effect, description: str, default: Any = ..., *, if_blank: str = "", **limits: Any) -> Any:
+    """`effect` is what an edit does to running GPU nodes.
+
+    Give `if_blank` where the default costs money, opens access or drops a safeguard. It ends the sentence "It is
+    empty, ...", with which a blank is then refused.
+    """
+    return Field(default, description=description, json_schema_extra={"effect": effect, "if_blank": if_blank}, **limits)
 
 
 class Section(BaseModel):
+    """A blank setting means its default, at any depth.
+
+    A blank entry of a map, such as a pool or a tag, is no setting and has no default, so its type refuses it.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        harmless = {info.alias for info in cls.model_fields.values() if not _if_blank(info)}
+        return {key: value for key, value in given.items() if value is not None or key not in harmless}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_unsafe_blank(cls, value: Any, info: ValidationInfo) -> Any:
+        """An unset variable in a template leaves such a blank."""
+        is_blank = value is None or (isinstance(value, str) and not value.strip())
+        if is_blank and (effect := _if_blank(cls.model_fields[info.field_name or ""])):
+            raise PydanticCustomError(UNSAFE_BLANK, "{effect}", {"effect": effect})
+        return value
+
+
+def _if_blank(info: FieldInfo) -> str:
+    return str(info.json_schema_extra.get("if_blank", "")) if isinstance(info.json_schema_extra, dict) else ""
 
 
 class RecipeConfig(Section):
@@ -35,7 +73,12 @@ class RecipeConfig(Section):
         "deletes", "The software that runs your jobs: kubeflow, dynamo or slurm. By default, none.", None
     )
     mixins: list[Text] = setting("deletes", "Optional groups of charts to add, such as monitoring or kueue.", [])
-    data: Text | None = setting("restarts", "A folder of your own overlays, relative to the project.", None)
+    data: Text | None = setting(
+        "restarts",
+        "A folder of your own overlays, relative to the project.",
+        None,
+        if_blank="so no overlay of yours would apply",
+    )
     overrides: dict[str, dict[str, Any]] = setting(
         "restarts", "Helm values by component, applied after every overlay. They may hold secrets.", {}
     )
@@ -107,11 +150,12 @@ class PoolConfig(Section):
         "replaces",
         "The pool's reserved capacity. On EKS, an id (cr-...) that gives its zone and size. On GKE, a name.",
         None,
+        if_blank="so the nodes would be paid for on demand",
         min_length=1,
     )
     nodes: Whole | None = setting(
         "harmless",
-        "How many GPU nodes the pool has. Required without a reservation.",
+        "How many GPU nodes the pool has. Required without a reservation. Losing a busy node needs consent.",
         None,
         ge=0,
         le=1000,
@@ -139,7 +183,10 @@ class PoolConfig(Section):
     )
     instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
-        "restarts", "Your own EFA security group for the pool. It needs a VPC or cluster of your own.", None
+        "restarts",
+        "Your own EFA security group for the pool. It needs a VPC or cluster of your own.",
+        None,
+        if_blank="so the stack would make a security group of its own",
     )
     selector: dict[fields.SelectorKey, fields.LabelValue] = setting(
         "harmless", "The labels that pick the pool's nodes in an attached cluster.", {}
@@ -187,7 +234,7 @@ RoleArn = Annotated[
 
 class ClusterConfig(Section):
     name: Annotated[Text, matching(r"[0-9A-Za-z][\w-]{0,99}", "Give an EKS cluster's name.")] | None = setting(
-        "replaces", "An existing EKS cluster to add the pools to.", None
+        "replaces", "An existing EKS cluster to add the pools to.", None, if_blank=_NEW_CLUSTER
     )
     version: fields.KubernetesVersion | None = setting(
         "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu and GKE.', None
@@ -199,6 +246,7 @@ class ClusterConfig(Section):
         "harmless",
         "Address ranges that may reach the public Kubernetes API. On EKS, an empty list turns it off.",
         ["0.0.0.0/0"],
+        if_blank="so the endpoint would be open to all ([] turns it off)",
         max_length=40,
     )
     system_nodes: Whole = setting(
@@ -211,20 +259,31 @@ class ClusterConfig(Section):
 
 
 class RolesConfig(Section):
-    cluster: RoleArn | None = setting("replaces", "Your own IAM role for the EKS control plane.", None)
-    node: RoleArn | None = setting("replaces", "Your own IAM role for the nodes.", None)
-    ebs: RoleArn | None = setting("harmless", "Your own IAM role for the EBS volume driver.", None)
-    expiry: RoleArn | None = setting("harmless", "Your own IAM role for the timer that `expiry.at` sets.", None)
-    storage: RoleArn | None = setting("harmless", "Your own IAM role for pods that use the checkpoint bucket.", None)
+    cluster: RoleArn | None = setting(
+        "replaces", "Your own IAM role for the EKS control plane.", None, if_blank=_OWN_ROLE
+    )
+    node: RoleArn | None = setting("replaces", "Your own IAM role for the nodes.", None, if_blank=_OWN_ROLE)
+    ebs: RoleArn | None = setting("harmless", "Your own IAM role for the EBS volume driver.", None, if_blank=_OWN_ROLE)
+    expiry: RoleArn | None = setting(
+        "harmless", "Your own IAM role for the timer that `expiry.at` sets.", None, if_blank=_OWN_ROLE
+    )
+    storage: RoleArn | None = setting(
+        "harmless", "Your own IAM role for pods that use the checkpoint bucket.", None, if_blank=_OWN_ROLE
+    )
     datasets: RoleArn | None = setting(
-        "harmless", "Your own IAM role for the driver that reads `storage.datasets`.", None
+        "harmless", "Your own IAM role for the driver that reads `storage.datasets`.", None, if_blank=_OWN_ROLE
     )
 
 
 class IamConfig(Section):
     permissions_boundary: (
         Annotated[Text, matching(r"arn:aws:iam::(\d{12}|aws):policy/\S+", "Give a policy's ARN.")] | None
-    ) = setting("harmless", "The ARN of a permissions boundary for every IAM role that the stack makes.", None)
+    ) = setting(
+        "harmless",
+        "The ARN of a permissions boundary for every IAM role that the stack makes.",
+        None,
+        if_blank="so the roles would have no boundary",
+    )
     path: Annotated[Text, matching(r"/([\w+=,.@-]+/)*", "Start and end it with a slash, as in /platform/.")] | None = (
         setting("replaces", "The path of every IAM role that the stack makes, such as /platform/.", None)
     )
@@ -237,7 +296,7 @@ class IamConfig(Section):
 class StorageConfig(Section):
     checkpoints: bool = setting("harmless", "Make an S3 bucket for checkpoints.", False)
     namespace: fields.KubernetesName = setting(
-        "harmless", "The namespace whose jobs may use /shared, /datasets and the checkpoint bucket.", "default"
+        "harmless", "The namespace whose jobs may use the storage. An edit needs consent while a pod does.", "default"
     )
     service_account: fields.KubernetesName = setting(
         "harmless", "The service account that may use the checkpoint bucket.", "default"
@@ -252,16 +311,24 @@ class AttachConfig(Section):
         "replaces",
         "The kubeconfig of a cluster to attach to: a file, or its text as a secret. A new credential is harmless.",
         None,
+        if_blank=_NEW_CLUSTER,
         min_length=1,
     )
     context: Text | None = setting(
-        "replaces", "The context to use in `attach.kubeconfig`. By default, its current one.", None
+        "replaces",
+        "The context to use in `attach.kubeconfig`. By default, its current one.",
+        None,
+        if_blank="so the kubeconfig's current cluster would be used, whichever that is",
     )
     resource_group: Text | None = setting(
-        "replaces", "The resource group of the AKS cluster in `attach.name`.", None, min_length=1
+        "replaces", "The resource group of the AKS cluster in `attach.name`.", None, if_blank=_NEW_CLUSTER, min_length=1
     )
     name: Text | None = setting(
-        "replaces", "The name of an AKS cluster to attach to, in place of a kubeconfig.", None, min_length=1
+        "replaces",
+        "The name of an AKS cluster to attach to, in place of a kubeconfig.",
+        None,
+        if_blank=_NEW_CLUSTER,
+        min_length=1,
     )
 
     @property
@@ -271,7 +338,10 @@ class AttachConfig(Section):
 
 class NetworkConfig(Section):
     subnet_ids: list[Annotated[Name, fields.aws_id("subnet")]] = setting(
-        "refused", "Your own private subnets, in place of a new VPC. More of the same VPC may be added later.", []
+        "refused",
+        "Your own private subnets, in place of a new VPC. More of the same VPC may be added later.",
+        [],
+        if_blank="so the stack would build a VPC of its own",
     )
     cidr: fields.VpcCidr = setting("refused", "The address range of the VPC that the stack makes.", "10.0.0.0/16")
 
@@ -281,12 +351,16 @@ class ValidationConfig(Section):
         "harmless", "Run the gate. When false, nothing is measured and the verdict is `skipped`.", True
     )
     required: bool = setting(
-        "harmless", "Also fail the update when the gate's verdict is `pending`, `busy` or `skipped`.", False
+        "harmless",
+        "Also fail the update when the gate's verdict is `pending`, `busy` or `skipped`.",
+        False,
+        if_blank="so a verdict short of `passed` could let the update succeed",
     )
     min_busbw: Number | None = setting(
         "harmless",
         "The all-reduce bus bandwidth that a pool must reach, in GB/s. By default, the recipe's.",
         None,
+        if_blank="so the overlay's threshold would apply",
         gt=0,
         allow_inf_nan=False,
     )
@@ -302,7 +376,7 @@ class ValidationConfig(Section):
     )
     repair: Whole = setting(
         "harmless",
-        "How many faulty nodes one `up` may reboot or replace. Setting it is your consent to that.",
+        "How many faulty nodes one `up` may reboot or replace. Setting it is your consent. Not with `autoRepair`.",
         0,
         ge=0,
         le=100,
@@ -336,16 +410,26 @@ class ValidationConfig(Section):
 
 class ExpiryConfig(Section):
     at: fields.Instant | None = setting(
-        "harmless", "When AWS deletes the GPU pools, such as 2027-01-31T18:00:00Z. A later `up` is refused.", None
+        "harmless",
+        "When AWS deletes the GPU pools, such as 2027-01-31T18:00:00Z. A later `up` is refused.",
+        None,
+        if_blank=_NO_TIMER,
     )
 
 
 class TestbedConfig(Section):
     id: fields.ShortName | None = setting(
-        "restarts", "The id that `gpuyard testbed` gives its stack. It lets a sweep delete the stack.", None
+        "restarts",
+        "The id that `gpuyard testbed` gives its stack. It lets a sweep delete the stack.",
+        None,
+        if_blank="so no sweep would find the stack",
     )
     owner: fields.TagValue = setting(
-        "restarts", "The team that a testbed belongs to. A sweep leaves other teams' alone.", OWNER, min_length=1
+        "restarts",
+        "The team that a testbed belongs to. A sweep leaves other teams' alone.",
+        OWNER,
+        if_blank="so another owner's sweep could delete the stack",
+        min_length=1,
     )
 
 
@@ -360,7 +444,7 @@ class StackConfig(Section):
     validation: ValidationConfig = ValidationConfig()
     iam: IamConfig = IamConfig()
     storage: StorageConfig = StorageConfig()
-    attach: AttachConfig = AttachConfig()
+    attach: AttachConfig = Field(AttachConfig(), json_schema_extra={"if_blank": _NEW_CLUSTER})
     mirror: (
         Annotated[
             Text, matching(r"[a-z0-9.-]+(:\d+)?(/[a-z0-9._-]+)*", "Give a registry's host and path, with no scheme.")
@@ -370,6 +454,7 @@ class StackConfig(Section):
         "restarts",
         "One registry for every chart and image. An edit restarts the GPU driver where gpu-operator installs it.",
         None,
+        if_blank="so charts and images would come from public registries",
     )
     kms_key_arn: (
         Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
@@ -377,10 +462,11 @@ class StackConfig(Section):
         "restarts",
         "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
         None,
+        if_blank="so no key of yours would encrypt the data",
     )
-    expiry: ExpiryConfig = ExpiryConfig()
+    expiry: ExpiryConfig = Field(ExpiryConfig(), json_schema_extra={"if_blank": _NO_TIMER})
     testbed: TestbedConfig = TestbedConfig()
     tags: Tags = setting("harmless", "Tags for the stack's AWS resources. Launch templates keep their first ones.", {})
     allow_restart: Text = setting(
-        "harmless", "Your consent to one restart of GPU nodes: the token that the refused `up` printed.", ""
+        "harmless", "Your consent to one update that ends jobs or deletes data: the token that its refusal printed.", ""
     )

@@ -24,8 +24,7 @@ from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.blanks import unsafe_blanks
-from gpuyard.stacks.config import RecipeConfig, StackConfig
+from gpuyard.stacks.config import UNSAFE_BLANK, RecipeConfig, StackConfig
 from gpuyard.stacks.instance_types import unknown_instance_types
 from gpuyard.stacks.reference import bare_type, config_model
 from gpuyard.timestamps import rfc3339
@@ -91,8 +90,7 @@ class Problems:
 
 
 def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
-    given = {key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")}
-    own = _without_nulls(given)
+    own = {key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")}
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [
@@ -101,14 +99,11 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
         ]
     )
     problems.found += unknown_instance_types(own)
-    blanks = dict(unsafe_blanks(given))
-    problems.found += [f"{path}: it is empty, {effect}. Give a value, or remove it." for path, effect in blanks.items()]
     model, config, resolved = config_model(lookup(own, "recipe.service")), None, None
     try:
         config = model.model_validate(own)
     except ValidationError as error:
-        described = (_describe(model, detail, secret) for detail in error.errors())
-        problems.found += [problem for problem in described if problem.path not in blanks]
+        problems.found += [_describe(model, detail, secret) for detail in error.errors()]
     with problems.gathering(), suppress(ValidationError):
         resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project, _tolerations(config))
     if config:
@@ -182,13 +177,6 @@ def _conflicts(name: str, config: StackConfig, now: datetime) -> Iterator[str]:
         yield "expiry.at: missing. A testbed needs a deadline."
 
 
-def _without_nulls(value: Any, depth: int = 0) -> Any:
-    """A key with nothing after it means the default. Helm values lie deeper, and keep their nulls."""
-    if not isinstance(value, dict) or depth > 1:
-        return value
-    return {key: _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
-
-
 def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Problem:
     location = [part for part in error["loc"] if part != "[key]"]
     aliases = {name: info.alias for name, info in _fields_at(model, location[:-1]).items()}
@@ -200,7 +188,10 @@ def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Pr
         return Problem(path, "a key cannot hold dots.", "Remove it, and use `pulumi config set --path`.")
     if error["type"] == "extra_forbidden":
         return Problem(path, "unknown key.", suggest(str(location[-1]), filter(None, aliases.values())))
-    if error["input"] == "" and error["type"].endswith("too_short"):
+    if error["type"] == UNSAFE_BLANK:
+        return Problem(path, f"it is empty, {error['msg']}.", "Give a value, or remove it.")
+    is_blank_entry = error["input"] is None and location[-1] not in aliases.values()
+    if is_blank_entry or (error["input"] == "" and error["type"].endswith("too_short")):
         return Problem(path, "it is empty.", "Give a value, or remove it.")
     if error["type"] in _KINDS:
         remedy = f"Give {_KINDS[error['type']]}."

@@ -7,6 +7,7 @@ import pulumi
 
 from gpuyard.clouds import cloud_for
 from gpuyard.errors import InputError
+from gpuyard.kube.client import KubeError
 from gpuyard.kube.survey import Survey
 from gpuyard.recipes.preconditions import Fact, check_constraints
 from gpuyard.recipes.recipe import OPERATOR
@@ -15,6 +16,7 @@ from gpuyard.stacks.charts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.cloud import Cloud, PoolPlan
 from gpuyard.stacks.instance_types import unused_instance_types
 from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.override_keys import unknown_override_keys
 from gpuyard.stacks.own_parts import own_cluster_attached, own_parts_supplied
 from gpuyard.stacks.reference import given_paths, given_under
 
@@ -40,7 +42,8 @@ def checked_cloud(stack: Stack) -> Cloud:
         f"{path}: it would have no effect {mode}. Remove it." for path in given_paths(config) if path not in acted_on
     ]
     unmet = check_constraints(stack.recipe, cloud.facts()).problems
-    Problems([*ignored, *unused_instance_types(config), *own_parts_supplied(stack), *unmet]).raise_any()
+    misspelt = [key.problem for key in unknown_override_keys(stack) if key.is_refused]
+    Problems([*ignored, *unused_instance_types(config), *own_parts_supplied(stack), *misspelt, *unmet]).raise_any()
     return cloud
 
 
@@ -51,7 +54,16 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
         raise InputError("validation.repair: gpuyard cannot reboot or replace these nodes. Remove it.")
     kubeconfig = cloud.existing_kubeconfig()
     Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()
-    existing = surveyor(kubeconfig) if kubeconfig else None
+    try:
+        existing = surveyor(kubeconfig) if kubeconfig else None
+    except KubeError as error:
+        # A cluster that does not answer must not keep GPUs running. The guard then asks for consent.
+        sizes = {name: plan.nodes for name, plan in plans.items()}
+        shrinking = [spec for name, spec in stack.deployed.specs.items() if spec.nodes > sizes.get(name, 0)]
+        if stack.config.attach.is_set or not shrinking:
+            raise
+        pulumi.log.warn(f"The cluster's version and charts were not checked. {error}")
+        return Prepared(cloud, plans, cloud.facts(), shrinking[0].operator_namespace)
     if existing:
         facts["K8s.server.version"] = Fact(existing.version, "the cluster's version")
     if OPERATOR in stack.recipe.components:
@@ -59,7 +71,8 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     facts |= cloud.facts()
     findings = check_constraints(stack.recipe, facts)
     Problems([*findings.problems, *(foreign_namespaces(stack, existing) if existing else ())]).raise_any()
-    for warning in [*stack.recipe.all_warnings, *findings.warnings]:
+    unknown_keys = [key.problem for key in unknown_override_keys(stack)]
+    for warning in [*stack.recipe.all_warnings, *findings.warnings, *unknown_keys]:
         pulumi.log.warn(warning)
     return Prepared(cloud, plans, facts, existing.operator_namespace if existing else None)
 

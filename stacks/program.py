@@ -3,6 +3,7 @@
 import gc
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,16 +18,24 @@ from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.deployment import Deployment
-from gpuyard.errors import ConsentNeeded, GpuyardError, InputError
+from gpuyard.errors import ConsentNeeded, GpuyardError, InputError, StateUnreadable
 from gpuyard.kube.survey import Survey, survey
 from gpuyard.project import Project, UnreadSettings
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.charts import charts_with_operands
-from gpuyard.stacks.cloud import ClusterHandle, HoldsNodes, KeepsData, PoolHandle, PoolPlan
+from gpuyard.stacks.cloud import (
+    AdvisesWithoutState,
+    ClusterHandle,
+    KeepsData,
+    PoolHandle,
+    PoolPlan,
+    Removal,
+    RemovesIdleNodes,
+)
 from gpuyard.stacks.conventions import is_simulated, note_stop
 from gpuyard.stacks.fields import seconds
 from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
-from gpuyard.stacks.preparation import prepare
+from gpuyard.stacks.preparation import checked_cloud, prepare
 from gpuyard.stacks.restarts import Restarts
 from gpuyard.stacks.retyped import retyped
 from gpuyard.stacks.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
@@ -64,9 +73,9 @@ def run() -> Built:
     try:
         _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        built = declare(replace(stack, deployed=_own_state()), simulated=is_simulated())
+        built = declare(replace(stack, deployed=_own_state(stack)), simulated=is_simulated())
     except GpuyardError as error:
-        if isinstance(error, InputError | ConsentNeeded):
+        if isinstance(error, InputError | ConsentNeeded | StateUnreadable):
             note_stop("refused")
         message = "\n  ".join([_REFUSED, *error.problems]) if isinstance(error, InputError) else str(error)
         raise pulumi.RunError(message) from None
@@ -84,15 +93,15 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
     thresholds = {name: pool_threshold(stack, name, plan, simulated=simulated) for name, plan in plans.items()}
-    restarts = Restarts(_NAME, stack, plans, cloud.losses() if isinstance(cloud, KeepsData) else ())
-    guard = restarts.guard
-    if isinstance(cloud, HoldsNodes):
-        cloud.hold(restarts.unchanged)
+    restarts = Restarts(_NAME, stack, cloud, plans, demands["operator_namespace"])
+    removal = Removal(restarts.may_end_jobs, demands["operator_namespace"])
+    # Surplus GPUs go before anything else has had the chance to fail.
+    first = [restarts.guard, *([cloud.scale_in(removal)] if isinstance(cloud, RemovesIdleNodes) else [])]
     specs = {
         name: _gate_spec(stack, {**demands, "threshold": thresholds[name]}, name, plan, simulated)
         for name, plan in plans.items()
     }
-    cluster, secret = cloud.cluster([guard]), _secret_components(stack)
+    cluster, secret = cloud.cluster(first), _secret_components(stack)
     namespaces = job_namespaces(stack)
     mounts = [
         mount.apply(lambda known: known.model_copy(update={"namespaces": namespaces}))
@@ -105,7 +114,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
             "secret_components": secret,
             "deleted_with": cluster.owned,
         },
-        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready]),
+        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[*first, *cluster.ready]),
     )
     stored = stack.deployed.outputs.get("pools", {})
     departing = {name: {**stored.get(name, {}), "departing": True} for name in restarts.departing}
@@ -114,7 +123,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
     advice = pulumi.Output.concat(f"{running}`pulumi up` measures again.\n", reach)
     repair = shlex.join(["gpuyard", "repair", "--stack", _stack_name()])
     repairs = {name: repair for name, spec in specs.items() if spec.cloud}
-    before_pools = [guard, *cluster.ready, platform]
+    before_pools = [*first, *cluster.ready, platform]
     if charts := charts_with_operands(stack):
         wait = seconds(stack.config.validation.node_wait)
         before_pools.append(
@@ -137,7 +146,7 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
                     "namespaces": namespaces,
                     "deleted_with": cluster.owned,
                 },
-                pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[guard, *cluster.ready, *made_by]),
+                pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[*first, *cluster.ready, *made_by]),
             )
         )
     if isinstance(cloud, KeepsData):
@@ -177,6 +186,8 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
         gate.verdict.apply(lambda verdict: fails_update(verdict, required) and note_stop("gate"))
         pools[name] = {"nodes": plan.nodes, "cost_per_hour": plan.cost_per_hour, **pool.outputs}
         pools[name] |= pool_outputs(stack.steps, name, plan)
+    if isinstance(cloud, RemovesIdleNodes):
+        cloud.empty(restarts.departing, removal, list(gates.values()))
     verdicts = {name: gate.verdict for name, gate in gates.items()}
 
     def with_departing(known: list[Verdict]) -> dict[str, Any]:
@@ -233,13 +244,20 @@ def _stack_name() -> str:
     return stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
 
 
-def _own_state() -> Deployment:
+def _own_state(stack: Stack) -> Deployment:
     """What earlier updates made. The engine's own call for this crashes it on a stack that has no state yet."""
     try:
         return Deployment.of(_stack_name(), secrets=False)
     except InputError as error:
-        pulumi.log.warn(f"The stack's state cannot be read, so edits are not held against what is running. {error}")
-        return Deployment({}, is_known=False)
+        lines = [
+            "gpuyard cannot read the stack's state, so it cannot tell what this update would restart or delete:",
+            f"  {error}",
+            "Nothing was touched. Make `pulumi stack export` work, and run again. `pulumi destroy` works without it.",
+        ]
+    with suppress(InputError):  # The config's own faults can wait until the state is readable.
+        cloud = checked_cloud(stack)
+        lines += cloud.how_to_stop_gpus() if isinstance(cloud, AdvisesWithoutState) else []
+    raise StateUnreadable("\n".join(lines))
 
 
 def _refuse_misplaced(raw: RawConfig) -> None:
@@ -292,5 +310,6 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         holds_untested=plan.holds_untested,
         repair_budget=validation.repair,
         cloud=plan.cloud,
+        repairs_itself=plan.repairs_itself,
         **demands,
     )

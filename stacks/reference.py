@@ -62,7 +62,7 @@ def settings(model: type[BaseModel] | None = None, prefix: str = "") -> Iterator
         return
     for info in model.model_fields.values():
         path = f"{prefix}{info.alias}"
-        if isinstance(info.json_schema_extra, dict):
+        if isinstance(info.json_schema_extra, dict) and "effect" in info.json_schema_extra:
             default = "required" if info.is_required() else "" if info.default is None else json.dumps(info.default)
             yield Setting(path, default, str(info.json_schema_extra["effect"]), info.description or "")
         elif isinstance(info.annotation, type) and issubclass(info.annotation, BaseModel):

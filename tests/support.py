@@ -12,7 +12,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpuyard.cli.main import main
-from gpuyard.components.restart_guard import RestartGuardProvider
+from gpuyard.errors import ConsentNeeded
 from gpuyard.project import Project
 
 ROOT = Path(__file__).parent.parent
@@ -138,8 +138,46 @@ def instances(bench):
     return [machine.provider_id.rpartition("/")[2] for machine in bench.account.fleet.gpu_machines]
 
 
-def guard_refusal(before, after, consent=""):
-    provider = RestartGuardProvider()
-    stored = provider.check({}, before.one("RestartGuard").inputs).inputs
-    failures = provider.check(stored, {**after.one("RestartGuard").inputs, "consent": consent}).failures
-    return failures[0].reason if failures else None
+def guard_refusal(before, declare, edits=None, **options):
+    """What the guard says to `declare(edits)` after the program `before`, or None."""
+    try:
+        declare(edits, deployed=before.guard_state(), **options)
+    except ConsentNeeded as refusal:
+        return str(refusal)
+    return None
+
+
+def token_in(refusal):
+    return refusal.rpartition(" ")[2]
+
+
+def start_job(kube, node, name="train", namespace="default", limits=None, **spec):
+    """By default it takes a whole node."""
+    container = {
+        "name": "train",
+        "image": "x",
+        "resources": {"limits": {"nvidia.com/gpu": "8"} if limits is None else limits},
+    }
+    pod = {"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [container], **spec}}
+    return kube.create(f"/api/v1/namespaces/{namespace}/pods", pod)
+
+
+def end_job(kube, name="train", namespace="default"):
+    kube.delete(f"/api/v1/namespaces/{namespace}/pods/{name}", gracePeriodSeconds="0")
+
+
+def jobs(kube, namespace="default"):
+    """Those whose nodes are still there."""
+    nodes = {node["metadata"]["name"] for node in kube.items("/api/v1/nodes")}
+    pods = kube.items(f"/api/v1/namespaces/{namespace}/pods")
+    return sorted(pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName") in nodes)
+
+
+def break_export(bench):
+    """Make `pulumi stack export` fail for as long as the returned file exists."""
+    script, switch = bench.folder / "bin/pulumi", bench.folder / "export-fails"
+    line = f'[ "$1 $2" = "stack export" ] && [ -e {switch} ] && {{ echo "error: backend timed out" >&2; exit 255; }}'
+    if line not in script.read_text():
+        script.write_text(script.read_text().replace("\n", f"\n{line}\n", 1))
+    switch.touch()
+    return switch

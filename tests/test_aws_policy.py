@@ -90,6 +90,8 @@ NEEDS = {
 # What the same provider's data sources call.
 LOOKUPS = {
     "get_availability_zones": "ec2:DescribeAvailabilityZones",
+    "get_caller_identity": "",  # It needs no permission.
+    "eks.get_clusters": "ListClusters",
     "autoscaling.get_group": "DescribeAutoScalingGroups",
     "ec2.get_ami": "DescribeImages GetInstanceUefiData",
     "ec2.get_capacity_block_reservation": "DescribeCapacityReservations",

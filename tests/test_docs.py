@@ -74,7 +74,8 @@ def test_the_config_page_is_current():
         "`2027-01-31`. Unquoted, these are refused. Quote them before any `pulumi config set`, which writes `0123`\n"
         "back as `83`, and with `--path` stores `+5` as `5`.\n\n"
         "A blank setting means its default. It is refused where that default costs money, opens access or drops a\n"
-        "safeguard, as for `expiry.at`, `cluster.publicCidrs`, `kmsKeyArn` or a pool's `reservation`."
+        "safeguard, as for `expiry.at`, `cluster.publicCidrs`, `kmsKeyArn` or a pool's `reservation`. A blank entry\n"
+        "under a name of your own, such as a pool, a tag or a data set, has no default and is refused too."
     )
     table = "\n".join(["| Setting | For | Default | Edit | Meaning |", "|---|---|---|---|---|", *rows])
     assert_current(DOCS / "config.md", f"# Config\n\n{GENERATED}\n\n{intro}\n\n{table}\n")

@@ -1,8 +1,12 @@
 """What each target would install and run in a new clone."""
 
+import ast
 import re
 import shutil
 import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
 import pytest
 
@@ -10,7 +14,7 @@ from tests.support import ROOT, write_files
 
 
 def commands(folder, *arguments):
-    for name in ("Makefile", "requirements.txt", "pyproject.toml"):
+    for name in ("Makefile", "requirements.txt", "requirements-dev.txt", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
     shutil.copytree(ROOT / "stacks", folder / "stacks", dirs_exist_ok=True)
     return subprocess.check_output(["make", "--dry-run", *arguments], cwd=folder, text=True)
@@ -26,17 +30,18 @@ def commands(folder, *arguments):
         ("mine", ["rehearse", "gcp"]),
     ],
 )
-def test_a_rehearsal_installs_only_its_own_clouds_sdk(tmp_path, stack, extras):
+@pytest.mark.parametrize("target", ["venv", "rehearse"])
+def test_a_stack_gets_only_its_own_clouds_sdk(tmp_path, target, stack, extras):
     mine = 'config:\n  # service: aks\n  gpuyard:recipe: {service: "gke", accelerator: b200}\n'
     write_files(tmp_path, {"stacks/Pulumi.mine.yaml": mine})
-    planned = commands(tmp_path, "rehearse", f"STACK={stack}")
+    planned = commands(tmp_path, target, f"STACK={stack}")
     assert re.findall(r"--editable '\.\[(\w+)]'", planned) == extras
     assert "--requirement" not in planned
 
 
-@pytest.mark.parametrize("target", ["venv", "check", "test"])
+@pytest.mark.parametrize("target", ["dev", "check", "test"])
 def test_the_others_install_everything(tmp_path, target):
-    assert "--requirement requirements.txt" in commands(tmp_path, target)
+    assert "--requirement requirements-dev.txt" in commands(tmp_path, target)
 
 
 @pytest.mark.parametrize(("target", "selection"), [("check", ['"not bench"']), ("test", [])])
@@ -45,3 +50,24 @@ def test_check_is_test_without_the_bench(tmp_path, target, selection):
     assert all(f"/{tool}" in planned for tool in ("ruff check", "ruff format --check", "lint-imports", "pyright"))
     (tests,) = [line for line in planned.splitlines() if "bin/pytest " in line]
     assert tests.split(" -m ")[1:] == selection
+
+
+def test_what_pulumi_itself_would_install_has_no_other_clouds_sdk():
+    assert re.findall(r"(?m)^pulumi-([\w-]+)", (ROOT / "requirements.txt").read_text()) == ["aws", "kubernetes"]
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [
+        *project["dependencies"],
+        *(item for extra in project["optional-dependencies"].values() for item in extra),
+    ]
+    # Each of these is a part of one that is declared.
+    declared = {re.match(r"[\w-]+", item)[0] for item in wanted} | {"botocore", "pydantic-core", "grpcio"}
+    paths = [path for folder in ("gpuyard", "stacks", "components") for path in ROOT.glob(f"{folder}/**/*.py")]
+    imports = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
+    names = [node.module for node in imports if isinstance(node, ast.ImportFrom)]
+    names += [alias.name for node in imports if isinstance(node, ast.Import) for alias in node.names]
+    providers = packages_distributions()
+    for module in {name.partition(".")[0] for name in names} - {"gpuyard", *sys.stdlib_module_names}:
+        assert declared & {name.lower().replace("_", "-") for name in providers[module]}, module

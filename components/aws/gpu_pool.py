@@ -9,6 +9,7 @@ import pulumi_aws as aws
 
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws import user_data
+from gpuyard.components.aws.expiry import Expiry
 from gpuyard.components.aws.gpu_pool_args import TAINT_EFFECTS, inconsistencies, with_defaults
 from gpuyard.components.aws.gpu_pool_args import Capacity as Capacity
 from gpuyard.components.aws.gpu_pool_args import GpuPoolArgs as GpuPoolArgs
@@ -29,7 +30,16 @@ Os = Literal["amazonlinux", "ubuntu"]
 _REMAKING = ["launchTemplate", "releaseVersion", "version"]
 _GPU_TAINT = {"key": GPU_RESOURCE, "value": "true", "effect": "NoSchedule"}
 _UNTESTED = {"key": UNTESTED_TAINT, "value": "true", "effect": "NoSchedule"}
-# By default EKS repairs all of a small pool at once, and reboots over Xid 63, which NVIDIA says to ignore.
+# EKS acts on a condition's latest reason. DCGM's code replaces an Xid's own within minutes, and has no default action.
+_REPAIR_ACTIONS = {
+    "NvidiaXID63Error": "NoAction",  # NVIDIA says to ignore it.
+    "DCGMError": "NoAction",  # The agent's own trouble, which can stick on a healthy node.
+    "DCGMHealthCode120": "Replace",  # Xid 79: the GPU fell off the bus.
+    "DCGMHealthCode101": "Replace",  # Xids 48, 74, 119, 120 and 140.
+    "DCGMHealthCode80": "Replace",  # Xid 64: a row remap failed.
+    "DCGMHealthCode81": "Reboot",  # Xid 95: an uncontained ECC error.
+}
+# By default EKS repairs all of a small pool at once.
 _NODE_REPAIR: Any = {
     "enabled": True,
     "max_parallel_nodes_repaired_count": 1,
@@ -37,10 +47,11 @@ _NODE_REPAIR: Any = {
     "node_repair_config_overrides": [
         {
             "node_monitoring_condition": "AcceleratedHardwareReady",
-            "node_unhealthy_reason": "NvidiaXID63Error",
+            "node_unhealthy_reason": reason,
             "min_repair_wait_time_mins": 10,
-            "repair_action": "NoAction",
+            "repair_action": action,
         }
+        for reason, action in _REPAIR_ACTIONS.items()
     ],
 }
 _FIXED_FOR_LIFE = ["amiType", "capacityType", "nodeRoleArn", "subnetIds"]
@@ -88,7 +99,14 @@ class GpuPool(pulumi.ComponentResource):
         ready = [cluster] if isinstance(cluster, pulumi.Resource) else list(getattr(cluster, "ready", []))
         child = pulumi.ResourceOptions(parent=self, depends_on=opts.depends_on if opts else None)
         child = child.merge(pulumi.ResourceOptions(depends_on=ready))
-        self._declare(name, with_defaults(name, args, child), child)
+        full = with_defaults(name, args, child)
+        if expiry := getattr(cluster, "expiry", None):
+            timer = Expiry(name, expiry | {"node_groups": [name]}, pulumi.ResourceOptions(parent=self))
+            child = child.merge(pulumi.ResourceOptions(depends_on=[timer]))
+            # The timer may delete only a group that has the stack's own tags.
+            stack_tags = {key: tag for key, tag in expiry["tags"].items() if key.startswith("gpuyard:")}
+            full["tags"] = {**full["tags"], **stack_tags}
+        self._declare(name, full, child)
 
     def _declare(self, name: str, args: Mapping[str, Any], child: pulumi.ResourceOptions) -> None:
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]

@@ -1,7 +1,7 @@
 """FSx for Lustre that a cluster's nodes can mount, optionally kept in step with S3."""
 
 from collections.abc import Mapping
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import pulumi
 import pulumi_aws as aws
@@ -29,6 +29,8 @@ class SharedFileSystemArgs(TypedDict):
     """Whether rules may be added to it."""
     bucket: NotRequired[str | None]
     """An s3:// address."""
+    exports: NotRequired[bool]
+    """Whether new and changed files are written back to the bucket. By default they are."""
     kms_key_arn: NotRequired[pulumi.Input[str] | None]
 
 
@@ -89,16 +91,18 @@ class SharedFileSystem(pulumi.ComponentResource):
             security_group_ids=[group.id],
             kms_key_id=args.get("kms_key_arn"),
             tags=tags,
-            opts=slow,
+            # The engine then asks the DataGuard before it replaces the file system, and not after.
+            opts=slow.merge(pulumi.ResourceOptions(delete_before_replace=True)),
         )
         if bucket := args.get("bucket"):
+            export: Any = {"auto_export_policy": {"events": _EVENTS}} if args.get("exports", True) else {}
             aws.fsx.DataRepositoryAssociation(
                 name,
                 file_system_id=files.id,
                 file_system_path="/",
                 data_repository_path=bucket,
                 batch_import_meta_data_on_create=True,
-                s3={"auto_import_policy": {"events": _EVENTS}, "auto_export_policy": {"events": _EVENTS}},
+                s3={"auto_import_policy": {"events": _EVENTS}, **export},
                 tags=tags,
                 opts=slow,
             )

@@ -71,11 +71,8 @@ class Cluster(pulumi.ComponentResource):
             },
             opts=child,
         )
-        command = {"command": "gke-gcloud-auth-plugin", "provideClusterInfo": True}
         parts = pulumi.Output.all(self.gke.name, self.gke.endpoint, self.gke.master_auth.cluster_ca_certificate)
-        self.kubeconfig = pulumi.Output.secret(
-            parts.apply(lambda known: token_command_kubeconfig(known[0], f"https://{known[1]}", known[2], command))
-        )
+        self.kubeconfig = pulumi.Output.secret(parts.apply(lambda known: gke_kubeconfig(*known)))
         # It tries the endpoint once, and GKE may be resizing the control plane until the pool is there.
         self.provider = k8s.Provider(
             name,
@@ -89,6 +86,11 @@ class Cluster(pulumi.ComponentResource):
         for attachment in args["attachments"]:
             _pod_network(f"{name}-{attachment.name}", attachment, in_cluster)
         self.register_outputs({"name": self.gke.name})
+
+
+def gke_kubeconfig(name: str, endpoint: str, certificate: str) -> str:
+    command = {"command": "gke-gcloud-auth-plugin", "provideClusterInfo": True}
+    return token_command_kubeconfig(name, f"https://{endpoint}", certificate, command)
 
 
 def _control_plane(

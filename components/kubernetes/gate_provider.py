@@ -95,7 +95,7 @@ def _measure(kube: Kube, spec: GateSpec) -> Verdict:
     def say(message: str) -> None:
         print(f"{spec.pool}: {message}", file=sys.stderr, flush=True)
 
-    if not spec.repair_budget or spec.skipped or spec.pending:
+    if not spec.repair_budget or spec.repairs_itself or spec.skipped or spec.pending:
         return validate(kube, spec, say)
     verdict = None
     try:

@@ -9,7 +9,7 @@ import click
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.cli.parameters import stack_option
 from gpuyard.deployment import pulumi_command
-from gpuyard.doctor.diagnosis import diagnose
+from gpuyard.doctor.diagnosis import diagnose, with_state
 from gpuyard.errors import InputError
 from gpuyard.project import Project
 from gpuyard.stacks.conventions import is_simulated
@@ -33,7 +33,7 @@ def doctor(named: str | None, stack: str | None, output_format: str) -> None:
     """
     project = Project.require(Path())
     name = named or stack or _selected_stack()
-    findings, cost = diagnose(load_file(project, name))
+    findings, cost = diagnose(with_state(load_file(project, name)))
     ok = all(finding.status in ("ok", "warning") for finding in findings)
     if output_format == "json":
         print_json(

@@ -84,7 +84,8 @@ class Launcher:
         if (status := _live_status(deployment, pool)) != "passed":
             warn([f"The verdict on pool {pool} is {status}, so these pod settings are unproven."])
         storage = lookup(outputs, "cluster.checkpoints")
-        target = Target(spec, self._given["namespace"] or (storage["namespace"] if storage else "default"))
+        namespace = self._given["namespace"] or found.own_namespace
+        target = Target(spec, namespace, checkpoint_scope=found.checkpoint_scope(namespace))
         if storage and storage["namespace"] == target.namespace:
             target = replace(target, service_account=storage["service_account"], bucket=storage["bucket"])
         elif storage:

@@ -45,7 +45,7 @@ _launching = options(
     click.option("--image", help="An image with your script. By default, AWS's PyTorch image."),
     click.option("--env", multiple=True, metavar="K=VALUE", help="A variable for the script. Can be repeated."),
     click.option("--secret", multiple=True, metavar="K=NAME/KEY", help="A variable from a Secret. Can be repeated."),
-    click.option("--namespace", help="By default, that of the stack's checkpoint bucket, or default."),
+    click.option("--namespace", help="By default, the stack's storage.namespace."),
     click.option(
         "--restarts",
         type=click.IntRange(0, 1000),

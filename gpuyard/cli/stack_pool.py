@@ -55,6 +55,20 @@ class StackPool:
             )
         return spec.nodes
 
+    @property
+    def own_namespace(self) -> str:
+        """The stack's `storage.namespace`."""
+        cluster = self.deployment.outputs.get("cluster", {})
+        return lookup(cluster, "storage.namespace") or lookup(cluster, "checkpoints.namespace", "default")
+
+    def checkpoint_scope(self, namespace: str) -> list[str]:
+        """Empty for the stack's first namespace, whose folders are named by the job alone."""
+        if testbed := self.deployment.testbed_id:
+            # A file system that the user supplies is production's too.
+            return [namespace, testbed]
+        first = lookup(self.deployment.outputs, "cluster.storage.first_namespace") or self.own_namespace
+        return [] if namespace == first else [namespace]
+
     def time_warnings(self, plan: Plan) -> list[str]:
         reserved = lookup(self.deployment.outputs, f"pools.{self.spec.pool}.usable_until")
         named = {"the pool's reservation": reserved, "the stack's deadline": self.deployment.deadline}

@@ -18,7 +18,7 @@ from gpuyard.stacks.fields import instant
 from gpuyard.timestamps import rfc3339
 from gpuyard.validation.record import read_records
 from gpuyard.validation.reports.terminal import show_headline, show_lines
-from gpuyard.validation.reports.text import details, printable, repair_lines
+from gpuyard.validation.reports.text import Unbroken, details, printable, repair_lines
 from gpuyard.validation.verdict import across_pools, worst
 
 _COLOURS = {"healthy": "green", "suspect": "bold red", "unhealthy": "red"}
@@ -65,12 +65,14 @@ def status(
 def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
     """Cost and time are known only through a stack."""
     outputs = deployment.outputs.get("pools", {}).get(pool, {})
-    ends = [instant(end) for end in (outputs.get("usable_until"), deployment.deadline) if end]
+    reserved_until = view.cloud.usable_until or outputs.get("usable_until")
+    ends = [instant(end) for end in (reserved_until, deployment.deadline) if end]
     return {
         "node_status": list(map(asdict, view.nodes)),
         "repairs": [repair.model_dump(mode="json", exclude={"others", "boot"}) for repair in view.repairs],
         "history": [past.model_dump() for past in view.verdict.history],
         "cost_per_hour": outputs.get("cost_per_hour"),
+        "cloud_notes": list(view.cloud.notes),
         "capacity": outputs.get("capacity"),
         "usable_until": rfc3339(min(ends)) if ends else None,
     }
@@ -109,6 +111,9 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
         lines.append(f"      {price}" if facts["capacity"] == "capacity-block" else f"Cost: {price}")
     if until := facts["usable_until"]:
         lines.append(f"Time left: {_span(instant(until), datetime.now(UTC))}; usable until {until}.")
+    for note in view.cloud.notes:
+        words, *commands = note.splitlines()
+        lines += [words, *map(Unbroken, commands)]
     for repair in view.repairs:
         state = "" if repair.step == "done" else " (unfinished: `gpuyard repair --yes` goes on)"
         lines.append(

@@ -73,8 +73,8 @@ def up(
 ) -> None:
     """Create or update a testbed from STACK's config, and print JSON.
 
-    After `--`, COMMAND runs with KUBECONFIG set, if every pool passed or has no nodes. The testbed is then always
-    torn down.
+    After `--`, COMMAND runs with KUBECONFIG set, if every pool passed or has no nodes. The testbed is then torn
+    down, unless it is an earlier run's and this one was refused.
 
     \b
     gpuyard testbed up eks-b200-training --id pr-123 --ttl 4h -- make gpu-tests
@@ -104,7 +104,7 @@ def up(
             document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
         finally:
             # A locked testbed may be another run's.
-            if command and not (update and (update.outcome == "locked" or update.made_nothing)):
+            if command and bed.is_this_runs and not (update and (update.outcome == "locked" or update.made_nothing)):
                 document["teardown"] = _tear_down(bed, service, region, owner, force=False)
                 if not document["teardown"]["ok"]:
                     document["summary"] += "\nThe teardown failed, and resources may still be billing."
@@ -246,7 +246,7 @@ def _relay(line: str) -> None:
 
 def _describe(bed: Testbed, update: Update) -> dict[str, Any]:
     deployment = update.deployment
-    for error in update.errors if update.outcome in ("locked", "no-capacity") else []:
+    for error in [] if update.reached_pulumi else update.errors:
         say(f"error: {error}")
     return {
         "id": bed.id,

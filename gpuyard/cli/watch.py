@@ -68,6 +68,11 @@ def watch(
         raise InputError("--format json needs --once. For a stream of findings, use --webhook.")
     target, limits = connect(named or stack, kubeconfig, context), Limits(**given) if repair else None
     specs, kube, notices = target.pools(pool), target.kube, list[Notice]()
+    if repair and (taken := [spec.pool for spec in specs if spec.repairs_itself]):
+        raise InputError(
+            f"--repair: pool {taken[0]} has autoRepair, and two repairers could each take a node. "
+            f"Leave out --repair, or remove pools.{taken[0]}.autoRepair and run `pulumi up`."
+        )
 
     def tell(notice: Notice) -> None:
         is_new = announce(kube, notice, webhook, say)

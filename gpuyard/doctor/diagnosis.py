@@ -1,11 +1,22 @@
 """Check a stack's file, this machine and, through its cloud, the account."""
 
+from dataclasses import replace
+
 from gpuyard.clouds import definition_of, definitions
+from gpuyard.deployment import Deployment
 from gpuyard.doctor.tools import check_tool
 from gpuyard.errors import InputError
 from gpuyard.stacks.loading import Stack
 from gpuyard.stacks.preflight import Finding, Preflight
 from gpuyard.stacks.preparation import checked_cloud
+
+
+def with_state(stack: Stack) -> Stack:
+    """A stack that Pulumi cannot show is checked as a new one: doctor may run before `pulumi stack init`."""
+    try:
+        return replace(stack, deployed=Deployment.of(stack.name, secrets=False))
+    except InputError:
+        return stack
 
 
 def diagnose(stack: Stack) -> tuple[list[Finding], float | None]:

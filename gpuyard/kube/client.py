@@ -142,6 +142,10 @@ def name_of(item: Object) -> str:
     return item["metadata"]["name"]
 
 
+def qualified_name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{name_of(pod)}"
+
+
 def labels_of(item: Object) -> dict[str, str]:
     return item["metadata"].get("labels", {})
 

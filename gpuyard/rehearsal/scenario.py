@@ -72,6 +72,8 @@ def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
         outputs = bench.outputs()
         costs = [part.get("cost_per_hour") for part in (outputs.get("cluster", {}), *outputs.get("pools", {}).values())]
         outcome.cost_per_hour = round(sum(costs), 2) if None not in costs else None
+        for stand_in in bench.stand_ins.values():
+            bench.environment |= stand_in.final_destroy_variables
         step("destroy", "destroy")
     outcome.faults = [{"name": fault.name, "node": fault.node} for fault in bench.faults]
     remains = [stand_in.remains() for stand_in in bench.stand_ins.values()]

@@ -31,6 +31,7 @@ _CREDENTIAL_PREFIXES = (
     "HELM_",
     "XDG_",
     "BOTO_",
+    "GPUYARD_DELETE_",
     "OTEL_",
 )
 

@@ -63,6 +63,8 @@ class StandIn:
     """By Pulumi package, what answers in place of its plugin."""
     variables: Mapping[str, str] = {}
     """For the environment of every command."""
+    final_destroy_variables: Mapping[str, str] = {}
+    """For the destroy that ends a standard rehearsal, and for no command of the user's."""
     commands: Mapping[str, str] = {}
     """Scripts to put first on the PATH, by name."""
 

@@ -3,9 +3,8 @@
 import time
 
 from gpuyard.errors import GpuyardError, some
-from gpuyard.kube.client import Kube, KubeError, Object, has_finished, is_ready, name_of
+from gpuyard.kube.client import Kube, KubeError, Object, has_finished, is_ready, name_of, qualified_name
 from gpuyard.kube.watching import Watcher
-from gpuyard.validation.inventory import qualified_name
 
 DRAIN_SECONDS = 600
 
@@ -19,7 +18,7 @@ def drain(kube: Kube, node: Object) -> None:
     with Watcher(kube) as watcher:
 
         def left() -> list[Object]:
-            return list(filter(_must_go, watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")))
+            return list(filter(must_go, watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")))
 
         def is_drained() -> bool:
             staying = [pod for pod in left() if "deletionTimestamp" not in pod["metadata"]]
@@ -33,7 +32,8 @@ def drain(kube: Kube, node: Object) -> None:
             raise GpuyardError(f"{name} could not be drained, and was left running: {some(pods)}.")
 
 
-def _must_go(pod: Object) -> bool:
+def must_go(pod: Object) -> bool:
+    """Whether a drain of its node would evict it."""
     owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])}
     return not (has_finished(pod) or owners & {"DaemonSet", "Node"})
 

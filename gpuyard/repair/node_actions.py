@@ -1,12 +1,13 @@
 """What a repair needs from a cloud."""
 
 import pkgutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from gpuyard.clouds import definitions
-from gpuyard.errors import InputError
+from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube
 from gpuyard.validation.spec import GateSpec
 
@@ -41,6 +42,30 @@ class NodeActions(Protocol):
     def advance(self, group: str, instance: str) -> str:
         """Remove what holds up a drained instance's end, and say what its replacement is waiting for."""
         ...
+
+
+@dataclass(frozen=True)
+class CloudStatus:
+    """What only the cloud knows of a pool."""
+
+    notes: Sequence[str] = ()
+    usable_until: datetime | None = None
+
+
+@runtime_checkable
+class ReportsStatus(Protocol):
+    """NodeActions that add to `gpuyard status`."""
+
+    def status(self) -> CloudStatus: ...
+
+
+def cloud_status(kube: Kube, spec: GateSpec) -> CloudStatus:
+    """Whoever has only a kubeconfig cannot ask the cloud, and still gets the rest of the status."""
+    try:
+        actions = node_actions_for(kube, spec)
+        return actions.status() if isinstance(actions, ReportsStatus) else CloudStatus()
+    except GpuyardError as error:
+        return CloudStatus([f"The cloud's view of this pool is not shown. {error}"])
 
 
 def node_actions_for(kube: Kube, spec: GateSpec) -> NodeActions | None:

@@ -8,9 +8,9 @@ import urllib3
 
 from gpuyard.digest import digest
 from gpuyard.kube.client import Kube
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.timestamps import rfc3339
 from gpuyard.validation.inspection import Progress
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.reports.text import printable
 
 Kind = Literal["NodePassed", "NodeQuarantined", "NodeRebooted", "NodeReplaced", "RepairStopped", "PoolFailed"]
@@ -42,7 +42,10 @@ def announce(kube: Kube, notice: Notice, webhook: str | None, say: Progress) -> 
     # `kubectl describe node` looks for the name as the uid, which is how the kubelet writes it.
     subject = {"kind": "Node", "name": notice.node, "uid": notice.node}
     if notice.node is None:
-        namespace, subject = NAMESPACE, {"kind": "ConfigMap", "name": f"verdict-{notice.pool}", "namespace": NAMESPACE}
+        namespace, subject = (
+            GATE_NAMESPACE,
+            {"kind": "ConfigMap", "name": f"verdict-{notice.pool}", "namespace": GATE_NAMESPACE},
+        )
     event = {
         "metadata": {"name": f"gpuyard.{digest(asdict(notice))}"},
         "involvedObject": subject,

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from gpuyard.kube.client import Kube, Object
+from gpuyard.kube.node_users import node_users
 from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.repair.journal import Repair, read_journal
+from gpuyard.repair.node_actions import CloudStatus, cloud_status
 from gpuyard.validation import inventory
 from gpuyard.validation.history import read_history
 from gpuyard.validation.inventory import instance_of
@@ -35,11 +37,12 @@ class Overview:
     verdict: Verdict
     nodes: list[NodeRow]
     repairs: list[Repair]
+    cloud: CloudStatus
 
 
 def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
     verdict, nodes = standing_verdict(kube, spec, record), inventory.pool_nodes(kube, spec)
-    tests, work = last_tests(kube, spec.pool, record, nodes), inventory.gpu_work(kube, spec)
+    tests, users = last_tests(kube, spec.pool, record, nodes), node_users(kube, nodes, spec.operator_namespace)
     verdict.quarantined = quarantined_among(nodes)
     verdict.history = read_history(kube, spec.pool)
     codes = {suspect.node: suspect.codes for suspect in verdict.suspect_details}
@@ -49,12 +52,12 @@ def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
             instance_of(node),
             *_health(node, spec, tests.get(name), codes.get(name)),
             tests[name].at if name in tests else None,
-            sum(map(inventory.gpus_of, work.get(name, []))),
+            min(spec.gpus_per_node, sum(user.gpus for user in users.get(name, []) if user.is_work)),
             spec.gpus_per_node,
         )
         for name, node in sorted(nodes.items())
     ]
-    return Overview(verdict, rows, read_journal(kube, spec.pool).repairs[-_RECENT:])
+    return Overview(verdict, rows, read_journal(kube, spec.pool).repairs[-_RECENT:], cloud_status(kube, spec))
 
 
 def _health(node: Object, spec: GateSpec, test: NodeTest | None, codes: list[str] | None) -> tuple[str, str]:

@@ -36,7 +36,7 @@ class Situation:
     spent_on: Collection[str] = ()
     """The instances that count against the limit already."""
     gpu_work: Mapping[str, list[str]] | None = None
-    """By node, the pods that hold its GPUs."""
+    """By node, the jobs that it runs."""
 
 
 @dataclass

@@ -11,17 +11,19 @@ from pathlib import Path
 from gpuyard.errors import GpuyardError
 from gpuyard.kube import lease
 from gpuyard.kube.client import Kube, Object, is_ready
+from gpuyard.kube.node_users import jobs_by_node, node_users
 from gpuyard.kube.watching import Watcher
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
+from gpuyard.repair.leaving import jobs_after_cordon
 from gpuyard.repair.node_actions import NodeActions, node_actions_for
 from gpuyard.repair.planning import Limits, Situation, Step, plan
 from gpuyard.repair.retesting import retest, untested_nodes
 from gpuyard.validation import quarantine
 from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import agent_findings, gpu_work, identity, instance_of, pool_nodes, qualified_name
+from gpuyard.validation.inventory import agent_findings, identity, instance_of, pool_nodes
 from gpuyard.validation.log_files import LOG_FOLDER, save_logs
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.node_history import last_tests
 from gpuyard.validation.record import ensure_namespace, read_records
 from gpuyard.validation.spec import GateSpec
@@ -45,7 +47,7 @@ class Outcome:
 def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease]:
     """Raises LeaseHeld if a live process has it. A dead one's is waited out."""
     ensure_namespace(kube)
-    with lease.Lease(kube, NAMESPACE, f"repair-{pool}").held(lease.LEASE_SECONDS + 2, say) as held:
+    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").held(lease.LEASE_SECONDS + 2, say) as held:
         yield held
 
 
@@ -79,8 +81,7 @@ class Repairer:
                     left = [Step(step.suspect, step.action, step.why, done=True) for step in steps]
                     return Outcome(self._standing(), [*self._done, *left])
                 self._done.append(step)
-                self._finish(self._begin(step, journal, turn), journal)
-                step.done = True
+                self._finish(step, self._begin(step, journal, turn), journal)
                 self._retest()
         except GpuyardError as error:
             return Outcome(self._standing(), self._done, str(error))
@@ -96,8 +97,7 @@ class Repairer:
             return False
         self._done.append(step := _resumed(repair))
         self._say(f"going on with the unfinished repair of {repair.node}")
-        self._finish(repair, journal)
-        step.done = True
+        self._finish(step, repair, journal)
         return True
 
     @property
@@ -116,26 +116,12 @@ class Repairer:
         due = set(untested_nodes(self._kube, self._spec))
         return verdict.status in ("pending", "busy") or bool(due & set(verdict.suspects) if verdict.suspects else due)
 
-    def _gpu_work(self) -> dict[str, list[str]]:
-        """By node. A dead kubelet never confirms the end of a pod that has been evicted, and that is no work."""
-        nodes = pool_nodes(self._kube, self._spec)
-        return {
-            name: [
-                qualified_name(pod)
-                for pod in pods
-                if is_ready(nodes[name]) or "deletionTimestamp" not in pod["metadata"]
-            ]
-            for name, pods in gpu_work(self._kube, self._spec).items()
-            if name in nodes
-        }
-
     def _is_underway(self, repair: Repair) -> bool:
         if repair.step != "asking":
             return repair.step == "asked"
-        if repair.action == "replace":
-            return self._actions.is_leaving(repair.instance_id)
         node = pool_nodes(self._kube, self._spec).get(repair.node)
-        return node is not None and identity(node)["boot"] != repair.boot
+        has_rebooted = repair.action == "reboot" and node is not None and identity(node)["boot"] != repair.boot
+        return has_rebooted or self._actions.is_leaving(repair.instance_id)
 
     def _retest(self) -> None:
         retest(self._kube, self._spec, self._say, self._folder)
@@ -152,7 +138,7 @@ class Repairer:
             self._cloud.capacity() if self._cloud else None,
             history,
             {*spent, *(underway or ()), *(step.suspect.instance_id for step in self._done)},
-            self._gpu_work(),
+            jobs_by_node(node_users(self._kube, pool_nodes(self._kube, self._spec), self._spec.operator_namespace)),
         )
         return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
 
@@ -174,8 +160,7 @@ class Repairer:
         self._say(f"saved the evidence against {suspect.node} in {self._save_evidence(suspect, node)}")
         group = self._actions.group_of(suspect.instance_id)
         quarantine.cordon_instead(kube, node)
-        # A job may have landed since the plan, and none can from here on.
-        if self._gpu_work().get(suspect.node) and not self._limits.evict:
+        if not self._limits.evict and jobs_after_cordon(kube, {suspect.node: node}, self._spec.operator_namespace):
             raise GpuyardError(f"A job has just taken GPUs of {suspect.node}. Wait for it, or give --evict.")
         self._say(f"draining {suspect.node}")
         drain(kube, node)
@@ -196,10 +181,8 @@ class Repairer:
         journal.repairs.append(repair)
         write_journal(kube, self._spec.pool, journal)
         self._say(f"{'rebooting' if repair.action == 'reboot' else 'terminating'} {suspect.instance_id}")
-        if repair.action == "reboot":
-            self._actions.reboot(repair.instance_id)
-        elif not self._actions.is_leaving(repair.instance_id):
-            self._actions.terminate(repair.instance_id)
+        if not self._actions.is_leaving(repair.instance_id):
+            (self._actions.reboot if repair.action == "reboot" else self._actions.terminate)(repair.instance_id)
         repair.step = "asked"
         write_journal(kube, self._spec.pool, journal)
         return repair
@@ -217,31 +200,52 @@ class Repairer:
             ) from None
         return folder
 
-    def _finish(self, repair: Repair, journal: Journal) -> None:
-        def is_back(nodes: dict[str, Object]) -> bool:
+    def _finish(self, step: Step, repair: Repair, journal: Journal) -> None:
+        if repair.action == "reboot" and not self._outlives_reboot(repair):
+            self._say(f"the cloud has terminated {repair.instance_id} during its reboot, and replaces it")
+            step.action = repair.action = "replace"
+            step.why += " The cloud terminated it during its reboot."
+            write_journal(self._kube, self._spec.pool, journal)
+        if repair.action == "replace":
+            self._await_replacement(repair)
+        repair.step, repair.others = "done", []
+        write_journal(self._kube, self._spec.pool, journal)
+        step.done = True
+
+    def _outlives_reboot(self, repair: Repair) -> bool:
+        """Auto Scaling may take a slow reboot for a failed health check, and terminate the instance."""
+        is_leaving = False
+
+        def is_over(nodes: dict[str, Object]) -> bool:
             node = nodes.get(repair.instance_id)
-            if repair.action == "replace":
-                return node is None and len(nodes) >= self._spec.nodes
-            return node is None or (identity(node)["boot"] != repair.boot and is_ready(node))
+            return is_leaving or (node is not None and identity(node)["boot"] != repair.boot and is_ready(node))
 
         def has_fresh_word(nodes: dict[str, Object]) -> bool:
             node = nodes.get(repair.instance_id)
             return node is None or not is_ready(node) or all(found.is_warning for found in agent_findings(node))
 
-        if repair.action == "reboot":
-            # One that does not come back is still a suspect, and is then replaced.
-            self._wait(is_back, lambda: f"waiting for {repair.node} to start again", REBOOT_SECONDS)
+        def ask_cloud() -> str:
+            nonlocal is_leaving
+            is_leaving = self._actions.is_leaving(repair.instance_id)
+            return f"waiting for {repair.node} to start again"
+
+        # One that does not come back is still a suspect, and is then replaced.
+        self._wait(is_over, ask_cloud, REBOOT_SECONDS)
+        if not is_leaving:
             self._wait(has_fresh_word, lambda: f"waiting for the health agent of {repair.node}", _AGENT_SECONDS)
-        elif not self._wait(is_back, lambda: self._actions.advance(repair.group, repair.instance_id), REPLACE_SECONDS):
+        return not self._actions.is_leaving(repair.instance_id)
+
+    def _await_replacement(self, repair: Repair) -> None:
+        def has_joined(nodes: dict[str, Object]) -> bool:
+            return repair.instance_id not in nodes and len(nodes) >= self._spec.nodes
+
+        if not self._wait(has_joined, lambda: self._actions.advance(repair.group, repair.instance_id), REPLACE_SECONDS):
             raise GpuyardError(
                 f"No replacement for {repair.instance_id} has joined in {REPLACE_SECONDS // 60} minutes. The cloud "
                 "keeps trying. Run this again to go on waiting."
             )
-        else:
-            arrived = set(map(instance_of, pool_nodes(self._kube, self._spec).values())) - set(repair.others)
-            repair.replacement = min(arrived, default="")
-        repair.step, repair.others = "done", []
-        write_journal(self._kube, self._spec.pool, journal)
+        arrived = set(map(instance_of, pool_nodes(self._kube, self._spec).values())) - set(repair.others)
+        repair.replacement = min(arrived, default="")
 
     def _wait(self, is_back: Callable[[dict[str, Object]], bool], progress: Callable[[], str], seconds: float) -> bool:
         """The cluster is watched. The cloud is asked often at first, and then every 15 seconds."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpuyard.kube.client import Kube
 from gpuyard.validation import gate
 from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import gpu_work, node_faults, pool_nodes
+from gpuyard.validation.inventory import gpu_holders, node_faults, pool_nodes
 from gpuyard.validation.node_history import last_tests
 from gpuyard.validation.quarantine import is_cordoned
 from gpuyard.validation.record import read_records
@@ -37,7 +37,8 @@ def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
 
 def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdict | None:
     """The whole pool if it is whole and idle, or else its untested nodes that are. None if there are none."""
-    nodes, work = pool_nodes(kube, spec), gpu_work(kube, spec)
+    nodes = pool_nodes(kube, spec)
+    work = gpu_holders(kube, spec, nodes)
     run = spec.model_copy(update={"quarantines": True, "pending": None, "skipped": None})
     is_free = [name not in work and not is_cordoned(node) for name, node in nodes.items()]
     if not (nodes and len(nodes) == spec.nodes and all(is_free)):

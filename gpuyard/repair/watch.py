@@ -57,7 +57,7 @@ def look(
             for name in sorted(set(untested) & set(passed_nodes(verdict))):
                 yield notice("NodePassed", name, f"It passed its test at {verdict.measured_at}.")
             yield from findings_in(verdict)
-        if limits:
+        if limits and not spec.repairs_itself:
             repairer = Repairer(kube, spec, limits, say, log_folder)
             repairer.counts_since -= BUDGET_PERIOD
             outcome = repairer.run(turn) if repairer.preview().steps else None

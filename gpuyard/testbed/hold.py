@@ -32,6 +32,8 @@ class Hold:
         )
         self._name, self._project_name, self._run = f"gpuyard-hold-{id}", project_name, uuid.uuid4().hex
         self._was_taken = False
+        self.owner = ""
+        """Whose run this is. Before its first resource exists, only the hold says so."""
 
     def take(self, activity: Activity) -> bool:
         """False if another run has it. The holder calls this again to say what it is doing."""
@@ -53,7 +55,7 @@ class Hold:
         self._was_taken = False
 
     def holder(self) -> dict[str, str] | None:
-        """Its `run`, `host`, `activity` and `since`. Empty for a moment after it is taken."""
+        """Its `run`, `host`, `activity`, `since` and `owner`. Empty for a moment after it is taken."""
         with suppress(auto.StackNotFoundError):
             return Deployment(dict(self._workspace.export_stack(self._name).deployment or {})).outputs
         return None
@@ -84,7 +86,13 @@ class Hold:
         root = {
             "urn": f"urn:pulumi:{self._name}::{project}::{kind}::{project}-{self._name}",
             "type": kind,
-            "outputs": {"run": self._run, "host": socket.gethostname(), "activity": activity, "since": now},
+            "outputs": {
+                "run": self._run,
+                "host": socket.gethostname(),
+                "activity": activity,
+                "since": now,
+                "owner": self.owner,
+            },
         }
         self._was_taken = True
         self._workspace.import_stack(self._name, auto.Deployment(3, {"manifest": {"time": now}, "resources": [root]}))

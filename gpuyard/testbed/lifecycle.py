@@ -40,11 +40,12 @@ class Update:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     """Only if this update reached the gate."""
     errors: list[str] = field(default_factory=list)
+    reached_pulumi: bool = False
+    """If so, its errors have been shown already."""
 
     @property
     def made_nothing(self) -> bool:
-        """State has at most the stack's own entry."""
-        return len(self.deployment.resources) <= 1 and not self.deployment.was_interrupted
+        return _is_empty(self.deployment)
 
     @property
     def exit_code(self) -> int:
@@ -85,6 +86,8 @@ class Testbed:
     def __init__(self, project: Project, id: str, say: Callable[[str], None]) -> None:
         self.id, self.stack_name, self._project, self._say = id, f"{TESTBED_PREFIX}{id}", project, say
         self._is_open = False
+        self.is_this_runs = False
+        """Whether `up` made or changed it. A run that was refused must leave an earlier run's testbed standing."""
 
     @contextmanager
     def one_run(self) -> Iterator[None]:
@@ -109,11 +112,15 @@ class Testbed:
         began = time.monotonic()
         refuse_retyped(self._project, template)
         with self.one_run(), _as_gpuyard_errors():
+            self._hold.owner = owner
             if not self._hold.take("updating"):
                 return self._locked()
             self._file.write_bytes(self._project.stack_file(template).read_bytes())
             stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
             deployed = self._deployment(stack)
+            if deployed.owner not in (None, owner):
+                return Update("bad-config", Deployment({}), errors=[self._not_yours(deployed.owner, owner)])
+            self.is_this_runs = is_new = _is_empty(deployed)
             own = {
                 "gpuyard:expiry.at": rfc3339(deployed.deadline or deadline),
                 "gpuyard:testbed.id": self.id,
@@ -131,7 +138,9 @@ class Testbed:
                 if wait and not deployed.deadline:
                     deadline += timedelta(seconds=time.monotonic() - began)
                     stack.set_config("gpuyard:expiry.at", auto.ConfigValue(rfc3339(deadline)), path=True)
+                self.is_this_runs = True
                 update = self._update(stack)
+                self.is_this_runs = update.outcome != "locked" and (is_new or update.outcome != "bad-config")
             if update.outcome in ("bad-config", "no-capacity") and update.made_nothing:
                 self._remove()
             return update
@@ -163,6 +172,9 @@ class Testbed:
         """Without `force`, another run's hold stops it. The other arguments serve when the state does not say."""
         result = Teardown()
         with self.one_run(), _as_gpuyard_errors():
+            # A destroy needs no config, and a broken one must not stop it.
+            self._file.unlink(missing_ok=True)
+            self._require_owner(owner)
             hold_errors = []
             try:
                 if force:
@@ -172,8 +184,6 @@ class Testbed:
             except auto.CommandError as error:
                 # GPUs must go even when the backend does not answer.
                 hold_errors.append(f"The testbed's hold cannot be taken ({_last_error(error)}).")
-            # A destroy needs no config, and a broken one must not stop it.
-            self._file.unlink(missing_ok=True)
             try:
                 stack = self._select()
                 deployment = self._deployment(stack) if stack else Deployment({})
@@ -181,7 +191,7 @@ class Testbed:
                 stack, deployment = None, Deployment({})
                 remedy = "The sweep ran without it." if region else "Name its STACK or --region to sweep without it."
                 result.errors.append(f"The testbed's state cannot be read ({_last_error(error)}). {remedy}")
-            region, owner = deployment.region or region, deployment.owner or owner
+            region = deployment.region or region
             if region is None and not stack and result.ok:
                 raise InputError(f"There is no testbed {self.id!r}. To look for leftovers, name its STACK or --region.")
             result.logs = self._save_logs(deployment)
@@ -204,6 +214,21 @@ class Testbed:
     @property
     def _file(self) -> Path:
         return Path(self._workspace.work_dir, f"Pulumi.{self.stack_name}.yaml")
+
+    def _require_owner(self, owner: str) -> None:
+        """Before the hold is seized, which would break off the owner's run."""
+        self._hold.owner, theirs = owner, None
+        with suppress(auto.CommandError):  # Without state only the sweep runs, and it goes by the owner's tag.
+            stack = self._select()
+            theirs = (self._deployment(stack).owner if stack else None) or (self._hold.holder() or {}).get("owner")
+        if theirs and theirs != owner:
+            raise InputError(self._not_yours(theirs, owner))
+
+    def _not_yours(self, theirs: str | None, owner: str) -> str:
+        return (
+            f"--owner: the testbed {self.id} belongs to {theirs}, not to {owner}. Nothing was touched. "
+            "Choose another --id, or give its owner in --owner or GPUYARD_OWNER if it is yours."
+        )
 
     def _locked(self) -> Update:
         holder, stack = self._hold.holder(), self._select()
@@ -255,9 +280,9 @@ class Testbed:
             outcome: Outcome = (
                 "ready" if status == "passed" else "gate-failed" if status == "failed" else "not-validated"
             )
-            return Update(outcome, deployment, verdicts, errors)
+            return Update(outcome, deployment, verdicts, errors, reached_pulumi=True)
         outcome = "bad-config" if stop == "refused" else "no-capacity" if lacked_capacity(output) else "error"
-        return Update(outcome, deployment, errors=errors or [output.strip()[-2000:]])
+        return Update(outcome, deployment, errors=errors or [output.strip()[-2000:]], reached_pulumi=True)
 
     def _save_logs(self, deployment: Deployment) -> str | None:
         files = {f"verdict-{pool}.json": item.model_dump_json(indent=2) for pool, item in deployment.verdicts.items()}
@@ -293,6 +318,11 @@ class Testbed:
 
     def _remove(self) -> None:
         self._workspace.remove_stack(self.stack_name, force=True)
+
+
+def _is_empty(deployment: Deployment) -> bool:
+    """State has at most the stack's own entry."""
+    return len(deployment.resources) <= 1 and not deployment.was_interrupted
 
 
 def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuyard.components.restart_guard import RestartGuardProvider
-from gpuyard.errors import InputError
+from gpuyard.deployment import Deployment
+from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.kube.survey import Survey
 from gpuyard.testing.mocks import Declared, Program, Props, declare_stack
 from gpuyard.validation.spec import GateSpec
@@ -30,9 +30,10 @@ class CloudContract:
         """The answer to one of the provider's functions."""
         return {}
 
-    def declare(self, edits: Mapping[str, Any] | None = None) -> Program:
+    def declare(self, edits: Mapping[str, Any] | None = None, deployed: Deployment | None = None) -> Program:
         config = copy.deepcopy({**self.config, **(edits or {})})
-        return declare_stack(config, self.computed, self.lookup, project=self.project, existing=self.existing)
+        options: dict[str, Any] = {"project": self.project, "existing": self.existing, "deployed": deployed}
+        return declare_stack(config, self.computed, self.lookup, **options)
 
     @cached_property
     def program(self) -> Program:
@@ -67,11 +68,11 @@ class CloudContract:
             assert all(program.waits_for(nodes, item) for item in earlier), f"{nodes.name} must wait for `after`"
             assert program.waits_for(gate, nodes), f"{nodes.name} must be in PoolHandle.ready"
 
-    def test_scaling_needs_no_consent_and_a_restart_does(self) -> None:
-        assert not _guard_refuses(self.program, self._scaled)
+    def test_growing_needs_no_consent_and_a_restart_does(self) -> None:
+        assert not self._needs_consent(self._one_more_node)
         if self._sized_by_node_count():
             assert self.restarting_edit, "name an edit that restarts the nodes"
-            assert _guard_refuses(self.program, self.declare(self.restarting_edit)), "list it in PoolPlan.restarted_by"
+            assert self._needs_consent(self.restarting_edit), "list it in PoolPlan.restarted_by"
 
     def test_a_deadline_takes_effect_or_is_refused(self) -> None:
         try:
@@ -80,12 +81,21 @@ class CloudContract:
             return
         assert len(timed.resources) > len(self.program.resources), "expiry.at was accepted, and armed nothing"
 
+    def _needs_consent(self, edits: Mapping[str, Any]) -> bool:
+        try:
+            self.declare(edits, self.program.guard_state())
+        except ConsentNeeded:
+            return True
+        return False
+
+    @property
+    def _one_more_node(self) -> Mapping[str, Any]:
+        pools = self.config["gpuyard:pools"]
+        return {"gpuyard:pools": {**pools, "gpu": {**pools["gpu"], "nodes": pools["gpu"].get("nodes", 0) + 1}}}
+
     @cached_property
     def _scaled(self) -> Program:
-        pools = self.config["gpuyard:pools"]
-        return self.declare(
-            {"gpuyard:pools": {**pools, "gpu": {**pools["gpu"], "nodes": pools["gpu"].get("nodes", 0) + 1}}}
-        )
+        return self.declare(self._one_more_node)
 
     def _sized_by_node_count(self) -> list[Declared]:
         scaled = _inputs(self._scaled)
@@ -95,12 +105,3 @@ class CloudContract:
 
 def _inputs(program: Program) -> dict[str, Any]:
     return {item.urn: item.request.object for item in program.resources}
-
-
-def _guard_refuses(before: Program, after: Program) -> bool:
-    guard = RestartGuardProvider()
-    return bool(
-        guard.check(
-            guard.check({}, before.one("RestartGuard").inputs).inputs, after.one("RestartGuard").inputs
-        ).failures
-    )

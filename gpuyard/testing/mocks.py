@@ -57,6 +57,11 @@ class Program:
         (found,) = [item for item in self.all(kind) if name in (None, item.name)]
         return found
 
+    def guard_state(self) -> Deployment:
+        """As much of this program's state as the guard needs in order to judge the next update."""
+        kept = [item for item in self.resources if item.kind == "RestartGuard" or not item.request.custom]
+        return Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
+
     def waits_for(self, later: Declared, earlier: Declared) -> bool:
         """Directly or not."""
         by_urn = {item.urn: item for item in self.resources}
@@ -140,6 +145,8 @@ def declare_stack(
 def _own_outputs(type: str, inputs: Props) -> Props:
     if type == "pulumi-python:dynamic/gpuyard:Remembered":
         return {"value": inputs["candidates"][0]}
+    if type == "pulumi-python:dynamic/gpuyard:NodeRemoval":
+        return {"finished": inputs["request"]}
     if type == "pulumi-python:dynamic/gpuyard:OperandWait":
         return {"trouble": ""}
     if type == "pulumi-python:dynamic/gpuyard:Measurement":

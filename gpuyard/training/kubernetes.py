@@ -29,6 +29,8 @@ class Target:
     queue: str | None = None
     levels: Sequence[str] = field(default_factory=list)
     """The queue's topology, the widest first."""
+    checkpoint_scope: Sequence[str] = ()
+    """What tells this job's checkpoint folder from those of other jobs of its name, such as its namespace."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,8 @@ class Launch:
     def _variables(self) -> list[Object]:
         places = {_BUCKET: f"s3://{self.target.bucket}/{self.name}"} if self.target.bucket else {}
         if any(mount.path == SHARED_PATH for mount in self.target.spec.mounts):
-            places[_FOLDER] = f"{SHARED_PATH}/checkpoints/{self.name}"
+            # No name has a dot, so no two jobs' folders are the same or nested.
+            places[_FOLDER] = f"{SHARED_PATH}/checkpoints/{'.'.join([self.name, *self.target.checkpoint_scope])}"
         return self.environment.over(self.plan.variables | places)
 
     def _container(self) -> Object:

@@ -7,13 +7,14 @@ from pathlib import Path
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError, Object
 from gpuyard.kube.lease import Lease, LeaseHeld
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation import quarantine
 from gpuyard.validation.findings import fault
 from gpuyard.validation.history import add_to_history
 from gpuyard.validation.inspection import Progress, Readings
 from gpuyard.validation.inventory import identity, pool_nodes
 from gpuyard.validation.log_files import LOG_FOLDER
-from gpuyard.validation.manifests import NAMESPACE, RunManifests
+from gpuyard.validation.manifests import RunManifests
 from gpuyard.validation.measurement import inspect, new_run, verdict_of
 from gpuyard.validation.node_history import hosts_that_failed_in_pairs, last_tests, note_tests, passed_nodes
 from gpuyard.validation.reasons import reason
@@ -67,7 +68,7 @@ def validate(
 def turn_at(kube: Kube, manifests: RunManifests, say: Progress) -> Iterator[None]:
     """One run at a time uses a pool's GPUs or writes its record."""
     spec = manifests.spec
-    with Lease(kube, NAMESPACE, f"gate-{spec.pool}", manifests.labels).held(spec.timeout_seconds, say):
+    with Lease(kube, GATE_NAMESPACE, f"gate-{spec.pool}", manifests.labels).held(spec.timeout_seconds, say):
         yield
 
 

@@ -1,12 +1,12 @@
 """Compare a pool's nodes with what was configured. The counts never come from what is found."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
-from gpuyard.labels import GPU_RESOURCE, POOL_LABEL
+from gpuyard.kube.node_users import node_users
+from gpuyard.labels import GPU_RESOURCE
 from gpuyard.validation.findings import Finding, fault, warning
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.quarantine import is_cordoned
 from gpuyard.validation.spec import GateSpec
 
@@ -151,37 +151,12 @@ def instance_of(node: Object) -> str:
     return instance_id(identity(node)["instance"])
 
 
-def gpu_pods(kube: Kube, operator_namespace: str) -> list[Object]:
-    """The pods that hold GPUs, apart from the operator's brief self-test."""
-    running = kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
-    return [
-        pod
-        for pod in running
-        if gpus_of(pod) and not (pod["metadata"]["namespace"] == operator_namespace and "validator" in name_of(pod))
-    ]
-
-
-def gpu_work(kube: Kube, spec: GateSpec) -> dict[str, list[Object]]:
-    """By node, the pods that hold GPUs and are not this pool's test."""
-    work: dict[str, list[Object]] = {}
-    for pod in gpu_pods(kube, spec.operator_namespace):
-        if (pod["metadata"]["namespace"], labels_of(pod).get(POOL_LABEL)) != (NAMESPACE, spec.pool):
-            work.setdefault(pod["spec"].get("nodeName", ""), []).append(pod)
-    return work
-
-
 def pool_nodes(kube: Kube, spec: GateSpec) -> dict[str, Object]:
     return {name_of(node): node for node in kube.items("/api/v1/nodes", labelSelector=spec.label_selector)}
 
 
-def gpus_of(pod: Object) -> int:
-    def limits(kind: str) -> list[int]:
-        return [
-            int(item.get("resources", {}).get("limits", {}).get(GPU_RESOURCE, 0)) for item in pod["spec"].get(kind, [])
-        ]
-
-    return max([sum(limits("containers")), *limits("initContainers")])
-
-
-def qualified_name(pod: Object) -> str:
-    return f"{pod['metadata']['namespace']}/{name_of(pod)}"
+def gpu_holders(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, list[str]]:
+    """By node, the pods that keep a test of this pool from its GPUs. An idle Slurm worker is one."""
+    users = node_users(kube, nodes, spec.operator_namespace)
+    pods = {name: [user.pod for user in own if user.tested_pool != spec.pool] for name, own in users.items()}
+    return {name: own for name, own in pods.items() if own}

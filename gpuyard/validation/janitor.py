@@ -12,8 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpuyard.kube.client import Kube, KubeError, name_of
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.log_files import save_logs
-from gpuyard.validation.manifests import NAMESPACE, TEST_LABEL
+from gpuyard.validation.manifests import TEST_LABEL
 
 _COLLECTIONS = (
     "/apis/batch/v1/namespaces/{}/jobs",
@@ -26,9 +27,9 @@ _COLLECTIONS = (
 
 def delete_objects(kube: Kube, selector: str) -> None:
     for collection in _COLLECTIONS:
-        kube.delete(collection.format(NAMESPACE), labelSelector=selector)
+        kube.delete(collection.format(GATE_NAMESPACE), labelSelector=selector)
     try:
-        kube.delete(f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims", labelSelector=selector)
+        kube.delete(f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims", labelSelector=selector)
         kube.delete("/api/v1/persistentvolumes", labelSelector=selector)
     except KubeError as error:
         # Whoever may not delete volumes has made none.
@@ -37,7 +38,7 @@ def delete_objects(kube: Kube, selector: str) -> None:
 
 
 def _save_pod_logs(kube: Kube, selector: str, folder: Path) -> None:
-    pods = f"/api/v1/namespaces/{NAMESPACE}/pods"
+    pods = f"/api/v1/namespaces/{GATE_NAMESPACE}/pods"
     with suppress(KubeError):
         for name in map(name_of, kube.items(pods, labelSelector=f"{selector},{TEST_LABEL}")):
             with suppress(KubeError, OSError):
@@ -82,7 +83,7 @@ def _main() -> None:
     kube = Kube(kubeconfig)
     _save_pod_logs(kube, selector, Path(folder))
     delete_objects(kube, selector)
-    kube.delete(f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases", labelSelector=selector)
+    kube.delete(f"/apis/coordination.k8s.io/v1/namespaces/{GATE_NAMESPACE}/leases", labelSelector=selector)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from gpuyard.fabric.mounts import Mount, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.kube.client import Object
-from gpuyard.labels import GPU_TOLERATION, POOL_LABEL, QUARANTINE_TAINT, UNTESTED_TAINT, toleration
+from gpuyard.labels import GATE_NAMESPACE, GPU_TOLERATION, POOL_LABEL, QUARANTINE_TAINT, UNTESTED_TAINT, toleration
 from gpuyard.validation.pod_checks import MOUNTS, POD_CHECKS, PodCheck, check_variables
 from gpuyard.validation.spec import GateSpec
 
-NAMESPACE = "gpuyard"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN_LABEL = "gpuyard/run"
 TEST_LABEL = "gpuyard/test"
@@ -34,7 +33,7 @@ _FABRIC_WAIT = 120
 def namespace() -> Object:
     # IPC_LOCK is outside the baseline Pod Security level.
     labels = {"pod-security.kubernetes.io/enforce": "privileged", MANAGED_BY: "gpuyard"}
-    return {"metadata": {"name": NAMESPACE, "labels": labels}}
+    return {"metadata": {"name": GATE_NAMESPACE, "labels": labels}}
 
 
 def priority_class() -> Object:
@@ -75,7 +74,7 @@ class RunManifests:
         return [mount.model_copy(update={"name": f"{mount.name}-{self.run}"}) for mount in self.spec.mounts]
 
     def volumes(self) -> list[Object]:
-        objects = volume_objects(self.mounts, NAMESPACE)
+        objects = volume_objects(self.mounts, GATE_NAMESPACE)
         return [{**item, "metadata": {**item["metadata"], "labels": self.labels}} for item in objects]
 
     def image_puller(self) -> Object:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from gpuyard.kube.client import Object, condition
 from gpuyard.kube.watching import Watcher
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.manifests import CONTAINER, NAMESPACE
+from gpuyard.validation.manifests import CONTAINER
 from gpuyard.validation.spec import GateSpec
 
 _STILL_STARTING = ("ContainerCreating", "PodInitializing", "")
@@ -31,7 +32,7 @@ class Patience:
 def events_by_object(watcher: Watcher) -> dict[str, dict[str, str]]:
     """In the gate's namespace: by the object's name, a message for each reason."""
     events = defaultdict(dict)
-    for event in watcher.items(f"/api/v1/namespaces/{NAMESPACE}/events"):
+    for event in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/events"):
         events[event["involvedObject"].get("name")][event.get("reason", "")] = event.get("message", "")
     return events
 

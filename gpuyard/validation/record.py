@@ -13,6 +13,7 @@ from gpuyard.digest import digest
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, labels_of, name_of
 from gpuyard.kube.watching import Watcher
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation import inventory, manifests
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Verdict
@@ -20,7 +21,7 @@ from gpuyard.validation.verdict import Verdict
 Kind = Literal["tested", "repairs", "history"]
 """The pool's other ConfigMaps, which outlive any one verdict."""
 Model = TypeVar("Model", bound=BaseModel)
-_CONFIG_MAPS = f"/api/v1/namespaces/{manifests.NAMESPACE}/configmaps"
+_CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
 # A ConfigMap holds 1 MiB in all.
 _MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 500_000, 400_000
@@ -85,7 +86,7 @@ def read_document(kube: Kube, kind: Kind, pool: str, model: type[Model]) -> Mode
     try:
         return model.model_validate_json(found["data"][f"{kind}.json"]) if found else model()
     except (KeyError, ValidationError):
-        raise GpuyardError(f"The ConfigMap {manifests.NAMESPACE}/{kind}-{pool} is damaged. Delete it.") from None
+        raise GpuyardError(f"The ConfigMap {GATE_NAMESPACE}/{kind}-{pool} is damaged. Delete it.") from None
 
 
 def _put(kube: Kube, body: Object) -> None:
@@ -103,7 +104,7 @@ def delete_record(kube: Kube, pool: str) -> None:
     """With the last one goes all that the gate added to the cluster."""
     for kind in ("verdict", *get_args(Kind)):
         kube.delete(f"{_CONFIG_MAPS}/{kind}-{pool}")
-    namespace = f"/api/v1/namespaces/{manifests.NAMESPACE}"
+    namespace = f"/api/v1/namespaces/{GATE_NAMESPACE}"
     if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):
         kube.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{manifests.PRIORITY_CLASS}")
         if (found := kube.get(namespace)) and labels_of(found).get(manifests.MANAGED_BY) == "gpuyard":
@@ -116,7 +117,7 @@ def ensure_namespace(kube: Kube) -> None:
         with Watcher(kube) as watcher:
 
             def settled() -> bool:
-                found = watcher.items("/api/v1/namespaces", fieldSelector=f"metadata.name={manifests.NAMESPACE}")
+                found = watcher.items("/api/v1/namespaces", fieldSelector=f"metadata.name={GATE_NAMESPACE}")
                 return not any("deletionTimestamp" in item["metadata"] for item in found)
 
             watcher.wait(settled, time.monotonic() + 120)

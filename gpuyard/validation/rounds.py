@@ -10,16 +10,17 @@ from typing import Any
 
 from gpuyard.kube.client import Kube, KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation import inventory
 from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL, TEST_LABEL, RunManifests
+from gpuyard.validation.manifests import RUN_LABEL, TEST_LABEL, RunManifests
 from gpuyard.validation.nccl_log import read_evidence
 from gpuyard.validation.nccl_run import Evidence
 from gpuyard.validation.obstacles import Patience, container_state, events_by_object, pod_obstacle
 from gpuyard.validation.pod_checks import PodCheck, Section, Value, split_log
 
-_JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
-_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+_JOBS = f"/apis/batch/v1/namespaces/{GATE_NAMESPACE}/jobs"
+_PODS = f"/api/v1/namespaces/{GATE_NAMESPACE}/pods"
 _RELEASE_SECONDS = 30
 # A look costs time for each node, so a larger pool gets fewer: one in three seconds at a thousand nodes.
 _PAUSE_PER_NODE = 0.003

@@ -123,6 +123,8 @@ class GateSpec(PoolShape, frozen=True):
     """Whether the nodes start with a taint that only a pass lifts."""
     repair_budget: int = 0
     """How many nodes one update may reboot or replace."""
+    repairs_itself: bool = False
+    """Whether the cloud repairs these nodes, so that gpuyard must not do so unattended."""
     cloud: CloudAccess | None = None
     only: list[str] = []
     """The nodes of one run, where it leaves the rest of the pool alone."""

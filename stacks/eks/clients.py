@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import boto3
@@ -11,7 +12,7 @@ from botocore.config import Config
 from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
-from gpuyard.errors import InputError
+from gpuyard.errors import GpuyardError, InputError
 
 AWS_ERRORS = (BotoCoreError, ClientError)
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
@@ -19,6 +20,14 @@ _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 6
 
 def error_code(error: Exception) -> str:
     return error.response.get("Error", {}).get("Code", "") if isinstance(error, ClientError) else type(error).__name__
+
+
+@contextmanager
+def calling_aws(what: str) -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        raise GpuyardError(f"AWS failed while {what}: {error}") from None
 
 
 class Clients:

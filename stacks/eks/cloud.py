@@ -2,35 +2,43 @@
 
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import pulumi
+import pulumi_aws as aws
 
 from gpuyard.clouds import profile_for
 from gpuyard.components.aws.checkpoints import Checkpoints
-from gpuyard.components.aws.expiry import Expiry
+from gpuyard.components.aws.expiry import Expiry, ExpiryArgs
 from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script, registered_taints
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
+from gpuyard.components.restart_review import Loss
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.asking import asking
+from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Removal, StorageAccess, Unchanged
+from gpuyard.stacks.eks import rules as account_rules
 from gpuyard.stacks.eks.addons import further_addons
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.definition import EKS
 from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
 from gpuyard.stacks.eks.lookups import look_up
+from gpuyard.stacks.eks.node_removal import NodeRemoval
 from gpuyard.stacks.eks.refused_updates import confirm_size
 from gpuyard.stacks.eks.running import NAME
 from gpuyard.stacks.eks.settings import eks_settings
+from gpuyard.stacks.eks.shrinking import Shrinking
 from gpuyard.stacks.eks.site import Rules, new_site, supplied_site
 from gpuyard.stacks.eks.storage import Storage
 from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
-from gpuyard.stacks.loading import Stack
+from gpuyard.stacks.eks.without_state import commands_that_empty_pools
+from gpuyard.stacks.loading import Problems, Stack
 from gpuyard.timestamps import rfc3339
 from gpuyard.topology.labels import levels_of
 from gpuyard.validation.spec import CloudAccess, Hardware, Published
@@ -53,6 +61,12 @@ _POOL_SETTINGS = (
     "autoRepair",
 )
 _REPLACING_THE_CLUSTER = ("aws:region", "cluster.name", "iam.path", "iam.prefix", "iam.roles.cluster")
+
+
+@dataclass(frozen=True)
+class EksClusterHandle(ClusterHandle):
+    expiry: ExpiryArgs | None = None
+    """The stack's timer. A GpuPool that the user puts on this cluster sets one like it."""
 
 
 class Eks:
@@ -80,6 +94,9 @@ class Eks:
             self._settings = eks_settings(self._stack, self._supplied.version)
         self._lookups = look_up(self._stack, self._settings, self._supplied)
         self._storage = Storage(self._stack, self._settings, self._lookups)
+        self._shrinking = Shrinking(self._stack, self._settings, self._lookups.running)
+        if self._config.repairs_itself and self._config.validation.repair:
+            pulumi.log.warn("validation.repair: it has no effect on a pool with autoRepair. Remove one of the two.")
         return {name: self._plan_pool(name) for name in self._config.pools}
 
     def existing_kubeconfig(self) -> str | None:
@@ -91,10 +108,43 @@ class Eks:
         )
 
     def hold(self, unchanged: Unchanged) -> None:
-        self._held = unchanged
+        self._held, running, problems = unchanged, self._lookups.running, Problems()
+        # With every pool renamed, the guard has nothing to compare, and does not say that the cluster stays.
+        is_replaced = not unchanged.cluster and any(running.pool(name).stored for name in self._config.pools)
+        live = self._supplied or (None if is_replaced else running.cluster)
+        for name in self._config.pools:
+            group = running.pool(name)
+            if live and (name not in unchanged.pools or group.hopeless or not group.live):
+                problems.found += self._new_group_problems(name, live.version)
+        if live is None and self._config.cluster.admin_roles:
+            with asking("the deployer's identity"):
+                caller = aws.get_caller_identity().arn
+            problems.found += account_rules.creator_problems(self._config.cluster.admin_roles, caller)
+        problems.raise_any()
 
-    def losses(self) -> Sequence[str]:
-        return self._storage.losses
+    def running_kubeconfig(self) -> str | None:
+        return self._shrinking.kubeconfig()
+
+    def running_nodes(self, pool: str) -> int | None:
+        return self._shrinking.running_nodes(pool)
+
+    def scale_in(self, removal: Removal) -> pulumi.Resource:
+        sizes = {name: pool.nodes for name, pool in self._lookups.pools.items()}
+        self._scale_in = NodeRemoval(f"{NAME}-scale-in", self._shrinking.requests(sizes, removal), self._stack.now)
+        return self._scale_in
+
+    def empty(self, departing: Collection[str], removal: Removal, after: Sequence[pulumi.Resource]) -> None:
+        requests = self._shrinking.requests(dict.fromkeys(departing, 0), removal)
+        NodeRemoval(f"{NAME}-removed-pools", requests, self._stack.now, pulumi.ResourceOptions(depends_on=list(after)))
+
+    def how_to_stop_gpus(self) -> Sequence[str]:
+        return commands_that_empty_pools(self._stack, self._settings)
+
+    def losses(self) -> Sequence[Loss]:
+        return self._storage.losses()
+
+    def withdrawn_storage(self) -> Sequence[StorageAccess]:
+        return self._storage.withdrawn()
 
     def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:
         return self._storage.guard(after)
@@ -109,7 +159,8 @@ class Eks:
             addons = further_addons(config, self._stack.deployed, rules, after)
             self._site = new_site(config, settings, self._lookups, rules, after, keep=self._held.cluster, addons=addons)
         site = self._site
-        self._timers = [self._expiry(config.expiry.at)] if config.expiry.at else []
+        expiry = self._expiry(config.expiry.at) if config.expiry.at else None
+        self._timers = [Expiry(NAME, expiry)] if expiry else []
         update = ["aws", "eks", "update-kubeconfig", "--region", settings.region, *settings.token_flags]
         outputs = {
             "service": "eks",
@@ -130,7 +181,7 @@ class Eks:
             "storage": self._storage.declare(site, rules.tags, after),
         }
         access = pulumi.Output.concat(shlex.join(update), " --name ", site.name)
-        return ClusterHandle(
+        return EksClusterHandle(
             site.kubeconfig,
             site.provider,
             site.ready,
@@ -139,6 +190,7 @@ class Eks:
             outputs,
             node_access(settings),
             self._storage.mounts,
+            expiry,
         )
 
     def pool(self, name: str, after: Sequence[pulumi.Resource]) -> PoolHandle:
@@ -147,7 +199,10 @@ class Eks:
         zone = Remembered(f"{name}-zone", found.zone, guarded).value
         image = Remembered(f"{name}-image", found.image, guarded).value.apply(str.split)
         capacity, group = self._capacity(name), self._lookups.running.pool(name)
-        keep = name in self._held.pools and bool(group.nodes)
+        # An empty group is made again over any drift, unless EKS would refuse its version.
+        live = self._supplied or self._lookups.running.cluster
+        is_behind = bool(live and self._new_group_problems(name, live.version))
+        keep = name in self._held.pools and (bool(group.nodes) or is_behind)
         pool = GpuPool(
             name,
             {
@@ -180,7 +235,7 @@ class Eks:
                 "tags": self._rules.tags,
                 "instance_tags": {**config.instance_tags, **self._rules.ownership},
             },
-            pulumi.ResourceOptions(depends_on=[*after, *self._timers]),
+            pulumi.ResourceOptions(depends_on=[*after, *self._timers, self._scale_in.once_finished()]),
         )
         # A Capacity Block's group turns ACTIVE whatever becomes of its nodes.
         launching = 0 if capacity.kind == "capacity-block" else found.nodes
@@ -198,23 +253,23 @@ class Eks:
             "node_group": pool.node_group.node_group_name,
         }
         if reservation := found.reservation:
-            times = {"starts_at": reservation.start, "usable_until": reservation.usable_until}
+            times = {"starts_at": reservation.start, "usable_until": found.usable_until}
             outputs |= {"reservation": reservation.id, **{key: rfc3339(at) for key, at in times.items() if at}}
         # Not the whole component, or the gate would wait for its Auto Scaling group's tags while the GPUs bill.
         return PoolHandle([pool.node_group], identity, outputs)
 
-    def _expiry(self, deadline: datetime) -> Expiry:
-        return Expiry(
-            NAME,
-            {
-                "at": rfc3339(deadline),
-                "cluster_name": self._site.name,
-                "cluster_arn": self._site.arn,
-                "node_groups": [*self._config.pools, *self._departing_without_timer(deadline)],
-                "roles": self._rules.roles,
-                "tags": self._rules.tags,
-            },
-        )
+    def _new_group_problems(self, name: str, cluster_version: str) -> list[str]:
+        return list(account_rules.new_group_problems(name, self._settings.os, self._settings.version, cluster_version))
+
+    def _expiry(self, deadline: datetime) -> ExpiryArgs:
+        return {
+            "at": rfc3339(deadline),
+            "cluster_name": self._site.name,
+            "cluster_arn": self._site.arn,
+            "node_groups": [*self._config.pools, *self._departing_without_timer(deadline)],
+            "roles": self._rules.roles,
+            "tags": self._rules.tags,
+        }
 
     def _departing_without_timer(self, deadline: datetime) -> list[str]:
         """The removed pools that have no timer for this deadline. They run until an update succeeds."""
@@ -271,9 +326,8 @@ class Eks:
                 code="not-started", message=f"Capacity Block {reservation.id} starts{start}.", remedy=remedy
             )
         terminate = "aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity"
-        account = shlex.join(["--region", settings.region, *settings.aws_flags])
-        access = {"region": settings.region, "profile": settings.profile, "role_arn": settings.role_arn}
-        access["reservation"] = reservation.id if reservation else None
+        account, group = shlex.join(settings.account_flags), self._lookups.running.pool(name)
+        access = settings.account | ({"reservation": reservation.id} if reservation else {})
         return PoolPlan(
             nodes=found.nodes,
             selector={POOL_LABEL: name},
@@ -288,15 +342,15 @@ class Eks:
             cost_per_hour=hardware.cost_per_hour(found.nodes),
             pending=pending,
             topology_labels=levels_of(hardware),
-            running=self._lookups.running.pool(name).nodes,
+            running=group.nodes,
             observed=self._observed(name),
             cluster_replaced_by=[*_REPLACING_THE_CLUSTER, *([] if self._config.kms_key_arn else ["kmsKeyArn"])],
-            usable_until=reservation.usable_until if reservation else None,
-            cloud=CloudAccess(
-                node_actions=EKS.node_actions or "", settings={key: value for key, value in access.items() if value}
-            ),
+            usable_until=found.usable_until,
+            cloud=CloudAccess(node_actions=EKS.node_actions or "", settings=access),
             holds_untested=self._config.pools[name].hold_untested,
             is_reserved=reservation is not None,
+            repairs_itself=self._config.pools[name].auto_repair,
+            remade_because=group.hopeless or "",
         )
 
     def _observed(self, name: str) -> dict[str, str]:

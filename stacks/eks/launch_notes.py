@@ -10,7 +10,7 @@ from gpuyard.stacks.eks.settings import EksSettings
 
 
 def node_access(settings: EksSettings) -> str:
-    account = shlex.join(["--region", settings.region, *settings.aws_flags])
+    account = shlex.join(settings.account_flags)
     return (
         "Inspect a node that has not joined with:\n"
         f"  aws ec2 get-console-output --latest --output text {account} --instance-id INSTANCE_ID\n"

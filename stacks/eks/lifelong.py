@@ -28,7 +28,7 @@ def impossible_edits(stack: Stack, running: Running, subnets: list[Subnet]) -> I
             yield f"kmsKeyArn: the cluster's secrets are under {key}, and EKS cannot change that key. {_NEW_STACK}"
     # A VPC of ours can be peered once it exists, and its endpoint then closed.
     has_way_in = made and (config.cluster.api_cidrs or not lookup(made, "vpcConfig.endpointPublicAccess"))
-    if stack.deployed.is_known and not (config.cluster.public_cidrs or subnets or has_way_in):
+    if not (config.cluster.public_cidrs or subnets or has_way_in):
         yield (
             "cluster.publicCidrs: [] closes the public endpoint, and nothing has a route into the stack's own VPC. "
             "Give your address range, or subnets of a VPC that you can reach in network.subnetIds."

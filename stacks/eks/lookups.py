@@ -12,7 +12,7 @@ from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.cluster import ADDONS, NEWEST_ADDONS
 from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
 from gpuyard.components.remembered import Choice
-from gpuyard.errors import InputError, Problem
+from gpuyard.errors import GpuyardError, InputError, Problem
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.asking import asking
@@ -46,6 +46,8 @@ class PoolLookup:
     image: Choice
     """Each candidate is an image and its root device, with a space between."""
     reservation: Reservation | None
+    usable_until: datetime | None
+    """When the reservation's nodes are taken away."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
         if reservation:
             wanted = sum(sizes[other] for other, shared in reservations.items() if shared.id == reservation.id)
             problems.found += reservation.mismatches(name, pool, instance_type, wanted, stack.now)
+            problems.found += reservation.early_move(name, running.pool(name).nodes or 0)
             if reservation.zone_id not in zones.values():
                 problems.found.append(f"pools.{name}.reservation: {reservation.zone_id} is not an ordinary zone.")
         elif pool.reservation:
@@ -89,7 +92,8 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
         with problems.gathering():
             zone = Choice.fixed(reservation.zone_id) if reservation else _zone(name, pool.zone, instance_type, zones)
             zone = _in_subnets(name, zone, sizes[name], subnets, running.pool(name), claimed) if subnets else zone
-            pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation)
+            until = reservation and _usable_until(stack, settings, name, reservation, running.pool(name))
+            pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation, until)
             if pool.security_group_id:
                 require_efa_rules(name, pool.security_group_id, subnets[0].vpc_id)
             for group in pool.extra_security_group_ids:
@@ -123,6 +127,23 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
     return Lookups(
         sorted(zones.values()), addons, pools, subnets, [] if cluster else _api_cidrs(stack, subnets, running), running
     )
+
+
+def _usable_until(stack: Stack, settings: EksSettings, pool: str, block: Reservation, group: Group) -> datetime | None:
+    """Through boto3, since the provider has no lookup for a group's scheduled actions."""
+    is_in_use = lookup(stack.deployed.outputs, f"pools.{pool}.reservation") == block.id
+    if not (block.is_block and is_in_use and group.scaling_group):
+        return block.usable_until
+    from gpuyard.stacks.eks.scaling_group import ScalingGroup  # Other previews need no boto3.
+
+    try:
+        scaling = ScalingGroup(settings.clients(attempts=2), group.scaling_group)
+        until, warning = scaling.end_of_block(block, settings.account_flags)
+    except GpuyardError as error:
+        until, warning = block.usable_until, f"the time of EKS's scale-down was not checked. {error}"
+    if warning:
+        pulumi.log.warn(f"pools.{pool}.reservation: {warning}")
+    return until
 
 
 def _require_agent(cluster: SuppliedCluster | None, version: str | None) -> None:

@@ -1,21 +1,23 @@
 """Reboot and replace the instances of an EKS managed node group."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from gpuyard.errors import GpuyardError
-from gpuyard.repair.node_actions import Capacity
-from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients
+from gpuyard.repair.node_actions import Capacity, CloudStatus
+from gpuyard.stacks.eks.clients import Clients, calling_aws
 from gpuyard.stacks.eks.reservations import Reservation
+from gpuyard.stacks.eks.scaling_group import ScalingGroup
 
-# Any other hook on the group is somebody else's, and runs its course.
-_EKS_HOOK = "Terminate-LC-Hook"
+
+def clients_for(settings: Mapping[str, str], attempts: int = 10) -> Clients:
+    """From a pool's `CloudAccess.settings`."""
+    return Clients(settings.get("region", ""), settings.get("profile"), settings.get("role_arn"), attempts)
 
 
 class EksNodeActions:
     def __init__(self, settings: Mapping[str, str], pool: str, server: str) -> None:
-        self._aws = Clients(settings.get("region", ""), settings.get("profile"), settings.get("role_arn"))
+        self._settings, self._aws = settings, clients_for(settings)
         self._pool, self._server, self._reservation_id = pool, server, settings.get("reservation")
 
     def capacity(self) -> Capacity:
@@ -28,13 +30,12 @@ class EksNodeActions:
         if found is None:
             raise GpuyardError(f"{refusal}: no Auto Scaling group in this account and region has it.")
         name = found["AutoScalingGroupName"]
-        with _asking(f"reading the group {name}"):
+        with calling_aws(f"reading the group {name}"):
             (group,) = self._aws("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[name])[
                 "AutoScalingGroups"
             ]
             cluster = {tag["Key"]: tag["Value"] for tag in group.get("Tags", [])}.get("eks:cluster-name")
-            endpoint = cluster and self._aws("eks").describe_cluster(name=cluster)["cluster"].get("endpoint")
-            if str(endpoint).lower().rstrip("/") != self._server.lower().rstrip("/"):
+            if not (cluster and self._is_this_cluster(cluster)):
                 raise GpuyardError(f"{refusal}: its group, {name}, belongs to {cluster or 'no EKS cluster'}.")
             pool = self._aws("eks").describe_nodegroup(clusterName=cluster, nodegroupName=self._pool)["nodegroup"]
         if name not in (item["name"] for item in pool.get("resources", {}).get("autoScalingGroups", [])):
@@ -46,11 +47,11 @@ class EksNodeActions:
         return name
 
     def reboot(self, instance: str) -> None:
-        with _asking(f"rebooting {instance}"):
+        with calling_aws(f"rebooting {instance}"):
             self._aws("ec2").reboot_instances(InstanceIds=[instance])
 
     def terminate(self, instance: str) -> None:
-        with _asking(f"terminating {instance}"):
+        with calling_aws(f"terminating {instance}"):
             self._aws("autoscaling").terminate_instance_in_auto_scaling_group(
                 InstanceId=instance, ShouldDecrementDesiredCapacity=False
             )
@@ -62,11 +63,11 @@ class EksNodeActions:
     def advance(self, group: str, instance: str) -> str:
         state = (self._member(instance) or {}).get("LifecycleState")
         if state == "Terminating:Wait":
-            self._release_hook(group, instance)
+            ScalingGroup(self._aws, group).release_hook(instance)
         if state not in (None, "Terminated"):
             slot = ", which frees its slot in the reservation" if self._reservation_id else ""
             return f"waiting for {instance} to shut down{slot}"
-        with _asking(f"reading the activities of {group}"):
+        with calling_aws(f"reading the activities of {group}"):
             found = self._aws("autoscaling").describe_scaling_activities(AutoScalingGroupName=group, MaxRecords=1)
         for activity in found["Activities"]:
             if activity["StatusCode"] in ("Failed", "Cancelled"):
@@ -75,38 +76,43 @@ class EksNodeActions:
                 return f"waiting for a launch to succeed. {slots}The last said: {activity.get('StatusMessage', '')}"
         return "waiting for the new instance to join"
 
-    def _release_hook(self, group: str, instance: str) -> None:
-        """EKS would hold a node that it cannot drain for half an hour."""
-        with _asking(f"releasing the lifecycle hook of {instance}"):
-            for hook in self._aws("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=group)["LifecycleHooks"]:
-                if _EKS_HOOK in hook["LifecycleHookName"]:
-                    # EKS may have released it in the meantime.
-                    self._aws.find(
-                        "ValidationError",
-                        "autoscaling",
-                        "complete_lifecycle_action",
-                        LifecycleHookName=hook["LifecycleHookName"],
-                        AutoScalingGroupName=group,
-                        InstanceId=instance,
-                        LifecycleActionResult="CONTINUE",
-                    )
+    def status(self) -> CloudStatus:
+        self._aws = clients_for(self._settings, attempts=2)  # Someone is waiting for the screen.
+        with calling_aws(f"reading the node group {self._pool}"):
+            cluster = next(filter(self._is_this_cluster, self._aws.every("eks", "list_clusters", "clusters")), None)
+            if cluster is None:
+                raise GpuyardError(f"This AWS account has no cluster at {self._server} in {self._aws.region}.")
+            found = self._aws.find(
+                "ResourceNotFound", "eks", "describe_nodegroup", clusterName=cluster, nodegroupName=self._pool
+            )
+        if found is None:
+            return CloudStatus([f"EKS has no node group {self._pool}. The timer of expiry.at may have deleted it."])
+        group, notes, until = found["nodegroup"], [], None
+        if group["status"] != "ACTIVE":
+            listed = group.get("health", {}).get("issues", [])
+            issues = [" ".join(f"{item['code']}: {item.get('message', '')}".split()) for item in listed]
+            notes.append(" ".join([f"EKS says that the node group {self._pool} is {group['status']}.", *issues]))
+        if (block := self._reservation()) and block.is_block:
+            profile = self._settings.get("profile")
+            flags = ["--region", self._aws.region, *(["--profile", profile] if profile else [])]
+            for item in group.get("resources", {}).get("autoScalingGroups", []):
+                until, warning = ScalingGroup(self._aws, item["name"]).end_of_block(block, flags)
+                notes += [warning] if warning else []
+        return CloudStatus(notes, until)
+
+    def _is_this_cluster(self, name: str) -> bool:
+        # A role may be allowed to list clusters that it cannot describe.
+        found = self._aws.find("AccessDenied", "eks", "describe_cluster", name=name) or {"cluster": {}}
+        return str(found["cluster"].get("endpoint")).lower().rstrip("/") == self._server.lower().rstrip("/")
 
     def _member(self, instance: str) -> dict[str, Any] | None:
-        with _asking(f"looking up {instance}"):
+        with calling_aws(f"looking up {instance}"):
             found = self._aws("autoscaling").describe_auto_scaling_instances(InstanceIds=[instance])
         return next((item for item in found["AutoScalingInstances"] if item["InstanceId"] == instance), None)
 
     def _reservation(self) -> Reservation | None:
         if not self._reservation_id:
             return None
-        with _asking(f"reading {self._reservation_id}"):
+        with calling_aws(f"reading {self._reservation_id}"):
             found = self._aws("ec2").describe_capacity_reservations(CapacityReservationIds=[self._reservation_id])
         return next(map(Reservation.from_api, found["CapacityReservations"]), None)
-
-
-@contextmanager
-def _asking(what: str) -> Iterator[None]:
-    try:
-        yield
-    except AWS_ERRORS as error:
-        raise GpuyardError(f"AWS failed while {what}: {error}") from None

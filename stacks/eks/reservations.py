@@ -70,6 +70,20 @@ class Reservation:
     def placement_group(self) -> str | None:
         return self.placement_group_arn.partition("placement-group/")[2] if self.placement_group_arn else None
 
+    def early_move(self, name: str, running: int) -> Iterator[Problem]:
+        """A pool that has nodes is on other capacity, which it would give up long before it got this."""
+        if running and self.is_waiting:
+            start = f" at {rfc3339(self.start)}" if self.start else " later"
+            what = (
+                f"{self.id} starts{start}, and this update would terminate the pool's {running} nodes now, "
+                "leaving it with none until then."
+            )
+            remedy = (
+                "Undo the edit, and make it again once that block has started. To have its nodes arrive by themselves, "
+                f"add a second pool on {self.id}. To give up the present nodes early, first scale this pool to 0."
+            )
+            yield Problem(f"pools.{name}.reservation", what, remedy)
+
     def mismatches(
         self, name: str, pool: PoolConfig, instance_type: str, wanted: int, now: datetime
     ) -> Iterator[Problem]:

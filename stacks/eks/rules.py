@@ -34,6 +34,31 @@ def node_version_problems(version: str, cluster_version: str) -> Iterator[Proble
         yield Problem("cluster.version", f"nodes cannot be newer than the cluster's {cluster_version}.", "Lower it.")
 
 
+def new_group_problems(pool: str, os: str, version: str, cluster_version: str) -> Iterator[Problem]:
+    """For a node group that is about to be made. One with its own image, as on Ubuntu, names no version."""
+    if os == "amazonlinux" and not holds(f">= {cluster_version}", version):
+        what = (
+            f"pool {pool} needs a new node group at {version}, and EKS makes one only at the cluster's own version, "
+            f"{cluster_version}. Any old group would have been deleted first."
+        )
+        yield Problem("cluster.version", what, f'Set it to "{cluster_version}".')
+
+
+def creator_problems(admin_roles: Iterable[str], caller: str) -> Iterator[Problem]:
+    """For a cluster that `caller` is about to create."""
+
+    def principal(arn: str) -> tuple[str, str, str]:
+        """A session's ARN names its role without the role's path, and IAM takes names in any case."""
+        *_, account, resource = arn.lower().split(":", 5)
+        kind, *names = resource.split("/")
+        return (account, "role", names[0]) if kind == "assumed-role" else (account, kind, "".join(names[-1:]))
+
+    for role in admin_roles:
+        if principal(role) == principal(caller):
+            what = f"{role} is creating the cluster, which makes it an admin. EKS would refuse to add it again."
+            yield Problem("cluster.adminRoles", what, "Remove it from the list.")
+
+
 def addon_problems(addon: str, pinned: str | None, version: str, listed: Iterable[Any]) -> Iterator[Problem]:
     """`listed` holds the add-ons that DescribeAddonVersions gives for this name and Kubernetes version."""
     offered = [item["addonVersion"] for entry in listed for item in entry["addonVersions"]]

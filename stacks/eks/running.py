@@ -27,6 +27,13 @@ class Group:
     """None if its cluster is out of sight, as after an edit of the region."""
     hopeless: str | None = None
     """Why it will never get its nodes."""
+    size: int = 0
+    """Auto Scaling's desired capacity. It leaves out the instances that are shutting down."""
+
+    @property
+    def scaling_group(self) -> str | None:
+        made = self.live.resources or [] if self.live else []
+        return next((group.name for item in made for group in item.autoscaling_groups or []), None)
 
     @property
     def nodes(self) -> int | None:
@@ -74,13 +81,16 @@ def _group(stored: dict[str, Any]) -> Group:
         return Group(stored, instances=0, hopeless="it has been deleted")
     with asking(f"the node group {name}"):
         live = aws.eks.get_node_group(cluster_name=cluster, node_group_name=name)
-        scaling_groups = [group.name for made in live.resources or [] for group in made.autoscaling_groups or []]
-        instances = sum(map(_instances, scaling_groups))
+        group = Group(stored, live, 0)
+        instances = _instances(group.scaling_group) if group.scaling_group else 0
         if live.status == "CREATE_FAILED":
             return Group(stored, live, instances, "it is CREATE_FAILED, which EKS never repairs")
-        if not instances and live.scaling_configs[0].desired_size and any(map(_is_suspended, scaling_groups)):
-            return Group(stored, live, 0, "Auto Scaling has suspended its launches")
-    return Group(stored, live, instances)
+        if not (group.scaling_group and (instances or live.scaling_configs[0].desired_size)):
+            return group
+        scaling = aws.autoscaling.get_group(name=group.scaling_group)
+    if not instances and "Launch" in (scaling.suspended_processes or []):
+        return Group(stored, live, 0, "Auto Scaling has suspended its launches")
+    return Group(stored, live, instances, size=int(scaling.desired_capacity))
 
 
 def _instances(scaling_group: str) -> int:
@@ -89,10 +99,6 @@ def _instances(scaling_group: str) -> int:
         instance_state_names=["pending", "running"],
     )
     return len(found.ids or [])
-
-
-def _is_suspended(scaling_group: str) -> bool:
-    return "Launch" in (aws.autoscaling.get_group(name=scaling_group).suspended_processes or [])
 
 
 def stored_addon(deployed: Deployment, addon: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from gpuyard.errors import InputError, Problem
 from gpuyard.files import read_text
 from gpuyard.hardware import InstanceType
 from gpuyard.recipes.preconditions import Fact
+from gpuyard.recipes.trees import lookup
 from gpuyard.stacks.eks.config import EksConfig, eks_config
 from gpuyard.stacks.eks.hardware import efa_on_every_card
 from gpuyard.stacks.instance_types import choose_instance_type
@@ -52,6 +53,17 @@ class EksSettings:
         from gpuyard.stacks.eks.clients import Clients  # Most previews need no boto3.
 
         return Clients(self.region, self.profile, self.role_arn, attempts, assume_role=self.assume_role)
+
+    @property
+    def account(self) -> dict[str, str]:
+        """What leads another process to the same account. It holds no secret."""
+        given = {"region": self.region, "profile": self.profile, "role_arn": self.role_arn}
+        return {key: value for key, value in given.items() if value}
+
+    @property
+    def account_flags(self) -> list[str]:
+        """For the `aws` commands that gpuyard prints."""
+        return ["--region", self.region, *self.aws_flags]
 
     @property
     def image_parameter(self) -> str:
@@ -127,6 +139,11 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
                 f"pools.{name}.autoRepair: on Ubuntu the driver starts after EKS's agent, whose false alarm then "
                 "stays. Use `gpuyard watch --repair`."
             )
+        if pool.auto_repair and config.validation.repair and not _has_both_repairs(stack, name):
+            problems.found.append(
+                f"pools.{name}.autoRepair: with validation.repair too, EKS and gpuyard could each take a node for one "
+                "fault. Remove one of the two."
+            )
         if pool.hold_untested and not config.validation.enabled:
             problems.found.append(
                 f"pools.{name}.holdUntested: with validation.enabled false, no node would ever take a job. Change one "
@@ -156,6 +173,13 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         scripts,
         config.storage.shared.cost_per_hour,
     )
+
+
+def _has_both_repairs(stack: Stack, pool: str) -> bool:
+    """A stack that was deployed with both must still update. gpuyard's own repair then stands down."""
+    group = stack.deployed.all("aws:eks/nodeGroup:NodeGroup").get(f"{pool}-nodes")
+    spec = stack.deployed.specs.get(pool)
+    return bool(lookup(group, "inputs.nodeRepairConfig.enabled") and spec and spec.repair_budget)
 
 
 def _boot_script(stack: Stack, path: str, file: str | None) -> str | None:

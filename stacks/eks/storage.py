@@ -10,9 +10,11 @@ from gpuyard.components.aws.datasets import dataset_mount
 from gpuyard.components.aws.s3_location import S3Location
 from gpuyard.components.aws.shared_file_system import SharedFileSystem
 from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
+from gpuyard.components.restart_review import Loss
 from gpuyard.fabric.mounts import Mount
 from gpuyard.labels import REGION_TAG
 from gpuyard.recipes.trees import lookup
+from gpuyard.stacks.cloud import StorageAccess
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.lookups import Lookups
 from gpuyard.stacks.eks.refused_updates import confirm_file_system
@@ -21,8 +23,10 @@ from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.site import Site
 from gpuyard.stacks.eks.storage_lookups import require_bucket, supplied_file_system
 from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.schedulers import job_namespaces
 
 _SHARED, _ZONE = f"{NAME}-shared", f"{NAME}-shared.zone"
+_CHECKPOINTS, _VOLUMES = f"{NAME}-checkpoints", "::gpuyard:kubernetes:Volumes$"
 _GUARD = "pulumi-python:dynamic/gpuyard:DataGuard"
 
 
@@ -31,7 +35,7 @@ class Storage:
 
     def __init__(self, stack: Stack, settings: EksSettings, lookups: Lookups) -> None:
         self._config, self._deployed = eks_config(stack.config), stack.deployed
-        self._settings, self._lookups = settings, lookups
+        self._settings, self._lookups, self._namespaces = settings, lookups, job_namespaces(stack)
         self._existing = self._stored("aws:fsx/lustreFileSystem:LustreFileSystem")
         link = self._stored("aws:fsx/dataRepositoryAssociation:DataRepositoryAssociation")
         self._linked: str | None = lookup(link, "inputs.dataRepositoryPath")
@@ -49,10 +53,32 @@ class Storage:
                 self._supplied = supplied_file_system(storage.shared.id, lookups.subnets[0].vpc_id, settings)
         problems.raise_any()
 
-    @property
-    def losses(self) -> list[str]:
-        is_removed = self._existing and not self._config.storage.shared.size_gib
-        return [what_goes(self._existing["id"], self._linked)] if is_removed else []
+    def losses(self) -> list[Loss]:
+        storage, losses = self._config.storage, []
+        if self._existing and not storage.shared.size_gib:
+            losses.append(Loss(what_goes(self._existing["id"], self._linked)))
+        bucket = self._stored("aws:s3/bucket:Bucket", _CHECKPOINTS)
+        # State decides how a resource is deleted, whatever this update's settings say.
+        if lookup(bucket, "inputs.forceDestroy") and not (storage.checkpoints and self._stays_in_region(bucket)):
+            advice = "To keep it, undo the edit, remove only storage.deleteOnDestroy, and run `pulumi up` first."
+            losses.append(Loss(f"the checkpoint bucket {bucket['id']}, with every object in it", advice))
+        return losses
+
+    def withdrawn(self) -> list[StorageAccess]:
+        storage, namespaces, withdrawn = self._config.storage, self._namespaces, []
+        kept = {mount.claim for mount in [*self._datasets(), *([self._supplied] if self._supplied else [])]}
+        for name, item in sorted(self._deployed.all("kubernetes:core/v1:PersistentVolumeClaim").items()):
+            metadata = item["inputs"]["metadata"]
+            namespace, claim = metadata["namespace"], metadata["name"]
+            is_own_shared = self._existing and storage.shared.size_gib and name.startswith(f"{_SHARED}/")
+            if _VOLUMES in item["urn"] and not (namespace in namespaces and (is_own_shared or claim in kept)):
+                withdrawn.append(StorageAccess(f"the claim {namespace}/{claim}", namespace, claim=claim))
+        if identity := self._stored("aws:eks/podIdentityAssociation:PodIdentityAssociation", _CHECKPOINTS):
+            namespace, account = identity["inputs"]["namespace"], identity["inputs"]["serviceAccount"]
+            if not storage.checkpoints or (namespace, account) != (storage.namespace, storage.service_account):
+                what = f"the access of the service account {namespace}/{account} to the checkpoint bucket"
+                withdrawn.append(StorageAccess(what, namespace, service_account=account))
+        return withdrawn
 
     def declare(self, site: Site, tags: Mapping[str, str], after: Sequence[pulumi.Resource]) -> dict[str, Any] | None:
         """Fills `mounts`, and returns the `storage` entry of the `cluster` output."""
@@ -71,6 +97,8 @@ class Storage:
                     "size_gib": shared.size_gib,
                     "throughput": shared.throughput,
                     "bucket": shared.bucket,
+                    # A testbed inherits its stack's bucket, and CI must not overwrite what production keeps there.
+                    "exports": not self._config.testbed.id,
                     "kms_key_arn": self._config.kms_key_arn,
                     "tags": tags,
                 },
@@ -83,13 +111,15 @@ class Storage:
             described |= {"size_gib": shared.size_gib, "bucket": shared.bucket}
         elif self._supplied:
             self.mounts["shared"], described = pulumi.Output.from_input(self._supplied), {"id": shared.id}
-        for name, url in sorted(storage.datasets.items()):
-            mount = dataset_mount(name, S3Location.parse(url), self._settings.region)
+        for mount in self._datasets():
             self.mounts[mount.name] = pulumi.Output.from_input(mount)
         if not self.mounts:
             return None
+        earlier = lookup(self._deployed.outputs, "cluster.storage") or {}
         return {
             "namespace": storage.namespace,
+            # Its jobs' checkpoint folders have no namespace in their names, so no other may take its place.
+            "first_namespace": earlier.get("first_namespace") or earlier.get("namespace") or storage.namespace,
             "shared": described,
             "datasets": storage.datasets,
             "claims": pulumi.Output.all(*self.mounts.values()).apply(
@@ -102,8 +132,17 @@ class Storage:
         if self._made is None:
             return []
         storage, opts = self._config.storage, pulumi.ResourceOptions(depends_on=[self._made, *after])
-        disposable = storage.delete_on_destroy or bool(self._config.testbed.id)
-        return [DataGuard(_SHARED, self._made.id, storage.shared.bucket, disposable, opts)]
+        is_testbed = bool(self._config.testbed.id)
+        copy = None if is_testbed else storage.shared.bucket
+        gone = "" if self._existing else lookup(self._stored(_GUARD), "outputs.file_system", "")
+        return [DataGuard(_SHARED, self._made.id, copy, storage.delete_on_destroy or is_testbed, gone, opts)]
+
+    def _datasets(self) -> list[Mount]:
+        datasets = sorted(self._config.storage.datasets.items())
+        return [dataset_mount(name, S3Location.parse(url), self._settings.region) for name, url in datasets]
+
+    def _stays_in_region(self, stored: Mapping[str, Any]) -> bool:
+        return stored["inputs"].get("tags", {}).get(REGION_TAG, self._settings.region) == self._settings.region
 
     def _stored(self, type: str, name: str = _SHARED) -> dict[str, Any]:
         return self._deployed.all(type).get(name, {})
@@ -124,8 +163,6 @@ class Storage:
 
     def _replacing_edits(self) -> Iterator[str]:
         config, shared = self._config, self._config.storage.shared
-        if shared.size_gib and not self._deployed.is_known:
-            yield "storage.shared: with no state to read, an edit could replace it. Make `pulumi stack export` work."
         if not self._existing:
             return
         id, made = self._existing["id"], self._existing["inputs"]
@@ -140,8 +177,8 @@ class Storage:
         size = int(lookup(self._existing, "outputs.storageCapacity", made["storageCapacity"]))
         if shared.size_gib < size:
             yield f"storage.shared.sizeGib: {shared.size_gib} would shrink it. {lost} Give {size} or more."
-        if (region := made.get("tags", {}).get(REGION_TAG, self._settings.region)) != self._settings.region:
-            yield f"aws:region: /shared is in {region}. {lost} Undo the edit."
+        if not self._stays_in_region(self._existing):
+            yield f"aws:region: /shared is in {made['tags'][REGION_TAG]}. {lost} Undo the edit."
         if (key := made.get("kmsKeyId")) != config.kms_key_arn:
             yield f"kmsKeyArn: /shared was made with {key or 'no key of yours'}. {lost} Undo the edit."
         if (vpc := lookup(self._stored("aws:ec2/securityGroup:SecurityGroup"), "inputs.vpcId")) != self._vpc():

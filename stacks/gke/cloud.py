@@ -5,14 +5,16 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 import pulumi
+import pulumi_gcp as gcp
 
 from gpuyard.clouds import profile_for
-from gpuyard.components.gcp.cluster import Cluster
+from gpuyard.components.gcp.cluster import Cluster, gke_kubeconfig
 from gpuyard.components.gcp.gpu_pool import DRIVER_VERSION, GpuPool
 from gpuyard.components.gcp.network import Network
 from gpuyard.components.remembered import Choice
 from gpuyard.labels import POOL_LABEL
 from gpuyard.recipes.preconditions import Fact
+from gpuyard.stacks.asking import asking
 from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
 from gpuyard.stacks.gke.reservations import pool_sizes
 from gpuyard.stacks.gke.settings import A4_ZONES, gke_settings
@@ -31,7 +33,7 @@ class Gke:
 
     def __init__(self, stack: Stack) -> None:
         self._config, self._settings = stack.config, gke_settings(stack)
-        self._held = Unchanged()
+        self._held, self._deployed = Unchanged(), stack.deployed
 
     def facts(self) -> Mapping[str, Fact]:
         return {"K8s.server.version": Fact(self._settings.version, "cluster.version")}
@@ -44,6 +46,14 @@ class Gke:
 
     def existing_kubeconfig(self) -> None:
         return None
+
+    def running_kubeconfig(self) -> str | None:
+        made = self._deployed.all("gcp:container/cluster:Cluster").get(_NAME, {}).get("inputs")
+        if not made:
+            return None
+        with asking(f"the cluster {made['name']}"):
+            live = gcp.container.get_cluster(name=made["name"], location=made["location"])
+        return gke_kubeconfig(made["name"], live.endpoint, live.master_auths[0].cluster_ca_certificate)
 
     def hold(self, unchanged: Unchanged) -> None:
         self._held = unchanged

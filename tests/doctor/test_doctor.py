@@ -66,6 +66,22 @@ def doctor(api, tmp_path, monkeypatch):
     return examine
 
 
+def test_the_deployer_cannot_be_an_admin_of_the_cluster_that_it_will_create(doctor):
+    status, report, findings = doctor({"cluster.adminRoles": ["arn:aws:iam::123456789012:role/rehearsal"]})
+    assert (status, findings) == (1, {"cluster": "problem"})
+    assert "is creating the cluster" in json.dumps(report)
+
+
+def test_a_new_node_group_cannot_be_older_than_its_cluster(doctor, api):
+    api.answers["DescribeCluster"] = {"cluster": {"version": "1.36"}}
+    older = {"cluster.name": "theirs", "cluster.version": "1.35"}
+    _, report, findings = doctor(older)
+    assert findings == {"cluster.name": "problem"}
+    assert "pool gpu needs a new node group at 1.35" in json.dumps(report)
+    api.answers["ListNodegroups"] = {"nodegroups": ["gpu"]}
+    assert doctor(older)[2] == {}
+
+
 def test_a_healthy_account_is_only_read(doctor, api):
     status, report, findings = doctor()
     assert (status, findings, report["cost_per_hour"]) == (0, {}, 228.4)

@@ -11,6 +11,7 @@ from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.trees import leaves, merged, plain
+from tests.support import ROOT, assert_current
 
 OURS = Catalog()
 RECIPES = [
@@ -123,3 +124,13 @@ def test_the_efa_chart_lists_our_instance_types(reference):
 
     listed = load(chart_folder(reference, "aws-efa") / "values.yaml")["supportedInstanceLabels"]["values"]
     assert {name for name, item in INSTANCE_TYPES.items() if item.service == "eks"} <= set(listed)
+
+
+def test_the_list_of_chart_keys_is_current(reference):
+    listed = {}
+    for component, entry in OURS.registry.items():
+        chart, defaults = load(chart_folder(reference, component) / "Chart.yaml"), chart_defaults(reference, component)
+        keys = {key: " ".join(sorted(value)) if isinstance(value, dict) else "" for key, value in defaults.items()}
+        subcharts = {item.get("alias", item["name"]): "" for item in chart.get("dependencies") or []}
+        listed[f"{entry['helm']['defaultChart']} {entry['helm']['defaultVersion']}"] = keys | subcharts
+    assert_current(ROOT / "stacks/chart_keys.json", json.dumps(listed, indent=1, sort_keys=True) + "\n")

@@ -3,6 +3,8 @@
 import json
 import random
 import threading
+from dataclasses import replace
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest.mock import patch
 
@@ -13,19 +15,21 @@ from gpuyard.project import Project
 from gpuyard.rehearsal.bench import bench as start_bench
 from gpuyard.rehearsal.faults import Fault
 from gpuyard.repair import repairer
-from gpuyard.repair.journal import Journal, write_journal
+from gpuyard.repair.journal import Journal, read_journal, write_journal
 from gpuyard.stacks.eks.node_actions import EksNodeActions
+from gpuyard.validation.record import read_records, write_record
 from tests.support import ROOT, gpuyard, instances, up
 from tests.validation.pools import eventually
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("repair")]
 PODS = "/api/v1/namespaces/default/pods"
-SETTINGS = ("pools.gpu.reservation=cr-000000000000000a1", "pools.gpu.nodes=4", "pools.gpu.holdUntested=true")
+BLOCK = "cr-000000000000000a1"
+SETTINGS = (f"pools.gpu.reservation={BLOCK}", "pools.gpu.nodes=4", "pools.gpu.holdUntested=true")
 
 
 @pytest.fixture(scope="module")
 def stack():
-    settings = [f"gpuyard:{item}" for item in (*SETTINGS, "pools.gpu.autoRepair=true", "validation.repair=1")]
+    settings = [f"gpuyard:{item}" for item in (*SETTINGS, "validation.repair=1")]
     with start_bench(Project(ROOT), "eks-b200-training", [Fault.parse("bad-gpu=1")], settings) as bench:
         # So that only a repair that releases the hook gets anywhere.
         bench.account.auto_scaling.delays.hook = 1800
@@ -118,6 +122,44 @@ def test_a_repair_touches_exactly_the_bad_instance(block, tmp_path, faults, aske
     if status == "failed":
         assert all(said in result["actions"][-1]["why"] for said in ("same host has", "GPU-", block.before[2]))
     assert block.marks(2) == ([] if status == "passed" else ["gpuyard/untested", "gpuyard/quarantined"])
+
+
+def test_a_node_that_auto_scaling_terminates_during_its_reboot_counts_as_replaced(block, monkeypatch):
+    monkeypatch.setattr(block.bench.account.auto_scaling, "fails_health_check", True)
+    block.plant({2: "gpu-needs-reset"})
+    result = block.run("repair", "--yes")
+    assert [(step["action"], step["done"]) for step in result["actions"]] == [("replace", True)]
+    assert block.requests == [("reboot", block.before[2])]
+    assert result["validation"]["status"] == "passed"
+    (repair,) = read_journal(block.kube, "gpu").repairs
+    assert repair.replacement == instances(block.bench)[2]
+
+
+def test_status_names_a_degraded_group_and_a_scale_down_that_an_extension_did_not_move(block, monkeypatch):
+    store = block.bench.account.store
+    assert block.run("status")["cloud_notes"] == []
+    (group,), reservation = store.find("NodeGroup", nodeGroupName="gpu"), store.region.reservations[BLOCK]
+    scale_down = f"{reservation.end:%F}T10:50:00Z"
+    monkeypatch.setattr(reservation, "end", reservation.end + timedelta(days=7))
+    warned = block.bench.pulumi("preview").output
+    assert f"EKS will terminate the pool's nodes at {scale_down}" in warned
+    issue = {"code": "Ec2LaunchTemplateVersionMismatch", "message": "The template was changed."}
+    with patch.dict(group.computed, status="DEGRADED", health={"issues": [issue]}):
+        assert block.run("status")["usable_until"] == scale_down
+        screen = gpuyard("status", "--kubeconfig=kubeconfig").stdout
+    assert "node group gpu is DEGRADED. Ec2LaunchTemplateVersionMismatch: The template was changed." in screen
+    assert f"--start-time {reservation.end:%F}T10:50:00Z" in screen
+    monkeypatch.setattr(block.bench.api, "denied", {"ListClusters"})
+    assert "not shown" in block.run("status")["cloud_notes"][0]
+
+
+def test_a_watch_does_not_repair_beside_eks(block):
+    record = read_records(block.kube)["gpu"]
+    write_record(block.kube, replace(record, spec=record.spec.model_copy(update={"repairs_itself": True})))
+    refused = gpuyard("watch", "--kubeconfig=kubeconfig", "--once", "--repair")
+    write_record(block.kube, record)
+    assert refused.exit_code == 2
+    assert "pool gpu has autoRepair" in refused.stderr
 
 
 def test_a_fault_on_every_node_replaces_nothing(block):

@@ -39,7 +39,11 @@ def test_auto_repair_has_the_safe_settings_and_an_agent_that_tolerates_the_gpu_t
     program = eks_stack({"pools.gpu.autoRepair": True})
     config = inputs(program, "NodeGroup", "gpu-nodes")["nodeRepairConfig"]
     assert (config["maxParallelNodesRepairedCount"], config["maxUnhealthyNodeThresholdCount"]) == (1, 1)
-    assert config["nodeRepairConfigOverrides"][0]["repairAction"] == "NoAction"
+    assert {item["nodeUnhealthyReason"]: item["repairAction"] for item in config["nodeRepairConfigOverrides"]} == {
+        **dict.fromkeys(("NvidiaXID63Error", "DCGMError"), "NoAction"),
+        **dict.fromkeys(("DCGMHealthCode120", "DCGMHealthCode101", "DCGMHealthCode80"), "Replace"),
+        "DCGMHealthCode81": "Reboot",
+    }
     values = inputs(program, "Addon", "gpuyard-eks-node-monitoring-agent")["configurationValues"]
     assert json.loads(values) == {"dcgmAgent": {"tolerations": [{"operator": "Exists"}]}}
     assert "nodeRepairConfig" not in inputs(released_on_mocks(""), "NodeGroup", "gpu-nodes")
@@ -48,6 +52,7 @@ def test_auto_repair_has_the_safe_settings_and_an_agent_that_tolerates_the_gpu_t
 @pytest.mark.parametrize(
     ("edits", "said"),
     [
+        ({"pools.gpu.autoRepair": True, "validation.repair": 1}, "autoRepair: with validation.repair too"),
         ({"pools.gpu.autoRepair": True, "recipe.os": "ubuntu"}, "false alarm"),
         ({"pools.gpu.autoRepair": True, "cluster.name": "theirs"}, "never changed"),
         (

@@ -1,9 +1,10 @@
-"""Random sequences of edits, updates, interruptions and drift, on the real engine.
+"""Random sequences of jobs, edits, updates, interruptions and drift, on the real engine.
 
-Two things hold after every change in the account: no running node restarts without a token for that change, and no
-GPU lacks its timer. GPUYARD_SEQUENCES=FIRST_SEED:COUNT:STEPS runs other and longer sequences.
+Without a token for that change, no running node restarts, no job loses its node or its claim, and no bucket is deleted.
+No GPU ever lacks its timer. GPUYARD_SEQUENCES=FIRST_SEED:COUNT:STEPS runs other and longer sequences.
 """
 
+import itertools
 import json
 import os
 import random
@@ -16,9 +17,9 @@ import pytest
 
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.provider import Unhealthy
-from tests.support import consent, interrupted_up
+from tests.support import break_export, consent, end_job, interrupted_up, start_job
 
-FIRST, COUNT, STEPS = map(int, os.environ.get("GPUYARD_SEQUENCES", "1:1:7").split(":"))
+FIRST, COUNT, STEPS = map(int, os.environ.get("GPUYARD_SEQUENCES", "1:3:8").split(":"))
 NEVER = datetime(2100, 1, 1, tzinfo=UTC)
 RESTARTING = {
     "pools.{pool}.diskGib": [300, 500],
@@ -32,6 +33,11 @@ HARMLESS = {
     "expiry.at": ["2099-01-01T00:00:00Z", "2099-02-01T00:00:00Z"],
     "validation.minBusbw": [350, 900],
 }
+STORAGE = {
+    "storage.namespace": ["default", "ml"],
+    "storage.datasets.web": ["s3://lab/web", "s3://lab/other"],
+}
+BUCKET = ("storage.checkpoints", "storage.deleteOnDestroy")
 
 
 class Operator:
@@ -42,6 +48,10 @@ class Operator:
         self.sizes, self.settings = {"gpu": 2}, {}
         self.agreed = {}
         """By pool, how many nodes the last refusal that it consented to named."""
+        self.agreed_text = ""
+        """That refusal."""
+        self.kube, self.jobs, self.job_number = bench.kubelet.kube, {}, itertools.count()
+        """By namespace and name, each job's pool, node and claim."""
         self.nodes, self.history, self.violations = {}, [], []
         self.is_updating = False
         self.account.observers.append(self.watch)
@@ -57,7 +67,8 @@ class Operator:
         self.account.create = with_slow_timers
 
     def machines(self):
-        running = {id.partition(":")[2]: machines for id, machines in list(self.account.fleet.machines.items())}
+        fleet = self.account.fleet
+        running = {id.partition(":")[2]: fleet.members(id) for id in list(fleet.machines)}
         return {pool: {item.name for item in machines if item.gpus} for pool, machines in running.items()}
 
     def watch(self, action, resource):
@@ -66,8 +77,14 @@ class Operator:
             for pool, names in self.nodes.items():
                 if names and not any(group.id.endswith(f":{pool}") for group in self.account.expiring(NEVER)):
                     self.violations.append(f"pool {pool} has no timer after {action} {resource.kind}")
+            if (
+                (action, resource.kind) == ("delete", "Bucket")
+                and self.is_updating
+                and resource.id not in self.agreed_text
+            ):
+                self.violations.append(f"the bucket {resource.id} was deleted without consent")
             for pool, names in before.items():
-                # Scaling in and removing a pool need no consent.
+                # Idle nodes may go in a scale-in. `check_jobs` sees to the busy ones.
                 restarted = min(len(names), self.sizes.get(pool, 0)) - len(names & self.nodes.get(pool, set()))
                 if self.is_updating and restarted > 0 and restarted > self.agreed.pop(pool, 0):
                     self.violations.append(f"{restarted} nodes of {pool} restarted without consent")
@@ -90,6 +107,47 @@ class Operator:
 
     def harmless_edit(self):
         return self.flip(HARMLESS)
+
+    def storage_edit(self):
+        return self.flip(STORAGE)
+
+    def drop_or_add_bucket(self):
+        value = None if self.settings.get(BUCKET[0], True) else True
+        return " ".join(self.set(path, value) for path in BUCKET)
+
+    def start_jobs(self):
+        """On the oldest nodes, which Auto Scaling would take first."""
+        claims = self.kube.items("/api/v1/persistentvolumeclaims")
+        claim = next(item["metadata"] for item in claims if "deletionTimestamp" not in item["metadata"])
+        volume = {"name": "data", "persistentVolumeClaim": {"claimName": claim["name"]}}
+        for group in list(self.account.fleet.machines):
+            for machine in self.account.fleet.members(group)[: self.random.randint(1, 2)]:
+                if machine.gpus and all(node != machine.name for _, node, _ in self.jobs.values()):
+                    name = f"job-{next(self.job_number)}"
+                    start_job(self.kube, machine.name, name, claim["namespace"], volumes=[volume])
+                    self.jobs[claim["namespace"], name] = group.partition(":")[2], machine.name, claim["name"]
+        return f"jobs on {sorted(node for _, node, _ in self.jobs.values())}"
+
+    def end_jobs(self):
+        for namespace, name in self.jobs:
+            end_job(self.kube, name, namespace)
+        self.jobs = {}
+        return "jobs end"
+
+    def check_jobs(self):
+        fleet = self.account.fleet
+        staying = {machine.name for group in list(fleet.machines) for machine in fleet.members(group)}
+        for (namespace, name), (pool, node, claim) in list(self.jobs.items()):
+            found = self.kube.get(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}")
+            lost = [f"nodes in pool {pool},"] if node not in staying else []
+            lost += [f"the claim {namespace}/{claim}"] if not found or "deletionTimestamp" in found["metadata"] else []
+            if self.is_updating:
+                self.violations += [
+                    f"{name} lost {what} without consent" for what in lost if what not in self.agreed_text
+                ]
+            if lost:
+                end_job(self.kube, name, namespace)
+                del self.jobs[namespace, name]
 
     def scale(self):
         pool = self.random.choice(sorted(self.sizes))
@@ -117,14 +175,16 @@ class Operator:
     def up(self, *flags, agree=False):
         operation = self.updating(lambda: self.bench.pulumi("up", *flags))
         assert not re.search("Traceback|snapshot integrity", operation.output), (self.history, operation.errors)
-        named = re.findall(r"(\d+) of \d+ nodes in pool (\w+)", "\n".join(operation.errors))
-        if agree and named:
+        named = re.findall(r"(\d+) of \d+ nodes in pool (\w+)", "\n".join(operation.errors).split("would remove")[0])
+        refusal = next((error for error in operation.errors if "allowRestart" in error), "")
+        if agree and refusal:
             consent(self.bench, operation)
-            self.agreed = {pool: int(count) for count, pool in named}
+            self.agreed, self.agreed_text = {pool: int(count) for count, pool in named}, refusal
             return f"agreed to {named}, then {self.random.choice([self.up, self.interrupt])()}"
         if operation.ok and "--target" not in flags:
             self.check_that_the_config_took_effect()
-        return f"up {' '.join(flags)}: {'ok' if operation.ok else 'refused' if named else operation.errors[:1]}"
+            self.agreed_text = ""
+        return f"up {' '.join(flags)}: {'ok' if operation.ok else 'refused' if refusal else operation.errors[:1]}"
 
     def check_that_the_config_took_effect(self):
         assert +Counter({pool: len(names) for pool, names in self.machines().items()}) == +Counter(self.sizes), (
@@ -140,6 +200,13 @@ class Operator:
 
     def agreeing_up(self):
         return self.up(agree=True)
+
+    def up_without_state(self):
+        switch = break_export(self.bench)
+        operation = self.updating(lambda: self.bench.pulumi("up"))
+        switch.unlink()
+        assert (operation.ok, operation.steps) == (False, []), self.history
+        return "up without state: refused"
 
     def refreshing_up(self):
         return self.up("--refresh")
@@ -174,10 +241,12 @@ class Operator:
             assert self.bench.run("pulumi", "stack", "import", f"--file={file}").returncode == 0
 
     def updating(self, run):
+        self.check_jobs()
         self.is_updating, self.nodes = True, self.machines()
         try:
             return run()
         finally:
+            self.check_jobs()
             self.is_updating = False
 
     def shuffled(self, *moves):
@@ -187,7 +256,8 @@ class Operator:
 
     def play(self, steps):
         changes = self.shuffled(
-            self.edit, self.edit, self.harmless_edit, self.scale, self.add_or_remove_pool, self.drift
+            *(self.edit, self.harmless_edit, self.scale, self.scale, self.add_or_remove_pool, self.drift),
+            *(self.storage_edit, self.drop_or_add_bucket, self.end_jobs),
         )
         updates = self.shuffled(
             self.up,
@@ -197,8 +267,10 @@ class Operator:
             self.targeted_up,
             self.interrupt,
             self.refresh,
+            self.up_without_state,
         )
         for _ in range(steps):
+            self.history += [self.start_jobs()] if self.random.random() < 0.7 else []
             self.history += [next(changes)() for _ in range(self.random.randint(1, 2))]
             self.history.append(next(updates)())
             assert not self.violations, self.history
@@ -207,9 +279,10 @@ class Operator:
 @pytest.mark.bench
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
-def test_no_node_restarts_without_consent_and_no_gpu_lacks_its_timer(start_bench, seed):
+def test_nothing_is_lost_without_consent_and_no_gpu_lacks_its_timer(start_bench, seed):
     role = RESTARTING["iam.roles.node"][1]
-    bench = start_bench("gpuyard:expiry.at=2099-01-01T00:00:00Z", f"gpuyard:iam.roles.node={role}")
+    storage = ["gpuyard:storage.datasets.web=s3://lab/web", *(f"gpuyard:{path}=true" for path in BUCKET)]
+    bench = start_bench("gpuyard:expiry.at=2099-01-01T00:00:00Z", f"gpuyard:iam.roles.node={role}", *storage)
     operator = Operator(bench, seed)
     operator.set("iam.roles.node", None)
     assert operator.up() == "up : ok"

@@ -170,7 +170,7 @@ def test_the_guard_asks_exactly_when_the_nodes_would_change(program, path, value
         {**inputs, "nodeCount": 0, "nodeConfig": {**inputs["nodeConfig"], "labels": None}}
         for inputs in (item.one("NodePool", "gpu-nodes").inputs for item in (program, after))
     )
-    assert (old != new, bool(guard_refusal(program, after))) == (restarts, restarts)
+    assert (old != new, bool(guard_refusal(program, gke_stack, {path: value}))) == (restarts, restarts)
 
 
 def test_the_kubernetes_provider_waits_for_the_cpu_pool(program):
@@ -226,7 +226,7 @@ class TestFieldReports:
         """hashicorp/terraform-provider-google 23248."""
         monkeypatch.setattr(gpu_pool, "DRIVER_VERSION", "DEFAULT")
         monkeypatch.setattr("gpuyard.stacks.gke.cloud.DRIVER_VERSION", "DEFAULT")
-        assert "2 of 2 nodes in pool gpu, because of GKE's driver version" in guard_refusal(program, gke_stack())
+        assert "2 of 2 nodes in pool gpu, because of GKE's driver version" in guard_refusal(program, gke_stack)
 
 
 def test_neither_the_platform_nor_the_gate_knows_a_cloud_by_name():

@@ -93,8 +93,8 @@ def test_life_on_capacity_blocks(start_bench):
     assert touched(up(bench), "NodeGroup") == REMADE
     assert len(set(instances(bench)) - set(original)) == 4
 
-    consent(bench, up(bench, f"pools.gpu.reservation={NEXT_BLOCK}", ok=False))
-    up(bench)
+    up(bench, "pools.gpu.nodes=0")
+    up(bench, f"pools.gpu.reservation={NEXT_BLOCK}", "pools.gpu.nodes=4")
     outputs = bench.outputs()
     assert (outputs["validation"]["status"], outputs["pools"]["gpu"]["zone"], instances(bench)) == (
         "pending",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpuyard import GpuPool
 from gpuyard.deployment import Deployment
 from tests.aws_mocks import eks_stack
 from tests.released import FIXTURES
@@ -27,7 +28,31 @@ def test_their_chart_is_not_being_uninstalled(parent, name):
     assert eks_stack(deployed=Deployment({"resources": [release]})).all("NodeGroup")
 
 
-def test_their_pool_gets_no_timer():
+DEADLINE = {"expiry.at": "2099-01-01T00:00:00Z"}
+
+
+def their_pool(built):
+    GpuPool("small", {"cluster": built.cluster, "instance_type": "g6.8xlarge", "nodes": 2, "subnet_id": "subnet-a"})
+
+
+def test_their_pool_is_not_taken_for_a_departing_one():
     group = resource("aws:eks/nodeGroup:NodeGroup", "small-nodes", "gpuyard:aws:GpuPool$")
-    program = eks_stack({"expiry.at": "2099-01-01T00:00:00Z"}, deployed=Deployment({"resources": [group]}))
+    program = eks_stack(DEADLINE, deployed=Deployment({"resources": [group]}))
     assert [item.name for item in program.all("Schedule")] == ["gpuyard-expire-gpu"]
+
+
+def test_their_pool_waits_for_a_timer_that_may_delete_it():
+    program = eks_stack(DEADLINE, extend=their_pool)
+    group, timer = program.one("NodeGroup", "small-nodes"), program.one("Schedule", "small-expire-small")
+    assert program.waits_for(group, timer)
+    assert timer.inputs["startDate"] == DEADLINE["expiry.at"]
+    (statement,) = json.loads(program.one("RolePolicy", "small-expiry").inputs["policy"])["Statement"]
+    assert statement["Resource"][0].endswith(":nodegroup/gpuyard/small/*")
+    tags = {f"aws:ResourceTag/{key}": value for key, value in group.inputs["tags"].items()}
+    assert statement["Condition"]["StringEquals"].items() <= tags.items()
+
+
+def test_a_deadline_does_not_restart_their_nodes():
+    templates = [eks_stack(edits, extend=their_pool).one("LaunchTemplate", "small-nodes") for edits in ({}, DEADLINE)]
+    assert "tags" in templates[1].request.ignoreChanges
+    assert templates[0].inputs | {"tags": None} == templates[1].inputs | {"tags": None}

@@ -10,13 +10,23 @@ import pytest
 from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.stacks.running_jobs import RunningJobs
 from gpuyard.testing import Survey
 from tests.aws_mocks import GROUP, NETWORK, eks_stack
 from tests.released import FIXTURES, released_on_mocks
+from tests.stacks.test_gke import gke_stack
 from tests.stacks.test_supplied import ATTACH
-from tests.support import KUBECONFIG, REMOVE
+from tests.support import KUBECONFIG, REMOVE, guard_refusal, token_in
 
 WAITING = "cr-000000000000000f1"
+
+
+@pytest.fixture(autouse=True)
+def running_jobs(monkeypatch):
+    """By node. On mocks there is no cluster to ask."""
+    jobs = {}
+    monkeypatch.setattr(RunningJobs, "on_nodes", lambda *_: jobs)
+    return jobs
 
 
 def gpu_group(account):
@@ -244,3 +254,95 @@ def test_an_addons_configuration_is_cleared_when_it_is_removed():
     resources = [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in before.all("Addon")]
     after = eks_stack({"cluster.addons": {"a": {}, "b": {}}}, deployed=Deployment({"resources": resources}))
     assert [after.one("Addon", f"gpuyard-{name}").inputs.get("configurationValues") for name in "ab"] == ["{}", None]
+
+
+def test_a_pool_with_nodes_does_not_move_to_a_block_that_has_not_started():
+    with pytest.raises(InputError, match=f"reservation: {WAITING} starts at .*terminate the pool's 2 nodes") as refusal:
+        released_on_mocks("-block", {"pools.gpu.reservation": WAITING})
+    assert "allowRestart" not in str(refusal.value)
+    assert refusal_of("-block", {"pools.gpu.reservation": WAITING}, scaled_to(0)) is None
+
+
+def upgraded_by_hand(account):
+    account.store.find("Cluster")[0].inputs["version"] = "1.37"
+
+
+@pytest.mark.parametrize("suffix", ["", "-supplied"])
+@pytest.mark.parametrize(("edits", "pool"), [(DISK, "gpu"), ({"pools.more.nodes": 1}, "more")])
+def test_no_node_group_is_made_below_the_clusters_version(suffix, edits, pool):
+    with pytest.raises(InputError, match=f'cluster.version: pool {pool} needs a new node group.*"1.37"'):
+        released_on_mocks(suffix, edits, upgraded_by_hand)
+
+
+@pytest.mark.parametrize("nodes", [0, 2])
+def test_an_older_group_that_stays_is_left_alone(nodes):
+    def spoil(account):
+        upgraded_by_hand(account)
+        scaled_to(nodes)(account)
+
+    assert "launchTemplate" in released_on_mocks("-supplied", spoil=spoil).one("NodeGroup").request.ignoreChanges
+
+
+@pytest.mark.parametrize("role", ["rehearsal", "aws-reserved/sso.amazonaws.com/us-east-2/Rehearsal"])
+def test_the_deployer_is_refused_as_an_admin_only_of_a_cluster_that_it_creates(role):
+    admins = {"cluster.adminRoles": [f"arn:aws:iam::123456789012:role/{role}"]}
+    with pytest.raises(InputError, match=r"cluster\.adminRoles: .* is creating the cluster"):
+        eks_stack(admins)
+    with pytest.raises(InputError, match="is creating the cluster"):
+        released_on_mocks("", admins | {"iam.path": "/ml/"})
+    assert released_on_mocks("", admins).all("AccessEntry")
+    assert eks_stack({"cluster.adminRoles": [f"arn:aws:iam::999999999999:role/{role}"]}).all("AccessEntry")
+
+
+def test_a_failed_group_whose_nodes_run_a_job_is_not_made_again_unasked(running_jobs):
+    def fail(account):
+        gpu_group(account).computed.update(status="CREATE_FAILED")
+
+    assert refusal_of("", spoil=fail) is None
+    running_jobs["node-1"] = ["ml/train"]
+    assert re.search(r"(?s)2 of 2 nodes in pool gpu, because it is CREATE_FAILED.*ml/train", refusal_of("", spoil=fail))
+
+
+@pytest.mark.parametrize(
+    ("edits", "busy", "lost"),
+    [
+        ({"pools.gpu.nodes": 1}, 1, None),
+        ({"pools.gpu.nodes": 1}, 2, "1 of 2"),
+        ({"pools.gpu.nodes": 0}, 0, None),
+        ({"pools.gpu.nodes": 0}, 1, "2 of 2"),
+    ],
+)
+def test_on_eks_a_scale_in_needs_consent_only_if_too_few_nodes_are_idle(running_jobs, edits, busy, lost):
+    running_jobs |= {f"node-{index}": [f"ml/job-{index}"] for index in range(busy)}
+    refusal = refusal_of("", edits)
+    if lost is None:
+        assert refusal is None
+    else:
+        assert f"{lost} nodes in pool gpu, because of pools.gpu.nodes" in refusal
+        assert "ml/job-0" in refusal
+
+
+def test_a_token_survives_the_coming_and_going_of_jobs(running_jobs):
+    edits = {"recipe.platform": REMOVE, "pools.gpu.nodes": 0}
+    tokens = {token_in(refusal_of("-slurm", edits))}
+    for jobs in ({"a": ["ml/one"]}, {"b": ["ml/two"]}):
+        running_jobs |= jobs
+        tokens.add(token_in(refusal_of("-slurm", edits)))
+    assert len(tokens) == 1
+
+
+def test_a_restart_names_the_jobs_that_it_ends(running_jobs):
+    running_jobs["node-1"] = ["ml/train"]
+    assert "1 of the pool's nodes is busy, with ml/train." in refusal_of("", DISK)
+
+
+def test_elsewhere_any_node_could_go_so_one_job_is_enough(running_jobs):
+    before, fewer = gke_stack({"pools.gpu.nodes": 4}), {"pools.gpu.nodes": 3}
+    assert guard_refusal(before, gke_stack, fewer) is None
+    running_jobs["node-1"] = ["ml/train"]
+    assert "1 of 4 nodes in pool gpu" in guard_refusal(before, gke_stack, fewer)
+
+
+def test_a_smaller_attached_pool_loses_no_node(running_jobs):
+    running_jobs["node-1"] = ["ml/train"]
+    assert guard_refusal(eks_stack(ATTACH), eks_stack, ATTACH | {"pools.gpu.nodes": 0}) is None

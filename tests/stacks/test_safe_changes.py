@@ -7,11 +7,11 @@ import pytest
 
 from gpuyard.components.aws.roles import SERVICES
 from gpuyard.components.remembered import Choice
-from gpuyard.components.restart_guard import RestartGuard
+from gpuyard.components.restart_review import GuardedPool, GuardRecord, Loss, review
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
 from gpuyard.stacks.reference import settings
 from tests.aws_mocks import FILE_SYSTEM, GROUP, NETWORK, SUBNETS, answer_fsx, eks_stack
-from tests.support import guard_refusal, overlay, write_files
+from tests.support import guard_refusal, overlay, token_in, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
 BUCKET = {"storage.checkpoints": True}
@@ -149,26 +149,23 @@ def test_a_field_keeps_to_its_class(path, tmp_path, monkeypatch):
     operator = {"name": "gpu-operator", "overrides": {"driver": {"version": "580.1"}}}
     write_files(tmp_path, {"data/mine.yaml": overlay("mine", criteria={"os": "ubuntu"}, componentRefs=[operator])})
     write_files(tmp_path, {"boot.sh": "#!/bin/sh\n"})
-    before, after = (
-        declared(json.dumps(start)),
-        eks_stack({**start, path.replace("<name>", "gpu"): value}, project=tmp_path),
-    )
+    edits = {**start, path.replace("<name>", "gpu"): value}
+    before, after = declared(json.dumps(start)), eks_stack(edits, project=tmp_path)
     # What sets these two classes apart shows only against a running stack, in test_running_stack.py.
     effect = {"deletes": "harmless", "refused": "replaces"}.get(CLASSES[path], CLASSES[path])
     assert effect_on_nodes(before, after) == effect
-    assert (guard_refusal(before, after) is None) == (effect == "harmless")
+    assert (guard_refusal(before, eks_stack, edits, project=tmp_path) is None) == (effect == "harmless")
 
 
 def test_consent_is_good_for_one_change():
-    before, disk, more = (
-        declared(json.dumps(edits)) for edits in ({}, {"pools.gpu.diskGib": 500}, {"pools.gpu.diskGib": 600})
-    )
-    refusal = guard_refusal(before, disk)
+    disk = {"pools.gpu.diskGib": 500}
+    before, after = declared("{}"), declared(json.dumps(disk))
+    refusal = guard_refusal(before, eks_stack, disk)
     assert "2 of 2 nodes in pool gpu, because of pools.gpu.diskGib\n" in refusal
-    token = refusal.rpartition("pulumi config set allowRestart ")[2]
-    assert guard_refusal(before, disk, token) is None
-    assert guard_refusal(before, more, token)
-    assert guard_refusal(disk, before, token)
+    agreed = {"allowRestart": token_in(refusal)}
+    assert guard_refusal(before, eks_stack, disk | agreed) is None
+    assert guard_refusal(before, eks_stack, {"pools.gpu.diskGib": 600} | agreed)
+    assert guard_refusal(after, eks_stack, agreed)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +184,7 @@ def test_consent_is_good_for_one_change():
     ],
 )
 def test_the_guard_asks_only_when_running_nodes_would_suffer(start, edit, needs_consent):
-    assert bool(guard_refusal(declared(json.dumps(start)), eks_stack(start | edit))) == needs_consent
+    assert bool(guard_refusal(declared(json.dumps(start)), eks_stack, start | edit)) == needs_consent
 
 
 def test_the_guard_stores_digests_not_values():
@@ -200,29 +197,48 @@ def test_attaching_is_not_classed_harmless():
     assert {effect for path, effect in CLASSES.items() if path.startswith("attach.")} == {"replaces"}
 
 
-def test_without_word_from_the_cloud_an_unfinished_update_may_have_left_either_state():
-    def attempt(stored, nodes, disk, applied):
-        pool = {"nodes": nodes, "settings": {"diskGib": Choice.fixed(disk)}, "applied": applied}
-        found = RestartGuard.foresee({"digests": json.dumps(stored)}, {"pools": {"gpu": pool}, "consent": ""})
-        return found.records, found.refusal
+def attempt(stored, consent="", *, nodes=2, disk="300", losses=(), **pool):
+    return review(stored, {"gpu": GuardedPool(nodes, {"diskGib": Choice.fixed(disk)}, **pool)}, consent, losses=losses)
 
-    first, _ = attempt({}, 2, "300", None)
-    emptied, refusal = attempt(first, 0, "300", 1)
-    assert refusal is None
-    assert "2 of 2 nodes" in attempt(emptied, 2, "500", 1)[1], "the scale-in never finished"
-    assert attempt(emptied, 2, "500", 2)[1] is None
+
+FIRST = attempt(GuardRecord()).record
+
+
+def test_without_word_from_the_cloud_an_unfinished_update_may_have_left_either_state():
+    emptied = attempt(FIRST, nodes=0, applied=1)
+    assert not emptied.is_refused
+    (restart,) = attempt(emptied.record, disk="500", applied=1).restarts
+    assert "2 of 2 nodes" in restart.what, "the scale-in never finished"
+    assert not attempt(emptied.record, disk="500", applied=2).is_refused
 
 
 def test_a_token_that_an_interrupted_update_left_behind_does_not_cover_later_drift():
-    def attempt(stored, disk, image, consent=""):
-        pool = {"nodes": 2, "running": 2, "settings": {"diskGib": Choice.fixed(disk)}, "observed": {"image": image}}
-        found = RestartGuard.foresee(
-            {"digests": json.dumps(stored)}, {"pools": {"gpu": pool | {"applied": 1}}, "consent": consent}
-        )
-        return found.records, found.refusal
+    edit = {"disk": "500", "running": 2, "applied": 1}
+    token = attempt(FIRST, **edit, observed={"image": "a"}).token
+    unfinished = attempt(FIRST, token, **edit, observed={"image": "a"})
+    assert not unfinished.is_refused
+    assert not attempt(unfinished.record, token, **edit, observed={"image": "a"}).is_refused
+    assert attempt(unfinished.record, token, **edit, observed={"image": "b"}).is_refused
 
-    first, _ = attempt({}, "300", "a")
-    token = attempt(first, "500", "a")[1].rpartition(" ")[2]
-    unfinished, refusal = attempt(first, "500", "a", token)
-    assert (refusal, attempt(unfinished, "500", "a", token)[1]) == (None, None)
-    assert attempt(unfinished, "500", "b", token)[1]
+
+def test_a_token_lasts_until_its_change_is_made_and_never_fits_again():
+    drop = {"losses": [Loss("every queue")], "applied": 1}
+    token = attempt(FIRST, **drop).token
+    failed_at_the_gate = attempt(FIRST, token, **drop)
+    dropped = attempt(failed_at_the_gate.record, token, **drop)
+    assert not failed_at_the_gate.is_refused
+    assert not dropped.is_refused
+    added_back = attempt(dropped.record, token, applied=1)
+    again = attempt(added_back.record, token, **drop)
+    assert again.is_refused
+    assert not attempt(added_back.record, again.token, **drop).is_refused
+
+
+def test_a_token_for_nodes_that_were_added_by_hand_does_not_cover_the_next_that_are():
+    def shrink(stored, consent, applied):
+        return attempt(stored, consent, losses=[Loss("2 of 4 nodes", pool="gpu", applied=applied)], applied=applied)
+
+    token = shrink(FIRST, "", 1).token
+    done = shrink(FIRST, token, 1)
+    assert not done.is_refused
+    assert shrink(done.record, token, done.record.pools["gpu"]["serial"]).is_refused

@@ -9,6 +9,7 @@ from gpuyard.errors import InputError
 from gpuyard.project import Project
 from gpuyard.stacks.fields import instant
 from gpuyard.stacks.stack_files import load_file
+from tests.aws_mocks import eks_stack
 from tests.support import gpuyard, overlay, write_files
 
 
@@ -99,6 +100,26 @@ def test_nor_on_demand_nodes_or_a_lost_tag(config):
 
 def test_other_blanks_mean_the_default(config):
     assert config("gpuyard:validation: {timeout: }\n  gpuyard:tags:", pool="zone: ") == config()
+
+
+def test_that_holds_at_every_depth(config):
+    assert config(pool="diskGib: ") == config()
+    assert config("gpuyard:storage: {shared: {sizeGib: 1200, throughput: }}").storage.shared.throughput == 1000
+
+
+@pytest.mark.parametrize(
+    ("edits", "path"),
+    [
+        ({"pools.spare": None}, "pools.spare"),
+        ({"storage.datasets": {"web": None}}, "storage.datasets.web"),
+        ({"instanceTypes": {"mine": None}}, "instanceTypes.mine"),
+        ({"pools.gpu.labels": {"team": None}}, "pools.gpu.labels.team"),
+    ],
+)
+def test_a_blank_entry_is_never_dropped(edits, path):
+    with pytest.raises(InputError) as caught:
+        eks_stack(edits)
+    assert caught.value.problems == (f"{path}: it is empty. Give a value, or remove it.",)
 
 
 def test_a_wait_that_the_timeout_would_cut_is_refused(config):

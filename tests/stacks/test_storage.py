@@ -6,14 +6,17 @@ import pytest
 
 from gpuyard.components.aws.data_guard import CONSENT_VARIABLE, DataGuardProvider
 from gpuyard.deployment import Deployment
-from gpuyard.errors import GpuyardError, InputError
+from gpuyard.errors import ConsentNeeded, GpuyardError, InputError
+from gpuyard.stacks.running_jobs import RunningJobs
 from gpuyard.validation.spec import GateSpec
 from tests.aws_mocks import FILE_SYSTEM, NETWORK, answer_fsx, eks_stack
-from tests.support import consent, instances, up
+from tests.support import consent, end_job, instances, start_job, token_in, up
 
 SHARED = {"storage.shared": {"sizeGib": 4800, "bucket": "s3://lab/runs"}}
 DATASETS = {"storage.datasets": {"web": "s3://lab/web", "all": "s3://open"}}
 THEIRS = {**NETWORK, "storage.shared.id": FILE_SYSTEM}
+BUCKET = {"storage.checkpoints": True}
+DISPOSABLE_BUCKET = {**BUCKET, "storage.deleteOnDestroy": True}
 KEY = "arn:aws:kms:us-east-2:123456789012:key/1234"
 
 
@@ -26,6 +29,7 @@ def state_of(program):
     """Its storage and what that rests on, as an update would have left them."""
     ids = {"LustreFileSystem": "fs-0123456789abcdef0"}
     kinds = ("LustreFileSystem", "DataRepositoryAssociation", "SecurityGroup", "Vpc", "Remembered", "DataGuard")
+    kinds += ("Bucket", "PodIdentityAssociation", "PersistentVolumeClaim")
     resources = [
         {"type": item.type, "urn": item.urn, "id": ids.get(kind, f"{item.name}-id"), "custom": True}
         | {"inputs": item.inputs, "outputs": item.inputs | {"value": item.inputs.get("candidates", [None])[0]}}
@@ -189,12 +193,75 @@ def test_a_growth_that_was_refused_can_be_taken_back_after_a_refresh(program):
     state = state_of(program)
     (files,) = state.all("aws:fsx/lustreFileSystem:LustreFileSystem").values()
     files["inputs"] = files["inputs"] | {"storageCapacity": 7200}
-    assert eks_stack(SHARED, deployed=state).one("LustreFileSystem").inputs["storageCapacity"] == 4800
+    assert eks_stack(SHARED | DATASETS, deployed=state).one("LustreFileSystem").inputs["storageCapacity"] == 4800
 
 
-def test_it_is_not_managed_blind():
-    with pytest.raises(InputError, match=r"storage\.shared: with no state"):
-        eks_stack(SHARED, deployed=Deployment({}, is_known=False))
+def test_a_testbed_only_imports(program):
+    testbed = eks_stack(SHARED | {"testbed.id": "pr-1", "expiry.at": "2099-01-01T00:00:00Z"})
+    assert testbed.one("DataRepositoryAssociation").inputs["s3"].keys() == {"autoImportPolicy"}
+    assert "autoExportPolicy" in program.one("DataRepositoryAssociation").inputs["s3"]
+
+
+def refusal_after(before, edits):
+    try:
+        eks_stack(edits, deployed=state_of(eks_stack(before)))
+    except ConsentNeeded as refusal:
+        return str(refusal)
+    return None
+
+
+@pytest.fixture
+def pods(monkeypatch):
+    """On mocks there is no cluster to ask."""
+    listed = []
+    monkeypatch.setattr(RunningJobs, "_pods", listed)
+    return listed
+
+
+@pytest.mark.parametrize("edits", [{}, {**DISPOSABLE_BUCKET, "aws:region": "us-west-2"}])
+def test_no_edit_deletes_the_checkpoint_bucket_unasked(pods, edits):
+    refusal = refusal_after(DISPOSABLE_BUCKET, edits)
+    assert "the checkpoint bucket gpuyard-checkpoints-id, with every object in it" in refusal
+    assert refusal_after(DISPOSABLE_BUCKET, edits | {"allowRestart": token_in(refusal)}) is None
+
+
+def test_a_bucket_that_is_kept_needs_no_consent(pods):
+    assert refusal_after(DISPOSABLE_BUCKET, BUCKET) is None
+    assert refusal_after(BUCKET, {}) is None
+
+
+@pytest.mark.parametrize(
+    ("edit", "lost"),
+    [
+        ({"storage.namespace": "ml"}, "the claim default/gpuyard-dataset-web-"),
+        ({"storage.datasets": {"all": "s3://open"}}, "the claim default/gpuyard-dataset-web-"),
+        ({"storage.datasets.web": "s3://lab/other"}, "the claim default/gpuyard-dataset-web-"),
+        ({"storage.serviceAccount": "other"}, "service account default/default to the checkpoint bucket"),
+        ({"storage.checkpoints": False}, "service account default/default to the checkpoint bucket"),
+        ({"storage.datasets": {"web": "s3://lab/web"}}, None),
+        ({"storage.shared.sizeGib": 7200}, None),
+    ],
+)
+def test_storage_is_not_taken_from_a_pod_unasked(program, pods, edit, lost):
+    before = SHARED | DATASETS | BUCKET
+    assert refusal_after(before, before | edit) is None
+    claims = [mounts_of(program)[path].claim for path in ("/shared", "/datasets/web")]
+    volumes = [{"persistentVolumeClaim": {"claimName": claim}} for claim in claims]
+    pods.append({"metadata": {"namespace": "default", "name": "train"}, "spec": {"volumes": volumes}})
+    refusal = refusal_after(before, before | edit)
+    if lost is None:
+        assert refusal is None
+    else:
+        assert lost in refusal
+        assert "In use by default/train." in refusal
+
+
+def test_the_first_namespace_is_remembered():
+    outputs = {"cluster": {"storage": {"namespace": "ml"}}}
+    for namespace in ("vision", "speech"):
+        state = Deployment({"resources": [{"type": "pulumi:pulumi:Stack", "urn": "a::b::c::d", "outputs": outputs}]})
+        outputs = eks_stack(DATASETS | {"storage.namespace": namespace}, deployed=state).result
+        assert outputs["cluster"]["storage"]["first_namespace"] == "ml"
 
 
 def test_it_starts_in_the_pools_zone_and_stays_there():
@@ -218,7 +285,6 @@ def test_only_a_testbed_or_the_setting_makes_it_disposable(program):
 def test_the_life_of_storage_on_a_running_stack(start_bench):
     bench = start_bench()
     store, kube = bench.account.store, bench.kubelet.kube
-    del bench.environment[CONSENT_VARIABLE]
     up(bench)
     original = instances(bench)
     added = ("shared.sizeGib=1200", "shared.bucket=s3://lab/runs", "datasets.web=s3://lab/web", "namespace=ml")
@@ -236,7 +302,20 @@ def test_the_life_of_storage_on_a_running_stack(start_bench):
     assert {claim["metadata"]["name"] for claim in claims} == set(storage["claims"].values())
     assert bench.pulumi("preview").steps == []
 
-    id, stopped = storage["shared"]["id"], bench.pulumi("destroy")
+    volume = {"name": "shared", "persistentVolumeClaim": {"claimName": storage["claims"]["/shared"]}}
+    start_job(kube, bench.account.fleet.gpu_machines[0].name, namespace="ml", limits={}, volumes=[volume])
+    assert "In use by ml/train." in up(bench, "storage.namespace=other", ok=False).output
+    end_job(kube, namespace="ml")
+
+    id = storage["shared"]["id"]
+    bench.configure(["gpuyard:storage.namespace=ml"])
+    replace = ("--replace", "**LustreFileSystem::gpuyard-shared")
+    for refusal in (bench.pulumi("preview", *replace), up(bench, flags=replace, ok=False)):
+        assert f"replacing the file system would delete every file in /shared ({id})" in refusal.output
+    assert [item.id for item in store.find("LustreFileSystem")] == [id]
+    assert bench.pulumi("preview").steps == []
+
+    stopped = bench.pulumi("destroy")
     assert not stopped.ok
     assert "Traceback" not in stopped.output
     assert all(text in stopped.output for text in (f"{CONSENT_VARIABLE}={id} pulumi destroy", "s3://lab/runs/"))

@@ -48,7 +48,7 @@ def test_every_label_in_a_stored_guard_record_is_still_produced(release, suffix)
     resources = json.loads((FIXTURES / f"state-{release}{suffix}.json").read_text())["deployment"]["resources"]
     (guard,) = [item for item in resources if item["type"].endswith(":RestartGuard")]
     stored = json.loads(guard["inputs"]["digests"])["gpu"]["settings"]
-    today = json.loads(declared_today(suffix).one("RestartGuard").inputs["request"])["pools"]["gpu"]["settings"]
+    today = json.loads(declared_today(suffix).one("RestartGuard").inputs["digests"])["gpu"]["settings"]
     assert stored.keys() <= today.keys()
     # These keys are phrases too. Under another one, a remembered zone or image would be looked up again.
     for label in stored.keys() & {"pools.gpu.zone", "pools.gpu.image"}:

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 
 import pytest
 
-from gpuyard.components.restart_guard import RestartGuardProvider
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.scenario import rehearse
@@ -182,21 +181,17 @@ def test_attaching_keeps_one_context_and_describes_the_fabric_as_data(tmp_path):
 
 
 def test_attaching_a_stack_that_made_its_own_cluster_needs_consent():
-    provider, (made, attached) = (
-        RestartGuardProvider(),
-        (eks_stack(edits).one("RestartGuard") for edits in ({}, ATTACH)),
-    )
-    (refusal,) = provider.check(provider.check({}, made.inputs).inputs, attached.inputs).failures
-    assert "attach.kubeconfig" in refusal.reason
+    assert "attach.kubeconfig" in guard_refusal(eks_stack(), eks_stack, ATTACH)
 
 
 def test_attaching_to_another_server_needs_consent_and_a_new_credential_does_not():
     before = eks_stack(ATTACH)
     moved, renewed = (
-        eks_stack(ATTACH | {"attach.kubeconfig": ATTACH["attach.kubeconfig"].replace(*edit)})
+        ATTACH | {"attach.kubeconfig": ATTACH["attach.kubeconfig"].replace(*edit)}
         for edit in ((":1", ":2"), ("-token", "-new"))
     )
-    assert ("because of attach" in guard_refusal(before, moved), guard_refusal(before, renewed)) == (True, None)
+    assert "because of attach" in guard_refusal(before, eks_stack, moved)
+    assert guard_refusal(before, eks_stack, renewed) is None
 
 
 class TestEks(CloudContract):

@@ -27,7 +27,9 @@ def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start
     up = bench.pulumi("up")
     assert up.ok, up.output
     assert [(op, urn) for op, urn in up.steps if op not in ("create", "update")] == []
-    held = ["LaunchTemplate", "NodePool", "LustreFileSystem", *([] if suffix == "-waiting" else ["NodeGroup"])]
+    # In place, a waiting group gets its size, and one with autoRepair gets its new repair actions.
+    is_updated = suffix in ("-waiting", "-storage")
+    held = ["LaunchTemplate", "NodePool", "LustreFileSystem", *([] if is_updated else ["NodeGroup"])]
     assert [urn for _, urn in up.steps if any(f":{kind}::" in urn for kind in held)] == []
     assert bench.kubelet.machines == nodes
     assert bench.outputs()["validation"]["status"] == ("pending" if suffix == "-waiting" else "passed")

@@ -23,6 +23,7 @@ def test_a_testbed_from_its_wait_for_slots_to_its_teardown(start_bench, monkeypa
     """The steps share one testbed, since building it and taking it down are the slow parts."""
     bench = start_bench(f"gpuyard:pools.gpu.reservation={RESERVATION}")
     first = a_full_reservation_builds_nothing_until_it_has_room(bench, monkeypatch)
+    a_refused_run_tears_down_nothing(bench)
     the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(bench, first)
     down_clears_a_killed_run_a_dead_cluster_and_what_aws_added(bench)
 
@@ -50,6 +51,22 @@ def a_full_reservation_builds_nothing_until_it_has_room(bench, monkeypatch):
     assert command(bench, *UP[:3], "pr-2", status=1)["outcome"] == "no-capacity"
     assert "has 3 of its 4" in command(bench, *UP, "--set", "pools.gpu.nodes=4", status=1)["summary"]
     return result
+
+
+def a_refused_run_tears_down_nothing(bench):
+    nodes, resources = gpus(bench), set(bench.account.store.resources)
+    for flags, status, said in (
+        ((*THREE, "--owner", "b"), 2, "belongs to gpuyard, not to b"),
+        ((*THREE, "--set", "pools.gpu.diskGib=500"), 2, "would restart GPU nodes"),
+        (("--set", "pools.gpu.nodes=4"), 1, "slots free"),
+    ):
+        refused = command(bench, *UP, *flags, "--", "true", status=status)
+        assert said in refused["summary"]
+        assert "teardown" not in refused
+    down = bench.run("gpuyard", "testbed", "down", "--id", "pr-1", "--owner", "b")
+    assert down.returncode == 2
+    assert "belongs to gpuyard, not to b" in down.stderr
+    assert (gpus(bench), set(bench.account.store.resources)) == (nodes, resources)
 
 
 def the_deadline_moves_only_on_request_and_expired_gpus_stay_gone(bench, first):

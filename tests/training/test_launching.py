@@ -139,6 +139,19 @@ def test_another_namespace_gets_its_own_volumes_and_not_the_buckets_account(on_s
     assert "Only jobs in ml" in done.stderr
 
 
+def test_jobs_of_one_name_share_no_checkpoint_folder(on_stack):
+    def folder(namespace):
+        return env_of(on_stack("--emit=job", f"--namespace={namespace}"))["GPUYARD_CHECKPOINT_DIR"]
+
+    assert folder("ml") == "/shared/checkpoints/train", "where the stack's own jobs have always kept theirs"
+    assert folder("team") == "/shared/checkpoints/train.team"
+    resources = Deployment.of(None).resources
+    resources[0]["outputs"]["cluster"]["storage"] = {"namespace": "team", "first_namespace": "ml"}
+    assert folder("team") == "/shared/checkpoints/train.team", "an edit of storage.namespace moves no folder"
+    resources.append({"type": "aws:ec2/vpc:Vpc", "inputs": {"tags": {"gpuyard:testbed": "pr-1"}}})
+    assert folder("ml") == "/shared/checkpoints/train.ml.pr-1"
+
+
 def test_restarts_with_nowhere_to_checkpoint_are_warned_of():
     flags = [*PLAN, "--emit=job", "--restarts=0"]
     assert "nowhere to checkpoint" in gpuyard(*flags).stderr

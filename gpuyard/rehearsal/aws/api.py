@@ -8,7 +8,7 @@ from gpuyard.rehearsal.aws.lookups import CALLER, architecture_of, offers_addon
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
 from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource
-from gpuyard.rehearsal.provider import Props, Rejected
+from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy
 
 # By EC2's noun: the stored kind, the list in the response, and the field that holds the id.
 _EC2 = {
@@ -178,8 +178,17 @@ class Api:
                 described = {key: known.get(key) for key in ("name", "version", "tags", "endpoint")}
                 return {"cluster": described | {"resourcesVpcConfig": {"vpcId": known["vpcConfig"].get("vpcId")}}}
             case "DescribeNodegroup":
-                resources = {"autoScalingGroups": [{"name": group}]}
-                return {"nodegroup": {"tags": self._store.get(group).inputs.get("tags", {}), "resources": resources}}
+                known = {"tags": {}, "status": "ACTIVE", "health": {"issues": []}} | self._store.get(group).outputs
+                described = {key: known[key] for key in ("tags", "status", "health")}
+                return {"nodegroup": described | {"resources": {"autoScalingGroups": [{"name": group}]}}}
+            case "UpdateNodegroupConfig":
+                inputs = self._store.get(group).inputs
+                sizes = inputs["scalingConfig"] | given["scalingConfig"]
+                try:
+                    self._account.update("", group, inputs | {"scalingConfig": sizes})
+                except Unhealthy as error:
+                    raise Rejected("InvalidParameterException", error.reason) from None
+                return {"update": {"id": "update", "status": "Successful", "type": "ConfigUpdate"}}
             case "UpdateNodegroupVersion":
                 inputs = self._store.get(group).inputs
                 newest = f"{inputs['version']}.1-{self._store.region.image_release}"

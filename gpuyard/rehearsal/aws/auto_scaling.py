@@ -4,9 +4,10 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from gpuyard.kube.client import KubeError
-from gpuyard.rehearsal.aws.fleet import Fleet
+from gpuyard.rehearsal.aws.fleet import Fleet, instance_of
 from gpuyard.rehearsal.aws.store import Store
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.provider import Props, Rejected
@@ -24,6 +25,8 @@ class Delays:
     slot: float = 0.5
     """From an instance's end until a launch succeeds in its place."""
     reboot: float = 0.5
+    eks_catches_up: float = 5
+    """Until the node group shows a desired size that was changed in Auto Scaling."""
 
 
 class AutoScaling:
@@ -32,6 +35,8 @@ class AutoScaling:
         self.delays = Delays()
         self.requests: list[tuple[str, str]] = []
         """Each reboot and termination that was asked for, with its instance."""
+        self.fails_health_check = False
+        """Whether a reboot is slow enough for Auto Scaling to terminate the instance."""
         self._states: dict[str, str] = {}
 
     def answer(self, operation: str, given: Props) -> Props | None:
@@ -51,10 +56,24 @@ class AutoScaling:
                 tags = {"eks:cluster-name": inputs["clusterName"], "eks:nodegroup-name": inputs["nodeGroupName"]}
                 described = {
                     "AutoScalingGroupName": group,
+                    "DesiredCapacity": self._fleet.desired.get(group, 0),
+                    "Instances": [
+                        {"InstanceId": id, "LifecycleState": self._states.get(id, "InService")}
+                        for id in map(instance_of, list(self._fleet.machines.get(group, [])))
+                    ],
                     "Tags": [{"Key": key, "Value": value} for key, value in tags.items()],
                     "SuspendedProcesses": [{"ProcessName": "Launch"}] * (group in self._fleet.suspended),
                 }
                 return {"AutoScalingGroups": [described]}
+            case "DescribeScheduledActions":
+                name = "Amazon EKS Node Group Capacity Scaledown Before Reservation End"
+                action = {"ScheduledActionName": name, "StartTime": self._fleet.scale_downs.get(group)}
+                return {"ScheduledUpdateGroupActions": [action | {"DesiredCapacity": 0}] if action["StartTime"] else []}
+            case "SetDesiredCapacity":
+                with self._store.lock:
+                    self._fleet.scale(self._store.get(group), int(given["DesiredCapacity"]))
+                _after(self.delays.eks_catches_up, partial(self._tell_eks, group))
+                return {}
             case "DescribeLifecycleHooks":
                 hooks = {"Launch-LC-Hook": "LAUNCHING", _HOOK: "TERMINATING"}
                 return {
@@ -74,19 +93,35 @@ class AutoScaling:
                 return {}
             case "TerminateInstanceInAutoScalingGroup":
                 self.requests.append(("terminate", instance))
-                if not found or state != "InService" or given["ShouldDecrementDesiredCapacity"] != "false":
+                if not found or state != "InService":
                     raise Rejected("ValidationError", f"{instance} is not in service in an Auto Scaling group")
-                self._states[instance] = "Terminating:Wait"
-                self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{found[1].name}", {"spec": {"unschedulable": True}})
-                _after(self.delays.hook, lambda: self._shut_down(instance))
+                if given["ShouldDecrementDesiredCapacity"] == "true":
+                    self._fleet.leaving.add(instance)
+                    self._fleet.desired[found[0]] -= 1
+                    _after(self.delays.eks_catches_up, partial(self._tell_eks, found[0]))
+                self._begin_to_terminate(instance, found[1].name)
                 return {}
             case "RebootInstances":
                 self.requests.append(("reboot", instance))
                 if not found:
                     raise Rejected("InvalidInstanceID.NotFound", instance)
-                _after(self.delays.reboot, lambda: self._kubelet.restart(found[1]))
+                if self.fails_health_check:
+                    _after(self.delays.reboot, lambda: self._begin_to_terminate(instance, found[1].name))
+                else:
+                    _after(self.delays.reboot, lambda: self._kubelet.restart(found[1]))
                 return {}
         return None
+
+    def _begin_to_terminate(self, instance: str, node: str) -> None:
+        self._states[instance] = "Terminating:Wait"
+        with suppress(KubeError):  # It may never have joined.
+            self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+        _after(self.delays.hook, lambda: self._shut_down(instance))
+
+    def _tell_eks(self, group: str) -> None:
+        with self._store.lock:
+            inputs = self._store.get(group).inputs
+            inputs["scalingConfig"] = inputs["scalingConfig"] | {"desiredSize": self._fleet.desired[group]}
 
     def _shut_down(self, instance: str) -> None:
         def end() -> None:

@@ -34,7 +34,11 @@ def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | 
             templates = [group["launchTemplate"]] if "launchTemplate" in group else []
             return {**group, "scalingConfigs": [group["scalingConfig"]], "launchTemplates": templates}
         case "getGroup":
-            return {"suspendedProcesses": ["Launch"] if store.get(args["name"]).id in fleet.suspended else []}
+            id = store.get(args["name"]).id
+            suspended = ["Launch"] if id in fleet.suspended else []
+            return {"suspendedProcesses": suspended, "desiredCapacity": fleet.desired.get(id, 0)}
+        case "getClusters":
+            return {"names": [cluster.id for cluster in store.find("Cluster")]}
         case "getInstances":
             machines = fleet.machines.get(filters["tag:aws:autoscaling:groupName"], [])
             return {"ids": [machine.provider_id.rpartition("/")[2] for machine in machines]}

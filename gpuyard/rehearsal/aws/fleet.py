@@ -23,6 +23,12 @@ class Fleet:
         """By node group id."""
         self.suspended: set[str] = set()
         """The groups for which Auto Scaling has given up launching."""
+        self.desired: dict[str, int] = {}
+        """Auto Scaling's desired capacity, by node group id. EKS's own figure follows it only later."""
+        self.leaving: set[str] = set()
+        """The instances that are shutting down, and will not be replaced."""
+        self.scale_downs: dict[str, datetime] = {}
+        """When EKS empties each Capacity Block's group. Extending the block does not move it."""
         self._failing_since: dict[str, datetime] = {}
         self._serial, self._slot = itertools.count(1), itertools.count()
 
@@ -36,7 +42,12 @@ class Fleet:
         ]
         return sum(len(self.machines.get(group.id, [])) for group in groups)
 
+    def members(self, group_id: str) -> list[Machine]:
+        """The oldest first, without those that are leaving."""
+        return [machine for machine in self.machines.get(group_id, []) if instance_of(machine) not in self.leaving]
+
     def update(self, group: Resource, old: Props) -> None:
+        size = self.desired.get(group.id)
         if any(old.get(key) != group.inputs.get(key) for key in ("launchTemplate", "releaseVersion", "version")):
             if group.inputs.get("capacityType") == "CAPACITY_BLOCK" and self.machines.get(group.id):
                 raise Rejected("InvalidRequestException", "scale a Capacity Block group to zero before updating it")
@@ -53,31 +64,39 @@ class Fleet:
                 kept = [taint for taint in node["spec"].get("taints", []) if taint in after or taint not in before]
                 patch["spec"] = {"taints": [*kept, *(taint for taint in after if taint not in before)]}
             self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{machine.name}", patch)
-        self.scale(group)
+        is_resized = old.get("scalingConfig") != group.inputs["scalingConfig"]
+        self.scale(group, None if is_resized else size)
 
     def scale(self, group: Resource, size: int | None = None) -> None:
         """To its desired size by default, as its Auto Scaling group would at any time."""
         size = int(group.inputs["scalingConfig"]["desiredSize"]) if size is None else size
-        machines = self.machines.setdefault(group.id, [])
-        while len(machines) > size:
-            self._kubelet.remove(machines.pop().name)
+        machines, self.desired[group.id] = self.machines.setdefault(group.id, []), size
+        # Auto Scaling takes the oldest, whatever runs on them and whether or not others are cordoned.
+        for machine in self.members(group.id)[: -size or None]:
+            machines.remove(machine)
+            self._kubelet.remove(machine.name)
         reservation = self._store.region.reservations.get(self._reservation_id(group.inputs))
+        if reservation and reservation.kind == "capacity-block" and reservation.end:
+            self.scale_downs.setdefault(group.id, reservation.end - timedelta(minutes=40))
         failing_since = self._failing_since.pop(group.id, datetime.now(UTC))
-        if len(machines) == size or group.id in self.suspended:
+        if (missing := size - len(self.members(group.id))) == 0 or group.id in self.suspended:
             return
         # A Capacity Block group turns ACTIVE whether or not it has nodes.
         if reservation and reservation.kind == "capacity-block" and reservation.state != "active":
             self._failing_since[group.id] = failing_since
             return
-        self._require_capacity(group, size - len(machines))
+        self._require_capacity(group, missing)
         self._require_join(group)
-        while len(machines) < size:
+        for _ in range(missing):
             machines.append(self._machine(group))
             boot(self._kubelet, self.faults, machines[-1], group.inputs["nodeGroupName"], len(machines) - 1, size)
 
     def disband(self, group: Resource) -> None:
         self.scale(group, 0)
+        for machine in list(self.machines[group.id]):
+            self.terminate(instance_of(machine))
         self.suspended.discard(group.id)
+        self.scale_downs.pop(group.id, None)
 
     def catch_up(self, now: datetime) -> None:
         """Suspend the groups that have failed every launch for a day, and run the scheduled actions that are due."""
@@ -97,11 +116,14 @@ class Fleet:
         return next((pair for pair in everyone if pair[1].provider_id.endswith(f"/{instance_id}")), None)
 
     def terminate(self, instance_id: str) -> None:
-        """Its group launches another in its place, at once. That one is healthy, unless it is the same host."""
+        """Unless it is leaving, its group launches another at once. That one is healthy, unless it is the same host."""
         with self._store.lock:
             if found := self.find(instance_id):
                 id, old = found
                 self._kubelet.remove(old.name)
+                if instance_id in self.leaving:
+                    self.machines[id].remove(old)
+                    return
                 new = self.machines[id][self.machines[id].index(old)] = self._machine(self._store.get(id))
                 if "same-host" in old.faults:
                     new.host, new.faults = old.host, set(old.faults)
@@ -189,6 +211,10 @@ class Fleet:
         """The cluster's own group gets no credit: its rules are EKS's to change, and older ones lack self-egress."""
         rule = {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"}
         return all(self._store.find(f"SecurityGroup{direction}Rule", **rule) for direction in ("Ingress", "Egress"))
+
+
+def instance_of(machine: Machine) -> str:
+    return machine.provider_id.rpartition("/")[2]
 
 
 def _taints(group: Props) -> list[Props]:

@@ -167,6 +167,9 @@ def _node_group(store: Store, group: Resource) -> Iterator[str]:
         yield f"the image's root device is {root}, so this mapping would add a second disk"
     if not inputs.get("releaseVersion", f"{inputs.get('version')}.").startswith(f"{inputs.get('version')}."):
         yield "the release version is for another Kubernetes version"
+    own = store.get(inputs["clusterName"]).inputs.get("version")
+    if group.id not in store.resources and inputs.get("version", own) != own:
+        yield f"a node group can be made only at the cluster's version, {own}"
     yield from _trusts(store, inputs["nodeRoleArn"], "ec2")
     yield from _purchase(store, inputs, template)
 

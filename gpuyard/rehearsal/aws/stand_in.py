@@ -23,9 +23,9 @@ case "$*" in
 "eks get-token --cluster-name "*)
   [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
   cat {tokens}/"$4" ;;
-"autoscaling terminate-instance-in-auto-scaling-group "* | "ec2 reboot-instances "*)
+"autoscaling terminate-instance-in-auto-scaling-group "* | "ec2 reboot-instances "* | "eks update-nodegroup-config "*)
   exec {python} -m gpuyard.rehearsal.aws.node_commands "$@" ;;
-*) echo "This stand-in only gives tokens, and reboots and replaces nodes." >&2; exit 2 ;;
+*) echo "This stand-in only gives tokens, reboots and replaces nodes, and resizes pools." >&2; exit 2 ;;
 esac
 """
 
@@ -38,8 +38,9 @@ class Aws(StandIn):
         self.api = Api(self.account)
         self.providers = {"aws": self.account}
         endpoint = rig.exits.enter_context(serving_api(self.api.answer))
-        # A simulated file system holds no files, so a rehearsal's destroy may take it.
-        self.variables = {"AWS_ENDPOINT_URL": endpoint, CONSENT_VARIABLE: "any"}
+        self.variables = {"AWS_ENDPOINT_URL": endpoint}
+        # A simulated file system holds no files.
+        self.final_destroy_variables = {CONSENT_VARIABLE: "any"}
         self.commands = {
             "aws": _AWS_COMMAND.format(tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable))
         }

@@ -9,6 +9,7 @@ from gpuyard.kube.client import Object
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
 
+SLURM_WORKER = "rehearsal.gpuyard/slurm-worker"
 PLUGIN_ANNOTATION = "rehearsal.gpuyard/plugin"
 
 # By chart: apiVersion, kind and scope.
@@ -126,7 +127,8 @@ def started_by_operator(release: Release, operator: Callable[[], Object]) -> Ite
 def made_from(item: Object) -> Iterator[Object]:
     """What an operator would make of a custom resource."""
     if item["kind"] == "NodeSet" and item["spec"].get("scalingMode") == "DaemonSet":
-        labels, pod = {"app": item["metadata"]["name"]}, {**item["spec"]["template"]["spec"], "hostname": None}
+        labels = {"app": item["metadata"]["name"], SLURM_WORKER: "true"}
+        pod = {**item["spec"]["template"]["spec"], "hostname": None}
         containers = [{**item["spec"]["slurmd"], "name": "slurmd"}]
         template = {"metadata": {"labels": labels}, "spec": {**pod, "containers": containers}}
         spec = {"selector": {"matchLabels": labels}, "template": template}

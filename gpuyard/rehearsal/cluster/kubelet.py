@@ -15,11 +15,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
+from gpuyard.kube.client import KubeError, Object, condition, has_finished, is_ready, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.labels import POOL_LABEL
 from gpuyard.rehearsal.cluster import nccl
-from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
+from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, SLURM_WORKER, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import checks_output, dcgm_output
@@ -37,6 +37,8 @@ class Kubelet:
         """Given to test pods in place of running them, to stage one that never starts or never ends."""
         self.test_pod_status_by_pool: dict[str, Object] = {}
         """In place of that, where pools are tested side by side."""
+        self.slurm_jobs: set[str] = set()
+        """The nodes whose Slurm workers are running a job."""
         self._port, self._logs = port, logs
         self._handled: set[str] = set()
         self._stopped = False
@@ -59,7 +61,10 @@ class Kubelet:
     def run(self, watcher: Watcher) -> None:
         def step() -> bool:
             try:
-                self._reconcile(watcher.items("/api/v1/pods"))
+                self._reconcile(pods := watcher.items("/api/v1/pods"))
+                for pod in pods:
+                    if SLURM_WORKER in labels_of(pod) and is_ready(pod):
+                        self._report_slurm_state(pod, watcher.items("/api/v1/nodes"))
             except KubeError as error:
                 logging.debug("The simulated kubelet will try again: %s", error)
             return self._stopped
@@ -97,6 +102,16 @@ class Kubelet:
                     self._start(pod, self.machines[node])
         for members in tests.values():
             self._run_test(sorted(members, key=lambda pod: int(labels_of(pod)[_INDEX])))
+
+    def _report_slurm_state(self, worker: Object, nodes: list[Object]) -> None:
+        """As Slinky does: the worker is idle until a test gives it a job, and drains while its node is cordoned."""
+        node = worker["spec"]["nodeName"]
+        is_cordoned = any(item["spec"].get("unschedulable") for item in nodes if name_of(item) == node)
+        states = ["Allocated" if node in self.slurm_jobs else "Idle", "Drain" if is_cordoned else "Undrain"]
+        reported = [{"type": f"SlurmNodeState{state}", "status": "True"} for state in states]
+        if not all(condition(worker, item["type"]) for item in reported):
+            conditions = [condition(worker, "Ready"), *reported]
+            self.kube.send("PATCH", f"{_path(worker)}/status", {"status": {"conditions": conditions}})
 
     def _start(self, pod: Object, machine: Machine) -> None:
         plugin = pod["metadata"].get("annotations", {}).get(PLUGIN_ANNOTATION)

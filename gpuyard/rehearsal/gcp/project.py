@@ -43,7 +43,11 @@ class GoogleProject:
         pass
 
     def invoke(self, token: str, args: Props) -> Props:
-        return look_up(token, args)
+        if not token.endswith(":getCluster"):
+            return look_up(token, args)
+        for cluster in self.resources.find("Cluster", name=args["name"], location=args["location"]):
+            return {"endpoint": cluster["endpoint"], "masterAuths": [cluster["masterAuth"]]}
+        raise Rejected("404", f"the cluster {args['name']} was not found")
 
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]:
         key = "accountId" if _short(kind) == "Account" else "name" if _short(kind) in _AUTO_NAMED else None

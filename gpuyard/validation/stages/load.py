@@ -1,12 +1,12 @@
 """The first round: one pod on each node, which runs the node's own checks and then the all-reduce."""
 
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.findings import Finding
 from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.stages.occupancy import busy
 from gpuyard.validation.stages.storage import await_claims
 
-_CORE = f"/api/v1/namespaces/{NAMESPACE}"
+_CORE = f"/api/v1/namespaces/{GATE_NAMESPACE}"
 
 
 def run_load(inspection: Inspection) -> list[Finding]:

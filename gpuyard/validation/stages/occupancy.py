@@ -18,6 +18,7 @@ def require_idle(inspection: Inspection) -> list[Finding]:
 
 
 def busy(inspection: Inspection) -> list[Finding]:
-    work = inventory.gpu_work(inspection.kube, inspection.spec)
-    users = sorted(inventory.qualified_name(pod) for node in inspection.readings.nodes for pod in work.get(node, []))
+    kube, spec = inspection.kube, inspection.spec
+    holders = inventory.gpu_holders(kube, spec, inventory.pool_nodes(kube, spec))
+    users = sorted(pod for node in inspection.readings.nodes for pod in holders.get(node, []))
     return [fault("busy", f"GPUs are in use by {some(users)}.")] if users else []

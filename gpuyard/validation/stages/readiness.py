@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from gpuyard.kube.client import KubeError, Object, labels_of, name_of
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.topology.labels import switches_of
 from gpuyard.validation import checks, inventory, judge
 from gpuyard.validation.findings import Finding, fault
 from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.manifests import NAMESPACE
 from gpuyard.validation.nccl_log import read_evidence
 from gpuyard.validation.obstacles import Patience, events_by_object, stuck_before_start
 from gpuyard.validation.record import Measured
@@ -19,7 +19,9 @@ def await_readiness(inspection: Inspection) -> list[Finding]:
     spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
     # With nothing to wait for, the test's own pods pull the image just as soon.
     if not wait.is_over():
-        inspection.kube.create(f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets", inspection.manifests.image_puller())
+        inspection.kube.create(
+            f"/apis/apps/v1/namespaces/{GATE_NAMESPACE}/daemonsets", inspection.manifests.image_puller()
+        )
         inspection.watcher.wait(wait.is_over, inspection.started + min(spec.node_wait_seconds, spec.timeout_seconds))
     nodes = inspection.live_nodes()
     readings.nodes, readings.measured = list(map(name_of, nodes)), Measured.of(spec, nodes)
@@ -75,7 +77,7 @@ class _Wait:
     def _stuck_pullers(self) -> Iterator[Finding]:
         watcher, run = self._inspection.watcher, self._inspection.manifests.run
         events = events_by_object(watcher)
-        for pod in watcher.items(f"/api/v1/namespaces/{NAMESPACE}/pods", labelSelector=f"gpuyard/pull={run}"):
+        for pod in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/pods", labelSelector=f"gpuyard/pull={run}"):
             if stuck := stuck_before_start(pod, events[name_of(pod)], "pull"):
                 yield stuck
 

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterator
 
+from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.findings import Finding, fault
 from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.manifests import NAMESPACE, RUN_LABEL
+from gpuyard.validation.manifests import RUN_LABEL
 from gpuyard.validation.pod_checks import MOUNTS
 
-_CLAIMS = f"/api/v1/namespaces/{NAMESPACE}/persistentvolumeclaims"
+_CLAIMS = f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims"
 _BIND_SECONDS = 60
 
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from gpuyard.errors import InputError
+from gpuyard.errors import InputError, Problem
 from gpuyard.stacks.eks import rules
 from gpuyard.stacks.eks.clients import AWS_ERRORS
 from gpuyard.stacks.eks.config import eks_config
 from gpuyard.stacks.eks.preflight.quota import check_cpu_quota, check_quota
 from gpuyard.stacks.eks.preflight.storage import check_file_system, price_file_system
 from gpuyard.stacks.eks.reservations import Reservation
+from gpuyard.stacks.eks.running import CLUSTER, NAME
 from gpuyard.stacks.eks.settings import eks_settings
 from gpuyard.stacks.eks.token_role import token_role_problems
 from gpuyard.stacks.loading import Stack
@@ -53,6 +54,7 @@ class AccountChecks:
         config = eks_config(self._stack.config)
         if not config.cluster.name:
             remote["Standard vCPU quota"] = self._cpu_pool
+            remote["cluster"] = self._own_cluster
             remote |= {f"cluster.addons.{name}": partial(self._addon, name) for name in config.cluster.addons}
             remote |= {f"{path} add-on": partial(self._addon, name) for path, name in config.storage.drivers.items()}
         if config.storage.shared.size_gib:
@@ -87,6 +89,7 @@ class AccountChecks:
         except AWS_ERRORS as error:
             yield "problem", str(error), "Sign in, for instance with `aws sso login`, or set AWS_PROFILE."
         else:
+            self._caller = identity["Arn"]
             yield "ok", f"{identity['Arn']} in {self._settings.region}", ""
 
     def _token_role(self) -> Iterator[Result]:
@@ -112,9 +115,29 @@ class AccountChecks:
         name = self._stack.config.cluster.name
         if found := self._aws.find("ResourceNotFound", "eks", "describe_cluster", name=name):
             self._settings = eks_settings(self._stack, found["cluster"]["version"])
-            problems = rules.node_version_problems(self._settings.version, found["cluster"]["version"])
+            live = found["cluster"]["version"]
+            problems = [*rules.node_version_problems(self._settings.version, live), *self._new_groups(name or "", live)]
             return results(problems, f"{name} exists. `pulumi preview` checks its network and add-ons.")
         return results([rules.absent_cluster(name or "")])
+
+    def _own_cluster(self) -> Iterator[Result]:
+        made = self._stack.deployed.all(CLUSTER).get(NAME)
+        if made and (found := self._aws.find("ResourceNotFound", "eks", "describe_cluster", name=made["id"])):
+            return results(self._new_groups(made["id"], found["cluster"]["version"]))
+        return results(rules.creator_problems(self._stack.config.cluster.admin_roles, self._caller))
+
+    def _new_groups(self, cluster: str, live_version: str) -> list[Problem]:
+        """Of the pools that have no node group yet. The preview also knows which edits would make one again."""
+        settings = self._settings
+        problems = {
+            pool: problem
+            for pool in self._pools
+            for problem in rules.new_group_problems(pool, settings.os, settings.version, live_version)
+        }
+        existing = (
+            list(self._aws.every("eks", "list_nodegroups", "nodegroups", clusterName=cluster)) if problems else []
+        )
+        return [problem for pool, problem in problems.items() if pool not in existing]
 
     def _version(self) -> Iterator[Result]:
         version = self._settings.version

@@ -160,15 +160,7 @@ def _schedule_groups(aws: Clients) -> Iterator[Item]:
 
 
 def _file_systems(aws: Clients) -> Iterator[Item]:
-    try:
-        entries = list(aws.every("fsx", "describe_file_systems", "FileSystems"))
-    except ClientError as error:
-        # A role from before storage has no rights in FSx. A file system that it misses still shows, by the security
-        # group that cannot be deleted.
-        if not error_code(error).startswith("AccessDenied"):
-            raise
-        return
-    for entry in entries:
+    for entry in aws.every("fsx", "describe_file_systems", "FileSystems"):
         tags, delete = _tags(entry.get("Tags")), partial(_delete_file_system, aws("fsx"), entry)
         # FSx answers BadRequest while an import from S3, or an export, is under way.
         yield Item("file system", entry["FileSystemId"], tags, delete, busy=("BadRequest",))

@@ -1,0 +1,107 @@
+"""Who is using a GPU node. The gate, the guard, a repair and a scale-in all ask here, so they cannot disagree."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of, qualified_name
+from gpuyard.labels import GATE_NAMESPACE, GPU_RESOURCE, POOL_LABEL
+
+# A MIG slice, and a time slice that the device plugin has renamed.
+_PARTS_OF_A_GPU = ("nvidia.com/mig-", f"{GPU_RESOURCE}.")
+# Slinky copies a worker's Slurm state to its pod, as conditions with this prefix.
+_SLURM_STATE = "SlurmNodeState"
+_RUNS_JOBS, _RUNS_NO_JOB = ("Allocated", "Mixed", "Completing"), ("Idle", "Down", "Future")
+_GETS_NO_JOB = ("Drain", "Down", "Future", "NotResponding")
+
+
+@dataclass(frozen=True)
+class NodeUser:
+    """A pod that holds GPUs, or parts of them."""
+
+    pod: str
+    """As namespace/name."""
+    job: str
+    """The name by which its owner knows the work."""
+    gpus: int
+    """A pod that has only slices or claims counts as one."""
+    tested_pool: str | None = None
+    """Set on the gate's own pods."""
+    is_idle_worker: bool = False
+    """A Slurm worker keeps its GPUs between jobs."""
+    awaits_jobs: bool = False
+    """Whether it is an idle worker to which Slurm could give a job at any moment."""
+
+    @property
+    def is_work(self) -> bool:
+        """Whether someone would lose work if the node went."""
+        return not (self.tested_pool or self.is_idle_worker)
+
+
+def node_users(kube: Kube, nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
+    """By node name, for those of `nodes` that have any. gpu-operator's brief self-test is left out."""
+    users: dict[str, list[NodeUser]] = {}
+    for pod in unfinished_pods(kube):
+        metadata, node = pod["metadata"], nodes.get(pod["spec"].get("nodeName", ""))
+        if node is None or not (gpus := _gpus_of(pod)):
+            continue
+        is_self_test = metadata["namespace"] == operator_namespace and "validator" in name_of(pod)
+        # A dead kubelet never confirms the end of a pod that has been evicted.
+        if is_self_test or ("deletionTimestamp" in metadata and not is_ready(node)):
+            continue
+        tested_pool = labels_of(pod).get(POOL_LABEL) if metadata["namespace"] == GATE_NAMESPACE else None
+        is_idle = is_idle_worker(pod)
+        awaits_jobs = is_idle and not _has_state(pod, *_GETS_NO_JOB)
+        user = NodeUser(qualified_name(pod), job_of(pod), gpus, tested_pool, is_idle, awaits_jobs)
+        users.setdefault(name_of(node), []).append(user)
+    return users
+
+
+def jobs_by_node(users: Mapping[str, list[NodeUser]]) -> dict[str, list[str]]:
+    """The busy nodes, each with the jobs that would end if it went."""
+    jobs = {node: sorted({user.job for user in own if user.is_work}) for node, own in users.items()}
+    return {node: names for node, names in jobs.items() if names}
+
+
+def unfinished_pods(kube: Kube) -> list[Object]:
+    return kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+
+
+def job_of(pod: Object) -> str:
+    if _has_state(pod, *_RUNS_JOBS):
+        return f"Slurm's jobs on {qualified_name(pod)}"
+    owners = [owner["name"] for owner in pod["metadata"].get("ownerReferences", []) if owner["kind"] == "Job"]
+    name = labels_of(pod).get("jobset.sigs.k8s.io/jobset-name") or next(iter(owners), name_of(pod))
+    return f"{pod['metadata']['namespace']}/{name}"
+
+
+def is_idle_worker(pod: Object) -> bool:
+    """A worker whose state Slinky has not reported may be running jobs."""
+    return _has_state(pod, *_RUNS_NO_JOB) and not _has_state(pod, *_RUNS_JOBS)
+
+
+def _has_state(pod: Object, *states: str) -> bool:
+    return any(condition(pod, f"{_SLURM_STATE}{state}").get("status") == "True" for state in states)
+
+
+def _gpus_of(pod: Object) -> int:
+    from kubernetes.utils import parse_quantity  # A second of imports, which commands without a cluster never pay.
+
+    def limits(container: Object) -> Object:
+        return container.get("resources", {}).get("limits", {})
+
+    def whole_gpus(containers: list[Object]) -> int:
+        return sum(math.ceil(parse_quantity(limits(item).get(GPU_RESOURCE, 0))) for item in containers)
+
+    spec = pod["spec"]
+    init = spec.get("initContainers", [])
+    lasting = [*spec["containers"], *(item for item in init if item.get("restartPolicy") == "Always")]
+    has_slice = any(
+        name.startswith(_PARTS_OF_A_GPU) and parse_quantity(quantity)
+        for item in [*lasting, *init]
+        for name, quantity in limits(item).items()
+    )
+    # A DRA driver's own daemons, and its monitors, have claims on every node.
+    is_daemon = any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+    has_claim = bool(spec.get("resourceClaims")) and not is_daemon
+    return max(whole_gpus(lasting), *(whole_gpus([item]) for item in init), int(has_slice or has_claim))

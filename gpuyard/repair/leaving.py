@@ -1,0 +1,49 @@
+"""The one way for a node to leave: cordon it, and then look again at who is using it."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from gpuyard.errors import GpuyardError, some
+from gpuyard.kube.client import Kube, Object, is_ready, name_of
+from gpuyard.kube.node_users import jobs_by_node, node_users
+from gpuyard.validation.inventory import instance_of
+from gpuyard.validation.quarantine import is_cordoned, is_quarantined
+
+# A pod that the scheduler placed just before the cordon shows on its node a moment later.
+_BINDING_SECONDS = 1
+SLURM_DRAIN_SECONDS = 120
+
+
+def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
+    """By node, the jobs that got there before its cordon took effect. No other can arrive after this returns."""
+    deadline = time.monotonic() + SLURM_DRAIN_SECONDS
+    while True:
+        time.sleep(_BINDING_SECONDS)
+        users = node_users(kube, cordoned, operator_namespace)
+        # Slurm goes on giving a worker jobs until Slinky has passed the cordon on.
+        open_to_jobs = [user.pod for own in users.values() for user in own if user.awaits_jobs]
+        if not open_to_jobs:
+            return jobs_by_node(users)
+        if time.monotonic() > deadline:
+            raise GpuyardError(
+                f"Slinky has not drained the Slurm worker {some(open_to_jobs)}, so a job could still start there. "
+                "Check the slurm-operator's pod."
+            )
+
+
+def cordon(kube: Kube, node: str, *, lift: bool = False) -> None:
+    kube.send("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": None if lift else True}})
+
+
+def first_to_leave(instances: Iterable[str], nodes: Mapping[str, Object], jobs: Mapping[str, list[str]]) -> list[str]:
+    """A pool's instances, those whose loss hurts least first. `nodes` and `jobs` are by node name."""
+    by_instance = {instance_of(node): node for node in nodes.values()}
+
+    def cost(instance: str) -> tuple[int, bool, list[str], bool, bool, str]:
+        if (node := by_instance.get(instance)) is None:
+            return 0, True, [], False, False, instance
+        # Sorting by the jobs' names keeps one job's nodes together, so that fewer jobs end.
+        own = jobs.get(name_of(node), [])
+        return len(own), not is_quarantined(node), own, is_ready(node), not is_cordoned(node), instance
+
+    return sorted(instances, key=cost)

@@ -1,0 +1,156 @@
+"""A pool shrinks while jobs run on it, on the real engine. The simulated Auto Scaling would take the oldest nodes."""
+
+import shlex
+from contextlib import contextmanager
+
+import boto3
+import pytest
+
+from gpuyard.validation.quarantine import quarantine
+from tests.released import released_stack
+from tests.support import break_export, consent, end_job, instances, jobs, start_job, up
+from tests.validation.pools import eventually
+
+pytestmark = [pytest.mark.bench, pytest.mark.long]
+
+
+def names(bench):
+    return [machine.name for machine in bench.account.fleet.gpu_machines]
+
+
+def terminated(bench):
+    return [instance for action, instance in bench.account.auto_scaling.requests if action == "terminate"]
+
+
+def cordoned(bench):
+    return [
+        node["metadata"]["name"]
+        for node in bench.kubelet.kube.items("/api/v1/nodes")
+        if "unschedulable" in node["spec"]
+    ]
+
+
+@contextmanager
+def when_auto_scaling_is_read(bench, action):
+    """Only the scale-in asks through the API, so this is after the program's look and before the first cordon."""
+    scaling, answer = bench.account.auto_scaling, bench.account.auto_scaling.answer
+
+    def answer_late(operation, given):
+        if operation == "DescribeAutoScalingGroups":
+            action()
+        return answer(operation, given)
+
+    scaling.answer = answer_late
+    try:
+        yield
+    finally:
+        del scaling.answer
+
+
+def test_quarantined_and_idle_nodes_go_first_and_a_busy_one_only_with_consent(start_bench):
+    bench = start_bench("gpuyard:pools.gpu.nodes=5")
+    bench.account.auto_scaling.delays.hook = 1800
+    up(bench)
+    kube, nodes, ids = bench.kubelet.kube, names(bench), instances(bench)
+    start_job(kube, nodes[0], "first")
+    start_job(kube, nodes[1], "second", limits={"nvidia.com/mig-1g.23gb": "1"})
+    quarantine(kube, kube.get(f"/api/v1/nodes/{nodes[4]}"))
+
+    bench.configure(["gpuyard:pools.gpu.nodes=4"])
+    assert bench.pulumi("preview").ok
+    assert "cannot shrink under this --target" in up(bench, flags=["--target", "**gpu-nodes"], ok=False).output
+    assert (names(bench), cordoned(bench)) == (nodes, [])
+    up(bench)
+    assert names(bench) == nodes[:4]
+
+    # EKS refuses the new size, after the nodes have gone. The rerun must not take two more.
+    bench.account.refused_updates.add("NodeGroup")
+    up(bench, "pools.gpu.nodes=2", ok=False)
+    bench.account.refused_updates.clear()
+    up(bench, flags=["--refresh"])
+    assert (names(bench), jobs(kube), terminated(bench)) == (nodes[:2], ["first", "second"], [ids[4], *ids[2:4]])
+
+    refusal = up(bench, "pools.gpu.nodes=1", ok=False)
+    assert "2 of the pool's nodes are busy, with default/first, default/second." in refusal.output
+    assert (refusal.steps, names(bench)) == ([], nodes[:2])
+    consent(bench, refusal)
+    end_job(kube, "second")
+    start_job(kube, nodes[1], "third")
+    bench.account.auto_scaling.delays.hook = 0.5
+    up(bench)
+    assert len(jobs(kube)) == len(names(bench)) == 1
+
+
+def test_a_job_that_arrives_during_the_update_keeps_its_node(start_bench):
+    bench = released_stack(start_bench, "", "0.2.0")
+    up(bench, "pools.spare.nodes=1")
+    kube, (first, second, spare) = bench.kubelet.kube, names(bench)
+    start_job(kube, first, "old")
+
+    # It lands as the cordon does, too late for the scale-in's first look.
+    reconcile = bench.kubelet._reconcile
+
+    def arrive_with_the_cordon(pods):
+        if second in cordoned(bench):
+            start_job(kube, second, "new")
+        reconcile(pods)
+
+    bench.kubelet._reconcile = arrive_with_the_cordon
+    failure = up(bench, "pools.gpu.nodes=1", ok=False)
+    del bench.kubelet._reconcile
+    assert "A job has arrived since this update began: default/new" in failure.output
+    assert (jobs(kube), cordoned(bench), terminated(bench)) == (["new", "old"], [], [])
+
+    # Pulumi deletes a removed pool last, long after the program found it idle.
+    bench.run("pulumi", "config", "rm", "--path", "pools.spare")
+    with when_auto_scaling_is_read(bench, lambda: start_job(kube, spare, "late")):
+        assert "default/late" in up(bench, "pools.gpu.nodes=2", ok=False).output
+    assert jobs(kube) == ["late", "new", "old"]
+    refusal = up(bench, ok=False)
+    assert "1 of 1 nodes in pool spare, because of pools.spare" in refusal.output
+    consent(bench, refusal)
+    up(bench)
+    assert (names(bench), jobs(kube)) == ([first, second], ["new", "old"])
+    assert bench.pulumi("preview").steps == []
+
+
+@pytest.mark.parametrize("suffix", ["", "-supplied"])
+def test_a_cluster_that_does_not_answer_counts_as_busy_and_the_token_still_works(start_bench, suffix):
+    bench = released_stack(start_bench, suffix)
+    for token in (bench.folder / "tokens").iterdir():
+        token.write_text(token.read_text().replace(bench.plane.token, "revoked"))
+    refusal = up(bench, "pools.gpu.nodes=0", ok=False)
+    assert "could not be asked for its jobs, so it counts as busy" in refusal.output
+    assert len(names(bench)) == 2
+    consent(bench, refusal)
+    bench.pulumi("up")
+    eventually(lambda: not names(bench))
+
+
+def test_on_gke_one_busy_node_needs_consent(start_bench):
+    bench = released_stack(start_bench, "-gke", "0.2.0")
+    node = next(machine.name for machine in bench.kubelet.machines.values() if machine.gpus)
+    start_job(bench.kubelet.kube, node)
+    assert "busy, with default/train" in up(bench, "pools.gpu.nodes=1", ok=False).output
+    end_job(bench.kubelet.kube)
+    up(bench)
+    assert sum(bool(machine.gpus) for machine in bench.kubelet.machines.values()) == 1
+
+
+def test_with_no_state_to_read_nothing_is_touched_and_the_gpus_can_still_be_stopped(start_bench):
+    bench = released_stack(start_bench, "", "0.2.0")
+    (cluster,) = bench.account.store.find("Cluster")
+    eks = boto3.client("eks", "us-east-2", endpoint_url=bench.environment["AWS_ENDPOINT_URL"])
+    eks.update_nodegroup_version(clusterName=cluster.id, nodegroupName="gpu", releaseVersion="1.36.2-20261220")
+    assert bench.pulumi("refresh").ok
+    running = instances(bench)
+    break_export(bench)
+
+    refusal = up(bench, ok=False)
+    assert "backend timed out" in refusal.output
+    assert (refusal.steps, instances(bench)) == ([], running)
+    (command,) = {line for line in refusal.output.splitlines() if "update-nodegroup-config" in line}
+    assert bench.run(*shlex.split(command)).returncode == 0
+    assert instances(bench) == []
+    assert bench.pulumi("destroy").ok
+    assert not bench.account.store.resources
