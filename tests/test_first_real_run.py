@@ -25,6 +25,8 @@ def test_every_line_works_and_nothing_is_left(start_bench):
     bench.environment["PULUMI_SKIP_CONFIRMATIONS"] = "true"  # Nobody is there to answer "yes".
 
     lines = [*TYPED[:-1], "kubectl --kubeconfig ~/.kube/gpuyard get nodes --selector gpuyard/pool", TYPED[-1]]
+    # --local takes the home folder from the password file, and so would write outside the rehearsal.
+    lines = [line.replace("login --local", 'login "file://$HOME"') for line in lines]
     script = "".join(f'{{ {line}\n}} </dev/null 2>&1; echo "{ENDED} $?"\n' for line in lines)
     with bench.start(["bash"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
         results = re.findall(rf"(.*?){ENDED} (\d+)\n", shell.communicate(script)[0], re.DOTALL)

@@ -14,23 +14,21 @@ from gpuyard.stacks.eks.settings import EksSettings
 _REMEDY = "AWS refused an earlier update, or it was changed by hand. Run `pulumi up --refresh` to ask for it again."
 
 
-def confirm_cluster(cluster: aws.eks.Cluster, running: Running) -> None:
-    """Fail the update if the cluster differed from its state, and still does once Pulumi has had its turn."""
+def confirmed_version(cluster: aws.eks.Cluster, running: Running) -> pulumi.Output[str]:
+    """The cluster's version. It fails if the cluster differed from its state, and still does after Pulumi's turn.
+
+    A pool that waits for it is not deleted to make way for one that EKS would refuse.
+    """
     if not (running.cluster and running.stored_cluster) or pulumi.runtime.is_dry_run():
-        return
+        return cluster.version
     stored = running.stored_cluster["outputs"]
     vpc = stored.get("vpcConfig", {})
-    if any(
-        _differences(
-            running.cluster, stored.get("version"), vpc.get("endpointPublicAccess"), vpc.get("publicAccessCidrs")
-        )
-    ):
-        pulumi.Output.all(
-            aws.eks.get_cluster_output(name=cluster.name),
-            cluster.version,
-            cluster.vpc_config.endpoint_public_access,
-            cluster.vpc_config.public_access_cidrs,
-        ).apply(lambda known: _fail(list(_differences(*known))))
+    believed = stored.get("version"), vpc.get("endpointPublicAccess"), vpc.get("publicAccessCidrs")
+    if not any(_differences(running.cluster, *believed)):
+        return cluster.version
+    live = aws.eks.get_cluster_output(name=cluster.name)
+    now = cluster.version, cluster.vpc_config.endpoint_public_access, cluster.vpc_config.public_access_cidrs
+    return pulumi.Output.all(live, *now).apply(lambda known: _fail(list(_differences(*known))) or known[1])
 
 
 def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> pulumi.Output[None]:

@@ -13,7 +13,7 @@ from gpuyard.components.remembered import Choice, Remembered
 from gpuyard.stacks.eks.config import EksConfig
 from gpuyard.stacks.eks.launch_notes import note_launch
 from gpuyard.stacks.eks.lookups import Lookups
-from gpuyard.stacks.eks.refused_updates import confirm_cluster, confirm_size
+from gpuyard.stacks.eks.refused_updates import confirm_size, confirmed_version
 from gpuyard.stacks.eks.running import NAME, SYSTEM_GROUP
 from gpuyard.stacks.eks.settings import EksSettings
 from gpuyard.stacks.eks.supplied import SuppliedCluster
@@ -140,12 +140,11 @@ def new_site(
     )
     eks, running = cluster.eks, lookups.running
     note_launch(SYSTEM_GROUP, cluster, running.system, settings.system_cost_per_hour, settings)
-    confirm_cluster(eks, running)
     confirm_size("cluster.systemNodes", cluster.system_pool, running.system)
     return Site(
         name=eks.name,
         arn=eks.arn,
-        version=eks.version,
+        version=confirmed_version(eks, running),
         endpoint=eks.endpoint,
         vpc_id=vpc_id,
         security_group_id=cluster.security_group_id,

@@ -25,8 +25,9 @@ def test_drift_a_target_and_an_interrupted_scale_in_restart_nothing(start_bench)
     targeted = up(bench, "pools.gpu.diskGib=500", flags=["--target", "**gpu-nodes"], ok=False)
     assert ("2 of 2 nodes in pool gpu" in targeted.output, instances(bench)) == (True, running)
 
-    bench.configure(["gpuyard:pools.gpu.diskGib=300", "gpuyard:pools.gpu.nodes=0", "gpuyard:tags.team=ml"])
-    assert interrupted_up(bench, lambda action, resource: resource.kind == "Vpc")
+    bench.api.denied = {"TerminateInstanceInAutoScalingGroup"}
+    up(bench, "pools.gpu.diskGib=300", "pools.gpu.nodes=0", ok=False)
+    bench.api.denied = set()
     assert instances(bench) == running
     refusal = up(bench, "pools.gpu.nodes=2", "pools.gpu.diskGib=500", ok=False)
     assert ("2 of 2 nodes in pool gpu" in refusal.output, instances(bench)) == (True, running)

@@ -64,7 +64,7 @@ def test_an_update_that_aws_refused_is_noticed_until_a_refresh_makes_it(start_be
     bench = released_stack(start_bench, "")
     account = bench.account
     for kind, settings, noticed in (
-        ("NodeGroup", ["pools.gpu.nodes=0"], ["pools.gpu.nodes: Pulumi's state says 0, and EKS has 2."]),
+        ("NodeGroup", ["pools.gpu.nodes=3"], ["pools.gpu.nodes: Pulumi's state says 3, and EKS has 2."]),
         (
             "Cluster",
             ["cluster.publicCidrs[0]=192.0.2.0/24", "cluster.version=1.37"],
@@ -76,7 +76,8 @@ def test_an_update_that_aws_refused_is_noticed_until_a_refresh_makes_it(start_be
         account.refused_updates = set()
         output = up(bench, ok=False).output
         assert all(part in output for part in [*noticed, "pulumi up --refresh"]), output
-        up(bench, flags=["--refresh"])
+        # With no nodes, the new version needs no consent.
+        up(bench, "pools.gpu.nodes=0", flags=["--refresh"])
     (cluster,) = account.store.find("Cluster", version="1.37")
     assert (cluster.inputs["vpcConfig"]["publicAccessCidrs"], instances(bench)) == (["192.0.2.0/24"], [])
 

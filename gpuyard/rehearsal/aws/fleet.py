@@ -55,7 +55,7 @@ class Fleet:
             if old.get("updateConfig", {}).get("updateStrategy") != "MINIMAL":
                 self._require_capacity(group, 2)
             self.scale(group, 0)
-        for machine in self.machines.get(group.id, []):
+        for machine in self.members(group.id):
             labels = dict.fromkeys(old.get("labels", {})) | group.inputs.get("labels", {})
             patch: Props = {"metadata": {"labels": labels}}
             if old.get("taints") != group.inputs.get("taints"):
