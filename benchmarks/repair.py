@@ -18,7 +18,7 @@ def waiting() -> Iterator[Row]:
     settings = [f"gpuyard:{item}" for item in _SETTINGS]
     with bench(Project(ROOT), "eks-b200-training", [Fault.parse("bad-gpu=1")], settings) as rehearsal:
         rehearsal.pulumi("up")
-        cloud = rehearsal.account.auto_scaling
+        cloud = rehearsal.stand_ins["eks"].account.auto_scaling
         cloud.delays = _DELAYS
         (kubeconfig := rehearsal.folder / "kubeconfig").write_text(rehearsal.plane.kubeconfig)
         started = time.monotonic()

@@ -72,10 +72,8 @@ def instance_types() -> dict[str, "InstanceType"]:
     return added | _built_in_types()
 
 
-def default_instance_type(
-    service: str, accelerator: str, among: Iterable["InstanceType"] | None = None
-) -> "InstanceType | None":
-    known = instance_types().values() if among is None else among
+def default_instance_type(service: str, accelerator: str) -> "InstanceType | None":
+    known = instance_types().values()
     return next((item for item in known if (item.service, item.accelerator) == (service, accelerator)), None)
 
 

@@ -67,7 +67,7 @@ class Deployment:
     def kubeconfig(self) -> str | None:
         holders = [self.outputs, *(item.get("outputs", {}) for item in self.resources)]
         secret = next((outputs["kubeconfig"] for outputs in holders if "kubeconfig" in outputs), None)
-        return json.loads(secret["plaintext"]) if isinstance(secret, dict) else secret
+        return revealed(secret)
 
     def cluster(self) -> Kube:
         if self.kubeconfig is None:
@@ -107,7 +107,7 @@ class Deployment:
     def provider_settings(self, package: str) -> dict[str, Any]:
         """The default provider's, which say whose account this is."""
         providers = (item.get("inputs", {}) for item in self.resources if item["type"] == f"pulumi:providers:{package}")
-        return _revealed(next(providers, {}))
+        return revealed(next(providers, {}))
 
     def _gates(self, output: str) -> list[str]:
         return [item["outputs"][output] for item in self.resources if item["type"] == _MEASUREMENT]
@@ -118,12 +118,12 @@ class Deployment:
         return [item[key] for item in tags if isinstance(item, dict) and key in item]
 
 
-def _revealed(value: Any) -> Any:
+def revealed(value: Any) -> Any:
     """With each of Pulumi's secret wrappers replaced by what it holds."""
     if isinstance(value, list):
-        return list(map(_revealed, value))
+        return list(map(revealed, value))
     if not isinstance(value, dict):
         return value
     if "plaintext" in value:
-        return _revealed(json.loads(value["plaintext"]))
-    return {key: _revealed(item) for key, item in value.items()}
+        return revealed(json.loads(value["plaintext"]))
+    return {key: revealed(item) for key, item in value.items()}

@@ -1,8 +1,7 @@
 """How GPUs and instance types are described. Each cloud lists its own types."""
 
-import importlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Gpu(NamedTuple):
@@ -65,10 +64,3 @@ class InstanceType:
 
     def cost_per_hour(self, nodes: int) -> float | None:
         return None if self.dollars_per_hour is None else round(nodes * self.dollars_per_hour, 2)
-
-
-def __getattr__(name: str) -> Any:
-    """The table of instance types has moved to the clouds."""
-    if name in ("INSTANCE_TYPES", "default_instance_type", "unknown_type_remedy"):
-        return getattr(importlib.import_module("gpuyard.clouds"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,6 @@ from typing import Any, Protocol, runtime_checkable
 
 import pulumi
 
-from gpuyard.cloud_definition import CloudDefinition as CloudDefinition
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_review import Loss
 from gpuyard.fabric.mounts import Mount

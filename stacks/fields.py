@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from gpuyard.clouds import fabric_profiles
-from gpuyard.timestamps import rfc3339 as rfc3339
 
 _TAG_TEXT = r"[\w .:/=+@-]"
 _LABEL_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"

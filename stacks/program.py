@@ -84,11 +84,6 @@ def run() -> Built:
     return built
 
 
-def build(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> dict[str, Any]:
-    """`declare`, for a caller that wants only the outputs."""
-    return dict(declare(stack, simulated=simulated, surveyor=surveyor).outputs)
-
-
 def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> Built:
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)

@@ -8,6 +8,8 @@ import re
 import subprocess
 
 # From conda-forge. They lag behind Pulumi's SDKs: if a new input is refused as unknown, suspect that first.
+from tests.support import plain_properties
+
 PACKAGES = ("opentofu=1.11.5", "terraform-provider-aws=6.46.0", "terraform-provider-google=7.33.0")
 
 _PROVIDERS = {"aws": "aws", "gcp": "google"}
@@ -108,21 +110,10 @@ class Judge:
 
 def _declared_inputs(resource):
     """The stand-in stores a generated name beside its prefix, and the provider takes only one of the two."""
-    inputs = _plain(resource.get("inputs", {}))
+    inputs = plain_properties(resource.get("inputs", {}))
     if single := _FLATTENED.get(resource["type"]):
         inputs[single] = [inputs[single]]
     return {key: value for key, value in inputs.items() if f"{key}Prefix" not in inputs}
-
-
-def _plain(value):
-    """Without secret wrappers, nulls and Pulumi's own keys."""
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if not isinstance(value, dict):
-        return value
-    if "plaintext" in value:
-        return _plain(json.loads(value["plaintext"]))
-    return {key: _plain(item) for key, item in value.items() if item is not None and not key.startswith("__")}
 
 
 def _block(inputs, schema):

@@ -11,7 +11,7 @@ from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.testing import declare_stack
 from tests.aws_mocks import computed, mock_account
-from tests.support import ROOT, edited, shipped
+from tests.support import ROOT, edited, plain_properties, shipped
 
 FIXTURES = ROOT / "tests/fixtures"
 # By the fixture's suffix: the stack, and the settings that it was made with.
@@ -64,7 +64,7 @@ def released_stack(start_bench, suffix, release="0.1.0"):
         elif item["type"].endswith(":JobNamespace"):
             bench.kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": item["id"]}})
         elif backend := {"kubernetes": bench.kubernetes, "gcp": bench.google}.get(item["type"].partition(":")[0]):
-            backend.create(item["type"], _plain(item["inputs"]))
+            backend.create(item["type"], plain_properties(item["inputs"]))
     salt = yaml.safe_load(bench.project.stack_file(stack).read_text())["encryptionsalt"]
     state["deployment"]["secrets_providers"] = {"type": "passphrase", "state": {"salt": salt}}
     (bench.folder / "state.json").write_text(json.dumps(state))
@@ -101,7 +101,7 @@ def _stored(account, suffix, release="0.1.0"):
 
 
 def _restore(account, item):
-    kind, inputs, outputs = kind_of(item["type"]), _plain(item["inputs"]), _plain(item["outputs"])
+    kind, inputs, outputs = kind_of(item["type"]), plain_properties(item["inputs"]), plain_properties(item["outputs"])
     set_by_aws = {key: value for key, value in outputs.items() if inputs.get(key) != value}
     account.store.resources[item["id"]] = made = Resource(kind, item["id"], inputs, set_by_aws, KINDS[kind].is_part)
     if kind == "Cluster":
@@ -110,13 +110,3 @@ def _restore(account, item):
             observer("create", made)
     elif kind == "NodeGroup":
         account.fleet.scale(made)
-
-
-def _plain(value):
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if not isinstance(value, dict):
-        return value
-    if "plaintext" in value:
-        return _plain(json.loads(value["plaintext"]))
-    return {key: _plain(item) for key, item in value.items() if not key.startswith("__")}

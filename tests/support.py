@@ -1,4 +1,5 @@
 import copy
+import json
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from gpuyard.cli.main import main
+from gpuyard.deployment import revealed
 from gpuyard.errors import ConsentNeeded
 from gpuyard.project import Project
 
@@ -68,6 +70,15 @@ def small_catalog(folder, *overlays, files=None):
     """With an empty root, unless one is given."""
     documents = {f"overlays/{item['metadata']['name']}.yaml": item for item in (overlay("base"), *overlays)}
     return write_files(folder, documents | (files or {}))
+
+
+def plain_properties(stored):
+    """A resource's inputs or outputs in state, without secret wrappers, nulls and Pulumi's own keys."""
+
+    def kept(entries):
+        return {key: value for key, value in entries.items() if value is not None and not key.startswith("__")}
+
+    return json.loads(json.dumps(revealed(stored)), object_hook=kept)
 
 
 def codes(verdict):

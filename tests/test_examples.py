@@ -69,7 +69,7 @@ def test_the_pool_and_the_gate_work_alone(start_bench):
             "overrides": {name: {"enabled": False} for name in ("gpu-operator", "aws-efa")},
         },
     }
-    supply(bench, theirs)
+    bench.configure(supply(bench.rig, bench.stand_ins, theirs))
     up = bench.pulumi("up")
     assert up.ok, up.output
     assert bench.outputs()["validation"]["status"] == "passed"

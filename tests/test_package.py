@@ -1,6 +1,5 @@
 """The package as it is installed outside the checkout."""
 
-import importlib
 import json
 import shutil
 import subprocess
@@ -12,9 +11,7 @@ from pathlib import Path
 import pytest
 
 import gpuyard
-from gpuyard.moved import MOVED
-from tests.support import ROOT, gpuyard_process
-from tests.support import gpuyard as command
+from tests.support import ROOT, gpuyard as command, gpuyard_process
 
 STACK = "eks-b200-training"
 
@@ -93,12 +90,3 @@ def test_recipe_imports_no_cloud_library():
         "kubernetes",
         "pydantic",
     }
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_a_moved_module_still_imports(old):
-    module = importlib.import_module(f"gpuyard.{old}")
-    homes = [importlib.import_module(f"gpuyard.{home.partition(':')[0]}") for home in MOVED[old].split()]
-    renamed = [home.rpartition("=")[2] for home in MOVED[old].split() if "=" in home]
-    assert all(getattr(module, name) for name in renamed or [name for name in dir(homes[0]) if name[0].isupper()][:1])
-    assert not hasattr(module, "no_such_name")

@@ -10,9 +10,7 @@ import pulumi_aws as aws
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws import user_data
 from gpuyard.components.aws.expiry import Expiry
-from gpuyard.components.aws.gpu_pool_args import TAINT_EFFECTS, inconsistencies, with_defaults
-from gpuyard.components.aws.gpu_pool_args import Capacity as Capacity
-from gpuyard.components.aws.gpu_pool_args import GpuPoolArgs as GpuPoolArgs
+from gpuyard.components.aws.gpu_pool_args import TAINT_EFFECTS, Capacity, GpuPoolArgs, inconsistencies, with_defaults
 from gpuyard.components.aws.launch_template import (
     auto_scaling_group_of,
     launch_template,

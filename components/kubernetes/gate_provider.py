@@ -13,10 +13,11 @@ from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer, turn_to_repair
-from gpuyard.validation.gate import current_verdict, validate
+from gpuyard.validation.gate import validate
 from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import Record, delete_record, read_records, write_record
 from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.standing import current_verdict
 from gpuyard.validation.verdict import Verdict
 
 _INPUTS = ("kubeconfig", "spec", "pool")

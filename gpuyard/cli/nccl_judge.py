@@ -5,11 +5,13 @@ from typing import Any, BinaryIO
 
 import click
 
-from gpuyard.cli.nccl import log_argument, runs_in
+from gpuyard.cli.nccl import log_argument
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.clouds import instance_types
 from gpuyard.errors import InputError
 from gpuyard.validation.judge import Expectation, judge_log
+from gpuyard.validation.nccl_log import read_runs
+from gpuyard.validation.nccl_stream import lines_in
 from gpuyard.validation.spec import Published, Threshold
 
 
@@ -34,5 +36,5 @@ def judge(
     hardware = instance_types().get(instance_type)
     published = Published.of(hardware)
     expected = Expectation(nodes, gpus_per_node, Threshold(busbw=min_busbw, source="--min-busbw"), transport)
-    verdict = judge_log(runs_in(file), expected, published)
+    verdict = judge_log(read_runs(lines_in(file)), expected, published)
     report([verdict], verdict.model_dump(mode="json"), **output)

@@ -26,12 +26,13 @@ class _Collection:
     children: int = 0
 
 
-def limited_events(text: str, name: str) -> Iterator[Any]:
+def limited_events(text: str, name: str, max_nodes: int = MAX_NODES, max_characters: int = MAX_BYTES) -> Iterator[Any]:
     """The parser's events. An error of ours gives the line, and quotes nothing."""
     nodes = characters = 0
     parents: list[_Collection] = []
     anchors: dict[str, tuple[int, int, int]] = {}
-    for event in yaml.parse(text, Loader=LOADER):
+    events: Iterator[Any] = yaml.parse(text, Loader=LOADER)
+    for event in events:
         height = 0
         if isinstance(event, yaml.CollectionEndEvent):
             done = parents.pop()
@@ -48,8 +49,8 @@ def limited_events(text: str, name: str) -> Iterator[Any]:
                 parents[-1].children += 1
                 is_key = isinstance(parents[-1].start, yaml.MappingStartEvent) and parents[-1].children % 2 == 1
             nodes, characters, height = nodes + size[0] - is_key, characters + size[1], size[2]
-            if excess := _excess(len(parents) + height, nodes, characters):
-                raise InputError(f"{name}:{_line(event)}: {excess}")
+            if excess := _excess(len(parents) + height, nodes, characters, max_nodes, max_characters):
+                raise InputError(f"{name}:{event.start_mark.line + 1}: {excess}")
         if isinstance(event, yaml.CollectionStartEvent):
             parents.append(_Collection(event, nodes - 1, characters))
         elif parents:
@@ -57,15 +58,11 @@ def limited_events(text: str, name: str) -> Iterator[Any]:
         yield event
 
 
-def _line(event: Any) -> int:
-    return event.start_mark.line + 1
-
-
-def _excess(depth: int, nodes: int, characters: int) -> str | None:
+def _excess(depth: int, nodes: int, characters: int, max_nodes: int, max_characters: int) -> str | None:
     if depth > MAX_DEPTH:
         return TOO_DEEP
-    if nodes > MAX_NODES:
-        return f"expands past the limit of {MAX_NODES:,} values, aliases included."
-    if characters > MAX_BYTES:
-        return f"expands past the limit of {MAX_BYTES // 2**20} MiB of text, aliases included."
+    if nodes > max_nodes:
+        return f"expands past the limit of {max_nodes:,} values, aliases included."
+    if characters > max_characters:
+        return f"expands past the limit of {max_characters // 2**20} MiB of text, aliases included."
     return None

@@ -8,19 +8,8 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError
-from gpuyard.files import MAX_BYTES, read_text
-from gpuyard.recipes.yaml_limits import MAX_DEPTH, MAX_NODES, TOO_DEEP, limited_events
-
-__all__ = [
-    "MAX_BYTES",
-    "MAX_DEPTH",
-    "MAX_NODES",
-    "YamlMap",
-    "parse_mappings",
-    "plain_scalar",
-    "read_mapping",
-    "read_text",
-]
+from gpuyard.files import read_text
+from gpuyard.recipes.yaml_limits import TOO_DEEP, limited_events
 
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),

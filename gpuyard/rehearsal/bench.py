@@ -59,9 +59,6 @@ class Bench:
     def __post_init__(self) -> None:
         rig = self.rig
         self.plane, self.kubelet, self.kubernetes, self.faults = rig.plane, rig.kubelet, rig.kubernetes, rig.faults
-        # The built-in clouds' accounts, under the short names that tests use.
-        self.account, self.api = self.stand_ins["eks"].account, self.stand_ins["eks"].api
-        self.google = self.stand_ins["gke"].project
 
     def start(self, arguments: Sequence[str], **options: Any) -> Any:
         return processes.command(arguments, cwd=self.project.root, env=self.environment, **options)
@@ -142,7 +139,7 @@ def bench(
         result.configure([*_defaults(config), *settings])
         config = result.project.stack_config(stack)
         aim(faults, config.get("gpuyard:pools"))
-        supply(result, config)
+        result.configure(supply(rig, stand_ins, config))
         result.supplied_nodes = set(kubelet.machines)
         yield result
 

@@ -3,15 +3,15 @@
 Each is made healthy, so a rehearsal shows that the stack works with such a part, not that the user's own is sound.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.faults import boot
 from gpuyard.rehearsal.given import given, given_pools
 
-if TYPE_CHECKING:
-    from gpuyard.rehearsal.bench import Bench
+from gpuyard.rehearsal.stand_in import Rig, StandIn
 
 _OWN_PLUGIN = ("gke", "oke")
 _TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}
@@ -22,30 +22,31 @@ _IMAGES = {
 }
 
 
-def supply(bench: "Bench", config: dict[str, Any]) -> None:
+def supply(rig: Rig, stand_ins: Mapping[str, StandIn], config: dict[str, Any]) -> list[str]:
+    """Returns the settings, as PATH=VALUE, that point the stack at the simulated parts."""
     service, system = (given(config, f"recipe.{key}", str).lower() for key in ("service", "os"))
-    settings = list(bench.stand_ins[service].supply(config)) if service in bench.stand_ins else []
+    settings = list(stand_ins[service].supply(config)) if service in stand_ins else []
     if given(config, "attach", dict):
-        kubeconfig = bench.rig.start_existing_cluster()
-        _attached_pools(bench, given_pools(config), service, system)
+        kubeconfig = rig.start_existing_cluster()
+        _attached_pools(rig, given_pools(config), service, system)
         settings += [f"gpuyard:attach.kubeconfig={kubeconfig}"] if given(config, "attach.kubeconfig", str) else []
         settings += ["gpuyard:attach.context=admin"] if given(config, "attach.context", str) else []
-    bench.configure(settings)
     is_theirs = given(config, "attach", dict) or given(config, "cluster.name", str)
     if is_theirs and lookup(config, "gpuyard:recipe.overrides.gpu-operator.enabled") is False:
-        bench.rig.install_operator(driver=not _has_driver(service, system), device_plugin=service not in _OWN_PLUGIN)
+        rig.install_operator(driver=not _has_driver(service, system), device_plugin=service not in _OWN_PLUGIN)
+    return settings
 
 
 def _has_driver(service: str, system: str) -> bool:
     return service in _OWN_PLUGIN or (service == "eks" and system != "ubuntu")
 
 
-def _attached_pools(bench: "Bench", pools: dict[str, Any], service: str, system: str) -> None:
+def _attached_pools(rig: Rig, pools: dict[str, Any], service: str, system: str) -> None:
     for name, pool in pools.items():
         size = min(_number(pool.get("nodes"), 0), 1000)
         for index in range(size):
             machine = _machine(f"{name}-{index}", pool, service, system)
-            boot(bench.kubelet, bench.faults, machine, name, index, size)
+            boot(rig.kubelet, rig.faults, machine, name, index, size)
 
 
 def _machine(name: str, pool: dict[str, Any], service: str, system: str) -> Machine:

@@ -17,8 +17,7 @@ from pulumi.runtime.stack import wait_for_rpcs
 from gpuyard.deployment import Deployment
 from gpuyard.kube.survey import Survey
 from gpuyard.stacks.loading import RawConfig, load
-from gpuyard.stacks.program import Built
-from gpuyard.stacks.program import declare as declare_program
+from gpuyard.stacks.program import Built, declare as declare_program
 from gpuyard.validation.spec import GateSpec
 from gpuyard.validation.verdict import Reason, Verdict
 

@@ -8,13 +8,12 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError
+from gpuyard.recipes.yaml_limits import LOADER, limited_events
 
 EXPECTED = "Give the output of `kubectl get nodes -o json`, or of `aws ec2 describe-instance-topology --output json`."
 _NOT_SPACE = re.compile(r"\S")
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML takes many times the memory of JSON to read.
 _MAX_YAML = 32 * 2**20
-_MAX_DEPTH = 64
 
 
 def documents(text: str, file: str) -> Iterator[Any]:
@@ -41,8 +40,11 @@ def _json(text: str) -> Iterator[Any]:
 def _yaml(text: str, file: str) -> Iterator[Any]:
     if len(text) > _MAX_YAML:
         raise InputError(f"{file}: larger than the limit of {_MAX_YAML // 2**20} MiB for YAML. {EXPECTED}")
-    _require_plain(text, file)
-    loader = _LOADER(text)
+    for event in limited_events(text, file, max_nodes=_MAX_YAML, max_characters=_MAX_YAML):
+        # Aliases can multiply a small file, and kubectl prints none.
+        if isinstance(event, yaml.AliasEvent):
+            raise InputError(f"{file}:{event.start_mark.line + 1}: YAML aliases are not read. Write the value out.")
+    loader = LOADER(text)
     while loader.check_node():
         root: Any = loader.get_node()
         # Pages that were appended to one file repeat their keys, and YAML would keep only the last page.
@@ -53,16 +55,3 @@ def _yaml(text: str, file: str) -> Iterator[Any]:
             seen.add(key.value)
         if (document := loader.construct_document(root)) is not None:
             yield document
-
-
-def _require_plain(text: str, file: str) -> None:
-    """Deep nesting crashes the parser, and aliases can multiply a small file. kubectl prints neither."""
-    depth = 0
-    events: Iterator[Any] = yaml.parse(text, Loader=_LOADER)
-    for event in events:
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        line = event.start_mark.line + 1
-        if depth > _MAX_DEPTH:
-            raise InputError(f"{file}:{line}: nested deeper than the limit of {_MAX_DEPTH} levels. {EXPECTED}")
-        if isinstance(event, yaml.AliasEvent):
-            raise InputError(f"{file}:{line}: YAML aliases are not read. Write the value out.")

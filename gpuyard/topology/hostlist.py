@@ -4,14 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpuyard.errors import InputError
-
 _DIGITS = "0123456789"
 _SAFE = re.compile(r"\w[\w.-]*", re.ASCII)
 # Slurm reads a name's last digits into 64 bits, and silently rewrites a longer number.
 _MAX_DIGITS = 19
 _MAX_RANGE = 65536
-_PART = re.compile(r"([^,\[\]]*)(?:\[([0-9,-]+)\])?(?:,|\Z)")
 
 
 def name_problem(name: str, limit: int) -> str | None:
@@ -46,26 +43,3 @@ def _ranges(numbers: list[str]) -> str:
         else:
             runs.append([number])
     return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-
-
-def expand(hostlist: str) -> list[str]:
-    """The reverse of `compress`."""
-    names, position = [], 0
-    while position < len(hostlist):
-        part = _PART.match(hostlist, position)
-        if not (part and (part[1] or part[2])):
-            raise InputError(f"The hostlist {hostlist[:80]!r} cannot be read from character {position + 1}.")
-        names += [part[1] + number for span in part[2].split(",") for number in _span(span)] if part[2] else [part[1]]
-        position = part.end()
-    return names
-
-
-def _span(span: str) -> list[str]:
-    ends = span.split("-")
-    if not (
-        len(ends) <= 2
-        and all(0 < len(end) <= _MAX_DIGITS for end in ends)
-        and 0 <= int(ends[-1]) - int(ends[0]) < _MAX_RANGE
-    ):
-        raise InputError(f"{span[:80]!r} is not a range of up to {_MAX_RANGE} hosts.")
-    return [str(number).zfill(len(ends[0])) for number in range(int(ends[0]), int(ends[-1]) + 1)]

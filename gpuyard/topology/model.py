@@ -1,6 +1,6 @@
 """One model for every source: each node with its path through the switches, and its NVLink domain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 Path = tuple[str, ...]
@@ -38,9 +38,3 @@ def forest(nodes: Iterable[Node]) -> Switch:
                 switches[path[:-1]].children.append(switches[path])
         switches[node.switches].nodes.append(node.name)
     return switches[()]
-
-
-def shared_depth(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many switches two paths have in common, from the top."""
-    different = (depth for depth, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(different, min(len(first), len(second)))

@@ -20,8 +20,14 @@ from gpuyard.validation.node_history import hosts_that_failed_in_pairs, last_tes
 from gpuyard.validation.reasons import reason
 from gpuyard.validation.record import Record, ensure_namespace, read_records, write_record
 from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import add_suspects, amended, found_a_fault, needs_a_partner, unmeasured
-from gpuyard.validation.standing import current_verdict as current_verdict
+from gpuyard.validation.standing import (
+    add_suspects,
+    amended,
+    current_verdict,
+    found_a_fault,
+    needs_a_partner,
+    unmeasured,
+)
 from gpuyard.validation.verdict import NodeResult, Verdict
 
 

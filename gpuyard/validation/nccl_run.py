@@ -1,8 +1,6 @@
 """One run of an nccl-tests binary, as its log tells it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from operator import neg
 from typing import Any, NamedTuple
 
 _TYPE_BYTES = {"half": 2, "bfloat16": 2, "float": 4, "double": 8, "int8": 1, "uint8": 1, "char": 1, "int": 4}
@@ -112,18 +110,6 @@ class Run:
             self.largest = row
         if len(self.curve) < _MAX_CURVE_POINTS:
             self.curve.setdefault(row.size, row.out_of_place.busbw)
-
-    def add_correct_rows(
-        self, sizes: list[int], busbw: list[float], peak_in_place: float, row_at: Callable[[int], Row]
-    ) -> None:
-        """As `add_row` for each of many rows with no wrong value, of which only the largest is built."""
-        for size, reading in zip(sizes, busbw, strict=True):
-            if size not in self.curve and len(self.curve) < _MAX_CURVE_POINTS:
-                self.curve[size] = reading
-        ranking = list(zip(sizes, map(neg, busbw), strict=True))
-        self.add_row(row_at(ranking.index(max(ranking))))
-        self.rows += len(sizes) - 1
-        self.peak_busbw = max(self.peak_busbw or 0, peak_in_place, *busbw)
 
     @property
     def complete(self) -> bool:

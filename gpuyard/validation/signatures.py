@@ -73,7 +73,9 @@ SIGNATURES = (
         "test-error", ("Test NCCL failure", "Test CUDA failure", "exited on signal", "An error occurred in MPI_")
     ),
 )
+_ANY_TEXT = re.compile("|".join(re.escape(text) for signature in SIGNATURES for text in signature.texts))
 
 
 def signatures_in(line: str) -> list[Signature]:
-    return [item for item in SIGNATURES if any(text in line for text in item.texts) and re.search(item.only_with, line)]
+    candidates = SIGNATURES if _ANY_TEXT.search(line) else ()
+    return [item for item in candidates if any(text in line for text in item.texts) and re.search(item.only_with, line)]

@@ -1,21 +1,20 @@
 """boto3 clients that act as the stack's own provider does."""
 
-import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import boto3
 import botocore.session
+import durationpy
+from botocore import credentials
 from botocore.config import Config
-from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
 from botocore.exceptions import BotoCoreError, ClientError
 
 from gpuyard.errors import GpuyardError, InputError
 
 AWS_ERRORS = (BotoCoreError, ClientError)
-_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 
 
 def error_code(error: Exception) -> str:
@@ -34,16 +33,10 @@ class Clients:
     """Nothing is contacted until a client is asked for."""
 
     def __init__(
-        self,
-        region: str,
-        profile: str | None = None,
-        role_arn: str | None = None,
-        attempts: int = 10,
-        *,
-        assume_role: Mapping[str, Any] | None = None,
+        self, region: str, profile: str | None = None, assume_role: Mapping[str, Any] | None = None, attempts: int = 10
     ) -> None:
-        """`assume_role` is an entry of aws:assumeRoles. `role_arn` is short for one that has only a roleArn."""
-        self.region, self._profile, self._role = region, profile, assume_role or {"roleArn": role_arn}
+        """`assume_role` is an entry of aws:assumeRoles."""
+        self.region, self._profile, self._role = region, profile, assume_role or {}
         # The standard mode backs off on throttling.
         self._config = Config(retries={"mode": "standard", "total_max_attempts": attempts}, connect_timeout=5)
         self._session: boto3.Session | None = None
@@ -79,27 +72,19 @@ class Clients:
             return session
         role = _AssumedRole(session.client("sts", config=self._config), _assume_role_request(self._role))
         assumed = botocore.session.Session(profile=self._profile)
-        assumed.register_component("credential_provider", CredentialResolver([role]))
+        assumed.register_component("credential_provider", credentials.CredentialResolver([role]))
         return boto3.Session(botocore_session=assumed, region_name=self.region)
 
 
-class _AssumedRole(CredentialProvider):
+class _AssumedRole(credentials.CredentialProvider):
     """Credentials that botocore renews, since a sweep can outlast a role's session."""
 
     def __init__(self, sts: Any, request: Mapping[str, Any]) -> None:
         self._sts, self._request = sts, request
 
     def load(self) -> Any:
-        return DeferredRefreshableCredentials(self._assume, "assume-role")
-
-    def _assume(self) -> dict[str, str]:
-        keys = self._sts.assume_role(**self._request)["Credentials"]
-        return {
-            "access_key": keys["AccessKeyId"],
-            "secret_key": keys["SecretAccessKey"],
-            "token": keys["SessionToken"],
-            "expiry_time": keys["Expiration"].isoformat(),
-        }
+        refresh = credentials.create_assume_role_refresher(self._sts, self._request)
+        return credentials.DeferredRefreshableCredentials(refresh, "assume-role")
 
 
 def _assume_role_request(role: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,7 +108,7 @@ def _assume_role_request(role: Mapping[str, Any]) -> dict[str, Any]:
 
 def _seconds(duration: object) -> int:
     """The provider takes a duration as Go writes it."""
-    part = rf"(\d+\.?\d*|\.\d+)({'|'.join(_UNIT_SECONDS)})"
-    if not re.fullmatch(f"(?:{part})+", str(duration)):
-        raise InputError(f"aws:assumeRoles[0].duration: {duration!r} is refused. Give one such as 1h30m.")
-    return round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(part, str(duration))))
+    with suppress(durationpy.DurationError):
+        if (seconds := round(durationpy.from_str(str(duration)).total_seconds())) > 0:
+            return seconds
+    raise InputError(f"aws:assumeRoles[0].duration: {duration!r} is refused. Give one such as 1h30m.")

@@ -13,7 +13,8 @@ import pulumi_aws as aws
 from gpuyard.clouds import profile_for
 from gpuyard.components.aws.checkpoints import Checkpoints
 from gpuyard.components.aws.expiry import Expiry, ExpiryArgs
-from gpuyard.components.aws.gpu_pool import Capacity, GpuPool, boot_script, registered_taints
+from gpuyard.components.aws.gpu_pool import GpuPool, boot_script, registered_taints
+from gpuyard.components.aws.gpu_pool_args import Capacity
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.remembered import REMEMBERED, Choice, Remembered

@@ -12,7 +12,7 @@ from gpuyard.stacks.eks.scaling_group import ScalingGroup
 
 def clients_for(settings: Mapping[str, str], attempts: int = 10) -> Clients:
     """From a pool's `CloudAccess.settings`."""
-    return Clients(settings.get("region", ""), settings.get("profile"), settings.get("role_arn"), attempts)
+    return Clients(settings.get("region", ""), settings.get("profile"), {"roleArn": settings.get("role_arn")}, attempts)
 
 
 class EksNodeActions:

@@ -52,7 +52,7 @@ class EksSettings:
         """boto3 clients with the provider's identity."""
         from gpuyard.stacks.eks.clients import Clients  # Most previews need no boto3.
 
-        return Clients(self.region, self.profile, self.role_arn, attempts, assume_role=self.assume_role)
+        return Clients(self.region, self.profile, self.assume_role, attempts)
 
     @property
     def account(self) -> dict[str, str]:

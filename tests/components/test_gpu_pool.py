@@ -4,8 +4,8 @@ import email
 import pytest
 import yaml
 
+from gpuyard import Capacity, GpuPool
 from gpuyard.clouds import INSTANCE_TYPES
-from gpuyard.components.aws.gpu_pool import Capacity, GpuPool
 from tests.aws_mocks import alone
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from gpuyard.errors import InputError
-from gpuyard.recipes.yaml_reader import MAX_BYTES, parse_mappings, read_mapping
+from gpuyard.files import MAX_BYTES
+from gpuyard.recipes.yaml_reader import parse_mappings, read_mapping
 
 CLEAN = "name: a\nlist:\n  - one\ntext: |\n  two\n  lines\n"
 

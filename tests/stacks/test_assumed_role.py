@@ -76,7 +76,7 @@ def test_every_setting_of_the_role_reaches_sts(sts):
 
 def test_a_client_renews_its_session_before_it_ends(sts):
     sts.lifetimes, keys = [1, 60], []
-    client = Clients("us-east-2", None, ARN, 2)("sts")
+    client = Clients("us-east-2", None, {"roleArn": ARN}, 2)("sts")
     client.meta.events.register("before-send", lambda request, **_: keys.append(request.headers["Authorization"]))
     for _ in range(3):
         client.get_caller_identity()
@@ -87,7 +87,7 @@ def test_a_client_renews_its_session_before_it_ends(sts):
 def test_no_credentials_to_assume_it_with_is_an_aws_error(sts, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(AWS_ERRORS, match="Unable to locate credentials"):
-        Clients("us-east-2", role_arn=ARN)("sts").get_caller_identity()
+        Clients("us-east-2", assume_role={"roleArn": ARN})("sts").get_caller_identity()
 
 
 def secret(value):

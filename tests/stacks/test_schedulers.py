@@ -1,7 +1,8 @@
 import pytest
 import yaml
 
-from gpuyard import Catalog, resolve
+from gpuyard.recipes.catalog import Catalog
+from gpuyard.recipes.resolver import resolve
 from gpuyard.validation.record import read_records
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT

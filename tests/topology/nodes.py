@@ -1,6 +1,7 @@
 import json
 
-from gpuyard.topology.hostlist import expand
+from ClusterShell.NodeSet import expand
+
 from tests.support import gpuyard
 
 CLIQUE = "nvidia.com/gpu.clique"

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ClusterShell.NodeSet import expand
+
 from gpuyard.processes import free_ports, server
-from gpuyard.topology.hostlist import expand
 
 INSTALLED = shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin")
 # What .ci/unpack-slurm made. Only root can enter it.

@@ -1,11 +1,8 @@
-from contextlib import suppress
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from ClusterShell.NodeSet import expand
+from hypothesis import given, strategies as st
 
-from gpuyard.errors import InputError
-from gpuyard.topology.hostlist import compress, expand
+from gpuyard.topology.hostlist import compress
 
 NAMES = st.builds(
     lambda prefix, number, width, tail: f"{prefix}{number:0{width}}{tail}",
@@ -34,16 +31,3 @@ def test_padding_is_kept_and_nothing_follows_a_bracket(names, hostlist):
 def test_hostlists_round_trip_in_any_order(names):
     assert sorted(expand(compress(names))) == sorted(set(names))
     assert compress(names) == compress(reversed(names))
-
-
-@given(st.text("n019[],-", max_size=12))
-def test_any_text_is_read_or_refused(text):
-    with suppress(InputError):
-        names = expand(text)
-        assert set(expand(compress(names))) == set(names)
-
-
-@pytest.mark.parametrize("text", ["n[3-1]", "n[1-]", "n[1", "n[1]x", "a,,b", "n[0-99999999]", f"n[{'9' * 5000}]"])
-def test_a_broken_hostlist_is_refused(text):
-    with pytest.raises(InputError):
-        expand(text)

@@ -1,16 +1,14 @@
 import gzip
 import io
 import json
-from itertools import chain
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from gpuyard.cli.nccl import _batches
 from gpuyard.validation.judge import Expectation, judge_log
-from gpuyard.validation.nccl_log import read_batches, read_evidence, read_runs
+from gpuyard.validation.nccl_log import read_evidence, read_runs
+from gpuyard.validation.nccl_stream import lines_in
 from gpuyard.validation.signatures import SIGNATURES
 from gpuyard.validation.spec import Published, Threshold
 from tests.support import gpuyard
@@ -107,19 +105,6 @@ def test_no_text_breaks_the_reader(words):
     json.dumps(summaries(" ".join(words).splitlines()), allow_nan=False)
 
 
-ROWS = st.builds(
-    "{0} 2 {1} sum {2} 9.0 0.1 {3} {4} 9.0 0.1 {5} 0".format,
-    *map(st.sampled_from, ([8, 9, 16], ["int8", "int9"], [-1, -1, -2], [0, 1.5, 2.5], [0, 0, 0, 3], [0.5, 3.5])),
-)
-
-
-@given(st.lists(ROWS | st.sampled_from(log_lines()[:6] + log_lines()[-2:]), max_size=20))
-def test_rows_read_together_give_what_they_give_one_by_one(lines):
-    # A row with a timestamp after it is always read alone.
-    alone = [[f"{line} 2027-01-02 03:04:05" if " sum " in line else line] for line in lines]
-    assert list(read_runs(lines)) == list(read_batches(alone))
-
-
 def test_lines_that_differ_only_in_digits_keep_their_own_meaning():
     channels = [f"node-{number}:7:7 [0] NCCL INFO via NET/Libfabric/0" for number in (1, 2)]
     evidence = read_evidence("\n".join([*channels, "-62 (No data available)", "-61 (No data available)"]))
@@ -152,7 +137,7 @@ def test_parse_reads_stdin(encoding):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_line_is_given_as_soon_as_it_has_come_however_the_pipe_splits_it(encoding, end):
     data = io.BytesIO(f"é{end}{end}{'x' * 9000}{end}last".encode(encoding))
-    lines = chain.from_iterable(_batches(SimpleNamespace(read1=lambda _: data.read(1))))
+    lines = lines_in(SimpleNamespace(read1=lambda _: data.read(1)))
     assert (next(lines), data.tell() <= 8) == ("é\n", True)
     assert list(lines) == ["\n", "x" * 8192, "x" * 808 + "\n", "last"]
 

@@ -25,7 +25,7 @@ _SPOT_P = _Quota("spot P", "L-7212CCBC", "spot", "p")
 _SPOT_P5 = _Quota("spot P5", "L-C4BD4855", "spot", "p[5-9]")
 
 
-def check_quota(aws: Clients, market: str, needed: int, instance_type: str = "p6") -> Iterator[Result]:
+def check_quota(aws: Clients, market: str, needed: int, instance_type: str) -> Iterator[Result]:
     """For GPU pools."""
     if instance_type.startswith("g"):
         yield _judge(aws, _SPOT_G if market == "spot" else _ON_DEMAND_G, needed)
