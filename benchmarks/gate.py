@@ -20,7 +20,7 @@ from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
+from gpuyard.validation.model.spec import GateSpec, Hardware, Published, Threshold
 
 _LARGE, _SMALL = 1024, 102
 _CONFIG_MAP_LIMIT = 2**20

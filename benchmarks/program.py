@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from benchmarks.measuring import ROOT, Row, medians
-from gpuyard.project import Project
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.bench import Bench, Operation, bench
 
 _RECORD_IMPORTS = "import sys; open('imports.txt', 'w').write(' '.join(list(sys.modules)))\n"

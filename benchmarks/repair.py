@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.measuring import ROOT, Row
-from gpuyard.project import Project
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.aws.auto_scaling import Delays
 from gpuyard.rehearsal.bench import bench
 from gpuyard.rehearsal.faults import Fault

@@ -23,8 +23,8 @@ from gpuyard.rehearsal.cluster.kubelet import pod_status, running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.validation.gate import validate
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
 from tests.validation.pools import TEST_POD, Pool, eventually
 
 _NODES = 3

@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from gpuyard.components.restart_review import GuardRecord
+from gpuyard.components.restart_diff import GuardRecord
 
 RESTART_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
 """Its type in state."""

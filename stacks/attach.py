@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard.clouds import default_instance_type, find_definition, profile_for
+from gpuyard.clouds.registry import default_instance_type, find_definition, profile_for
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
 from gpuyard.kube.kubeconfig import NO_SUCH_FILE, load_kubeconfig, server_of
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan
-from gpuyard.stacks.config import PoolConfig
-from gpuyard.stacks.instance_types import known_instance_types
-from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.stacks.config.instance_types import known_instance_types
+from gpuyard.stacks.config.loading import Problems, Stack
+from gpuyard.stacks.config.model import PoolConfig
+from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.spec import Hardware, Published
+from gpuyard.validation.model.spec import Hardware, Published
 
 
 class Attach:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from gpuyard.clouds import definitions
+from gpuyard.clouds.registry import definitions
 
 Stop = Literal["refused", "gate"]
 """Why the program itself failed an update: over the config or a missing consent, or over a verdict."""

@@ -17,13 +17,19 @@ from gpuyard.components.kubernetes.operands import Operands
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
 from gpuyard.components.kubernetes.volumes import Volumes
-from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, GpuyardError, InputError, StateUnreadable
 from gpuyard.kube.survey import Survey, survey
-from gpuyard.project import Project, UnreadSettings
+from gpuyard.project.files import Project, UnreadSettings
+from gpuyard.project.state import Deployment
 from gpuyard.recipes.mirror import mirrored_image
-from gpuyard.stacks.charts import charts_with_operands
-from gpuyard.stacks.cloud import (
+from gpuyard.stacks.checks.chart_conflicts import charts_with_operands
+from gpuyard.stacks.checks.prepare import checked_cloud, prepare
+from gpuyard.stacks.checks.restart_consent import Restarts
+from gpuyard.stacks.config.fields import seconds
+from gpuyard.stacks.config.loading import Problems, RawConfig, Stack, load
+from gpuyard.stacks.config.stack_file import misplaced
+from gpuyard.stacks.config.unquoted_values import retyped
+from gpuyard.stacks.contract.cloud import (
     AdvisesWithoutState,
     ClusterHandle,
     KeepsData,
@@ -33,18 +39,12 @@ from gpuyard.stacks.cloud import (
     RemovesIdleNodes,
 )
 from gpuyard.stacks.conventions import is_simulated, note_stop
-from gpuyard.stacks.fields import seconds
-from gpuyard.stacks.loading import Problems, RawConfig, Stack, load
-from gpuyard.stacks.preparation import checked_cloud, prepare
-from gpuyard.stacks.restarts import Restarts
-from gpuyard.stacks.retyped import retyped
-from gpuyard.stacks.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
-from gpuyard.stacks.stack_files import misplaced
-from gpuyard.stacks.thresholds import pool_threshold
-from gpuyard.stacks.verdict_outputs import WHAT_NEXT, validation_output, what_next
-from gpuyard.validation.from_recipe import recipe_demands
-from gpuyard.validation.spec import DCGM_IMAGE, GateSpec
-from gpuyard.validation.verdict import Reason, Verdict
+from gpuyard.stacks.declare.gate_spec import pool_threshold
+from gpuyard.stacks.declare.outputs import WHAT_NEXT, validation_output, what_next
+from gpuyard.stacks.declare.schedulers import SLURM, job_namespaces, pool_outputs, with_pool_objects
+from gpuyard.validation.model.from_recipe import recipe_demands
+from gpuyard.validation.model.spec import DCGM_IMAGE, GateSpec
+from gpuyard.validation.model.verdict import Reason, Verdict
 
 _NAME = "gpuyard"
 _REFUSED = "gpuyard refused this configuration, and declared nothing:"

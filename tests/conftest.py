@@ -46,9 +46,9 @@ def reference():
 @pytest.fixture
 def start_bench():
     """The real engine and control plane, with a stack selected."""
-    from gpuyard.project import Project
-    from gpuyard.rehearsal.bench import bench
+    from gpuyard.project.files import Project
     from gpuyard.rehearsal.faults import Fault
+    from tests.benches import bench
 
     with ExitStack() as exits:
 

@@ -4,9 +4,9 @@ import json
 import os
 
 from gpuyard import __version__
-from gpuyard.project import Project
-from gpuyard.rehearsal.bench import bench as start_bench
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.faults import Fault
+from tests.benches import bench as start_bench
 from tests.released import FIXTURES, RELEASES, STACKS, placeholders
 from tests.support import ROOT, up
 

@@ -4,8 +4,8 @@ import json
 
 import yaml
 
-from gpuyard.deployment import Deployment
 from gpuyard.digest import digest
+from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.kinds import KINDS, kind_of
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.aws.supplied import supply_aws

@@ -13,9 +13,9 @@ import yaml
 from click.testing import CliRunner
 
 from gpuyard.cli.main import main
-from gpuyard.deployment import revealed
 from gpuyard.errors import ConsentNeeded
-from gpuyard.project import Project
+from gpuyard.project.files import Project
+from gpuyard.project.state import revealed
 
 ROOT = Path(__file__).parent.parent
 LINTERS = ("actionlint=1.7", "shellcheck=0.11")

@@ -6,14 +6,14 @@ import click
 import pytest
 
 from gpuyard.cli.main import main
-from gpuyard.clouds import BUILT_IN, cloud_for, definition_of
+from gpuyard.clouds.registry import BUILT_IN, cloud_for, definition_of
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import gpu_report
 from gpuyard.stacks.attach import Attach
-from gpuyard.stacks.preparation import _EVERY_CLOUD
-from gpuyard.stacks.reference import config_model, is_under, settings
-from gpuyard.validation.reasons import CODES
-from gpuyard.validation.signatures import SIGNATURES
+from gpuyard.stacks.checks.prepare import _EVERY_CLOUD
+from gpuyard.stacks.config.paths import config_model, is_under, settings
+from gpuyard.validation.model.reasons import CODES
+from gpuyard.validation.nccl.signatures import SIGNATURES
 from tests.support import ROOT, assert_current, gpuyard, overlay, write_files
 from tests.validation.logs import log_lines
 

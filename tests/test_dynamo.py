@@ -9,10 +9,10 @@ from gpuyard.kube.client import KubeError
 from gpuyard.recipes.bom import bill_of_materials
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import lookup, merged, nested
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.support.trees import lookup, merged, nested
 from tests.aws_mocks import eks_stack
 from tests.recipes.test_against_upstream import chart_defaults, chart_folder, load
 from tests.support import ROOT

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuyard.processes import held_port
 from gpuyard.rehearsal.aws.kinds import KINDS
+from gpuyard.support.processes import held_port
 from tests.provider_judge import Judge, cloud_resources
 from tests.released import FIXTURES
 from tests.support import instances

@@ -7,11 +7,11 @@ import pytest
 import yaml
 
 from gpuyard.kube.client import KubeError
-from gpuyard.recipes.trees import merged
 from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.tools import tools_folder
+from gpuyard.support.trees import merged
 from gpuyard.testing import declare_stack
 from tests.aws_mocks import eks_stack
 from tests.support import KUBECONFIG, gpuyard, shipped

@@ -12,7 +12,7 @@ from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.launch_template import launch_template, pinned_version, tag_auto_scaling_group
-from gpuyard.components.aws.remake import Attempt
+from gpuyard.components.aws.node_group_retry import Attempt
 from gpuyard.components.aws.roles import KMS_ACTIONS, RoleRules, role_arn
 from gpuyard.components.remembered import Choice, Remembered
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import pulumi
 import pulumi_aws as aws
 
+from gpuyard.clouds.hardware import InstanceType
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.aws import user_data
 from gpuyard.components.aws.expiry import Expiry
@@ -17,8 +18,7 @@ from gpuyard.components.aws.launch_template import (
     pinned_version,
     tag_auto_scaling_group,
 )
-from gpuyard.components.aws.remake import Attempt
-from gpuyard.hardware import InstanceType
+from gpuyard.components.aws.node_group_retry import Attempt
 from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, pool_labels
 
 Os = Literal["amazonlinux", "ubuntu"]

@@ -8,11 +8,11 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, get_args, run
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.clouds import instance_types, unknown_type_remedy
-from gpuyard.components.aws.remake import Attempt
+from gpuyard.clouds.hardware import InstanceType
+from gpuyard.clouds.registry import instance_types, unknown_type_remedy
+from gpuyard.components.aws.node_group_retry import Attempt
 from gpuyard.components.aws.user_data import boot_script_problem
 from gpuyard.components.remembered import Choice, Remembered
-from gpuyard.hardware import InstanceType
 
 CapacityKind = Literal["on-demand", "spot", "reservation", "capacity-block"]
 TAINT_EFFECTS = {"NoSchedule": "NO_SCHEDULE", "PreferNoSchedule": "PREFER_NO_SCHEDULE", "NoExecute": "NO_EXECUTE"}

@@ -6,10 +6,10 @@ from typing import NotRequired, TypedDict
 import pulumi
 import pulumi_gcp as gcp
 
+from gpuyard.clouds.hardware import InstanceType
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.gcp.cluster import SCOPES
 from gpuyard.components.gcp.network import Attachment
-from gpuyard.hardware import InstanceType
 from gpuyard.labels import GPU_RESOURCE, pool_labels
 
 DRIVER_VERSION = "LATEST"

@@ -8,10 +8,10 @@ from pulumi import dynamic
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.gate_provider import GateProvider
-from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
+from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import as_text, repair_lines
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Verdict
 
 _ABSENT = {"missing-node", "node-not-ready"}
 

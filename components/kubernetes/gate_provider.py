@@ -14,11 +14,11 @@ from gpuyard.kube.client import Kube
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer, turn_to_repair
 from gpuyard.validation.gate import validate
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.record import Record, delete_record, read_records, write_record
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import current_verdict
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
+from gpuyard.validation.records.config_maps import Record, delete_record, read_records, write_record
+from gpuyard.validation.records.current_verdict import current_verdict
 
 _INPUTS = ("kubeconfig", "spec", "pool")
 

@@ -7,13 +7,13 @@ import pulumi
 from pulumi import dynamic
 
 from gpuyard.components.arguments import check_arguments
-from gpuyard.components.kubernetes.mounted import Mounts, with_mounts
 from gpuyard.components.kubernetes.slurm_nodes_provider import SlurmNodesProvider
+from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
 from gpuyard.fabric.pod import fabric_pod
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.labels import WORKER_LABEL
 from gpuyard.recipes.installation import Step
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.model.verdict import Verdict
 
 _PASSED_ON = ("updateStrategy", "workloadDisruptionProtection", "pruneSlurmNodeRecords")
 

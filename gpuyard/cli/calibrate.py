@@ -10,10 +10,10 @@ from gpuyard.cli.output import as_yaml, format_option, print_json, say, unwind_o
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.errors import InputError
 from gpuyard.validation import gate
-from gpuyard.validation.calibrated_overlay import overlay_of
-from gpuyard.validation.calibration import Calibration, calibration_of, unfit
+from gpuyard.validation.calibration.overlay import overlay_of
+from gpuyard.validation.calibration.threshold import Calibration, calibration_of, unfit
+from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import headline, printable
-from gpuyard.validation.verdict import Verdict
 
 
 @click.command()

@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.errors import InputError, suggest
-from gpuyard.files import read_text
-from gpuyard.validation.calibration import MIN_RUNS, Calibration, calibration_of, comparison
+from gpuyard.support.files import read_text
+from gpuyard.validation.calibration.threshold import MIN_RUNS, Calibration, calibration_of, comparison
+from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import printable
-from gpuyard.validation.verdict import Verdict
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

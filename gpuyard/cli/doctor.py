@@ -8,12 +8,12 @@ import click
 
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.cli.parameters import stack_option
-from gpuyard.deployment import pulumi_command
 from gpuyard.doctor.diagnosis import diagnose, with_state
 from gpuyard.errors import InputError
-from gpuyard.project import Project
+from gpuyard.project.files import Project
+from gpuyard.project.state import pulumi_command
+from gpuyard.stacks.config.stack_file import load_file
 from gpuyard.stacks.conventions import is_simulated
-from gpuyard.stacks.stack_files import load_file
 from gpuyard.validation.reports.text import printable
 
 _COLOURS = {"ok": "green", "problem": "red"}

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 import click
 
 from gpuyard.cli.output import as_yaml, format_option, print_json
-from gpuyard.clouds import overlays_of
+from gpuyard.clouds.registry import overlays_of
 from gpuyard.errors import InputError, some
-from gpuyard.files import read_bytes
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.export.losses import losses
 from gpuyard.recipes.export.plan import plan_export
+from gpuyard.support.files import read_bytes
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 

@@ -8,10 +8,10 @@ import webencodings
 
 from gpuyard.cli.output import format_option, print_json
 from gpuyard.errors import InputError
-from gpuyard.files import read_limited
-from gpuyard.validation.findings import strongest
-from gpuyard.validation.gpu_health import gpu_findings, read_report
-from gpuyard.validation.reasons import CODES
+from gpuyard.support.files import read_limited
+from gpuyard.validation.model.findings import strongest
+from gpuyard.validation.model.reasons import CODES
+from gpuyard.validation.nodes.gpu_health import gpu_findings, read_report
 from gpuyard.validation.reports.text import explain
 
 

@@ -8,7 +8,7 @@ import click
 
 from gpuyard.cli.output import warn
 from gpuyard.errors import InputError
-from gpuyard.scaffold import scaffold
+from gpuyard.project.scaffold import scaffold
 
 
 @click.command()

@@ -7,21 +7,21 @@ from typing import Any
 import click
 
 from gpuyard.cli.output import as_yaml, print_json, warn
-from gpuyard.cli.stack_pool import StackPool
-from gpuyard.clouds import default_instance_type, profile_for
-from gpuyard.deployment import Deployment
+from gpuyard.clouds.registry import default_instance_type, profile_for
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Kube
 from gpuyard.labels import POOL_LABEL
+from gpuyard.project.state import Deployment
 from gpuyard.recipes.mirror import mirrored_image
-from gpuyard.recipes.trees import lookup
+from gpuyard.support.trees import lookup
 from gpuyard.training.environment import Environment
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch, Target
 from gpuyard.training.plan import Plan
 from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
-from gpuyard.validation.record import read_records
-from gpuyard.validation.standing import current_verdict
+from gpuyard.training.stack_pool import StackPool
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.records.current_verdict import current_verdict
 
 _NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 

@@ -9,8 +9,8 @@ import click
 
 from gpuyard.cli.lazy import LazyGroup
 from gpuyard.cli.output import format_option
-from gpuyard.validation.nccl_log import read_runs
-from gpuyard.validation.nccl_stream import lines_in
+from gpuyard.validation.nccl.log import read_runs
+from gpuyard.validation.nccl.stream import lines_in
 
 log_argument = click.argument("file", type=click.File("rb"), default="-")
 

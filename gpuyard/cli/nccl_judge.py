@@ -7,12 +7,12 @@ import click
 
 from gpuyard.cli.nccl import log_argument
 from gpuyard.cli.verdicts import report, report_options
-from gpuyard.clouds import instance_types
+from gpuyard.clouds.registry import instance_types
 from gpuyard.errors import InputError
-from gpuyard.validation.judge import Expectation, judge_log
-from gpuyard.validation.nccl_log import read_runs
-from gpuyard.validation.nccl_stream import lines_in
-from gpuyard.validation.spec import Published, Threshold
+from gpuyard.validation.model.spec import Published, Threshold
+from gpuyard.validation.nccl.judge import Expectation, judge_log
+from gpuyard.validation.nccl.log import read_runs
+from gpuyard.validation.nccl.stream import lines_in
 
 
 @click.command()

@@ -9,7 +9,7 @@ from typing import TypeVar
 import click
 import yaml
 
-from gpuyard.recipes.yaml_reader import plain_scalar
+from gpuyard.support.yaml_reader import plain_scalar
 
 Command = TypeVar("Command", bound=Callable[..., object])
 

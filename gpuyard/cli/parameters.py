@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gpuyard.stacks.fields import seconds, short_name
+from gpuyard.stacks.config.fields import seconds, short_name
 
 stack_option = click.option(
     "--stack", "-s", envvar="GPUYARD_STACK", metavar="STACK", help="By default, the one that Pulumi has selected."

@@ -9,14 +9,14 @@ import click
 from gpuyard.cli.launching import Launcher
 from gpuyard.cli.output import format_option, options, print_json, say, warn
 from gpuyard.cli.parameters import count_type, stack_option
-from gpuyard.cli.stack_pool import StackPool
+from gpuyard.clouds.hardware import GPUS
 from gpuyard.errors import InputError
-from gpuyard.hardware import GPUS
 from gpuyard.training.memory import CHECKPOINTING
 from gpuyard.training.models import find_model
 from gpuyard.training.plan import PRECISIONS, Plan, make_plan
 from gpuyard.training.report import as_text
 from gpuyard.training.search import MAX_NODES, Request
+from gpuyard.training.stack_pool import StackPool
 
 _POSITIVE = click.IntRange(1, 2**20)
 _FOR_CLUSTERS = ("pool", "secret", "namespace", "restarts")

@@ -8,13 +8,13 @@ import click
 
 from gpuyard.cli.output import options, say
 from gpuyard.cli.parameters import SHORT_NAME, stack_option
-from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError, suggest
 from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import load_kubeconfig
-from gpuyard.validation.record import read_records
+from gpuyard.project.state import Deployment
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.reports.text import printable
-from gpuyard.validation.spec import GateSpec
 
 # Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
 _FILE = click.Path(dir_okay=False, path_type=Path)

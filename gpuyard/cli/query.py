@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpuyard.cli.output import options, pairs, warn
-from gpuyard.clouds import overlays_of
+from gpuyard.clouds.registry import overlays_of
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
-from gpuyard.recipes.trees import merged, nested
-from gpuyard.recipes.yaml_reader import plain_scalar
+from gpuyard.support.trees import merged, nested
+from gpuyard.support.yaml_reader import plain_scalar
 
 if TYPE_CHECKING:
-    from gpuyard.stacks.loading import Stack
+    from gpuyard.stacks.config.loading import Stack
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 catalog_options = options(
@@ -50,8 +50,8 @@ def resolve_query(query: dict[str, Any]) -> Recipe:
 
 
 def load_stack(name: str) -> "Stack":
-    from gpuyard.project import Project  # A query by flags needs neither these nor pydantic.
-    from gpuyard.stacks.stack_files import load_file
+    from gpuyard.project.files import Project  # A query by flags needs neither these nor pydantic.
+    from gpuyard.stacks.config.stack_file import load_file
 
     return load_file(Project.require(Path()), name)
 

@@ -13,7 +13,7 @@ from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import FIELDS, Criteria
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import UnsupportedOverlay, resolve
-from gpuyard.recipes.trees import leaves, plain
+from gpuyard.support.trees import leaves, plain
 
 
 @click.command()
@@ -78,9 +78,9 @@ def bom(output_format: str, **query: Any) -> None:
     \b
     gpuyard bom --service eks --accelerator b200 --intent training --format cyclonedx
     """
-    from gpuyard.clouds import default_instance_type, profile_for
+    from gpuyard.clouds.registry import default_instance_type, profile_for
     from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
-    from gpuyard.stacks.gate_images import gate_images
+    from gpuyard.stacks.declare.gate_images import gate_images
 
     recipes = [resolve_query(query)] if any(query[name] for name in (*FIELDS, "stack")) else _every_recipe(query)
     items = bill_of_materials(recipes)
@@ -106,7 +106,7 @@ def lint(catalog: Path | None, data: Path | None, output_format: str) -> None:
     gpuyard lint --data my-overlays
     """
     from gpuyard.recipes.lint import lint as find
-    from gpuyard.validation.checks import IMPLEMENTED
+    from gpuyard.validation.nodes.recipe_checks import IMPLEMENTED
 
     loaded = Catalog(catalog, data)
     findings = find(loaded, IMPLEMENTED)

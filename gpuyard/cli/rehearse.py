@@ -18,11 +18,11 @@ from rich.text import Text
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination
 from gpuyard.cli.verdicts import OutputFile, ResultConsole, file_options, write_files
 from gpuyard.errors import InputError
-from gpuyard.processes import shell_status
-from gpuyard.project import Project
+from gpuyard.project.files import Project
+from gpuyard.project.scaffold import scaffold
 from gpuyard.rehearsal.faults import NAMES, Fault
-from gpuyard.scaffold import scaffold
-from gpuyard.stacks.retyped import refuse_retyped
+from gpuyard.stacks.config.unquoted_values import refuse_retyped
+from gpuyard.support.processes import shell_status
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.text import printable
 

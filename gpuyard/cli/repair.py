@@ -15,9 +15,9 @@ from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.kube.lease import LeaseHeld
 from gpuyard.repair.planning import Limits, Step
 from gpuyard.repair.repairer import Outcome, Repairer, turn_to_repair
+from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_conclusion, show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, printable
-from gpuyard.validation.verdict import across_pools, worst
 
 limit_options = options(
     click.option(

@@ -12,14 +12,13 @@ from rich.text import Text
 
 from gpuyard.cli.pools import cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
-from gpuyard.deployment import Deployment
+from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
-from gpuyard.stacks.fields import instant
-from gpuyard.timestamps import rfc3339
-from gpuyard.validation.record import read_records
+from gpuyard.support.timestamps import instant, rfc3339
+from gpuyard.validation.model.verdict import across_pools, worst
+from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, details, printable, repair_lines
-from gpuyard.validation.verdict import across_pools, worst
 
 _COLOURS = {"healthy": "green", "suspect": "bold red", "unhealthy": "red"}
 _MAX_ROWS = 32

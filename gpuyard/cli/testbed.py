@@ -13,21 +13,21 @@ from typing import Any
 
 import click
 
-from gpuyard import processes
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
 from gpuyard.cli.parameters import SECONDS, SHORT_NAME, Checked
 from gpuyard.cli.verdicts import file_options, write_files
-from gpuyard.clouds import find_definition
-from gpuyard.deployment import Deployment
+from gpuyard.clouds.registry import find_definition
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.labels import OWNER
-from gpuyard.project import Project
-from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.sweeping import SweepScope, sweeper_for
+from gpuyard.project.files import Project
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.contract.sweep import SweepScope, sweeper_for
+from gpuyard.support import processes
+from gpuyard.support.timestamps import rfc3339
+from gpuyard.support.trees import lookup
 from gpuyard.testbed.lifecycle import Testbed, Update, deployed_testbeds
-from gpuyard.timestamps import rfc3339
+from gpuyard.validation.model.verdict import Reason, Verdict, across_pools, worst
 from gpuyard.validation.reports.text import as_text, printable
-from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
 
 _TIME_TO_BUILD = 45 * 60
 

@@ -8,7 +8,7 @@ import click
 
 from gpuyard.cli.output import as_yaml, format_option, print_json, say, warn
 from gpuyard.errors import InputError, some
-from gpuyard.files import read_limited
+from gpuyard.support.files import read_limited
 from gpuyard.topology.hostlist import compress
 from gpuyard.topology.model import Node, Switch
 from gpuyard.topology.reading import read_nodes
@@ -99,7 +99,7 @@ def _text(file: BinaryIO) -> str:
 
 
 def _live_nodes(stack: str) -> str:
-    from gpuyard.deployment import Deployment
+    from gpuyard.project.state import Deployment
 
     deployment = Deployment.of(stack)
     kube, specs = deployment.cluster(), deployment.specs.values()

@@ -12,20 +12,20 @@ from gpuyard.cli.output import pairs, unwind_on_termination
 from gpuyard.cli.parameters import SECONDS
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.verdicts import report, report_options
-from gpuyard.clouds import fabric_profiles, instance_types, profile_for
+from gpuyard.clouds.registry import fabric_profiles, instance_types, profile_for
 from gpuyard.errors import GpuyardError, InputError, suggest
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.kube.client import Kube
 from gpuyard.recipes.constraints import BANDWIDTH
-from gpuyard.recipes.trees import plain
-from gpuyard.recipes.yaml_reader import read_mapping
 from gpuyard.stacks.conventions import is_simulated
+from gpuyard.support.trees import plain
+from gpuyard.support.yaml_reader import read_mapping
 from gpuyard.validation import gate
-from gpuyard.validation.checks import IN_NODE, NVIDIA_SMI
-from gpuyard.validation.history import read_history
-from gpuyard.validation.inventory import pool_nodes
-from gpuyard.validation.spec import GateSpec, Hardware, Published, Threshold
-from gpuyard.validation.verdict import across_pools
+from gpuyard.validation.model.spec import GateSpec, Hardware, Published, Threshold
+from gpuyard.validation.model.verdict import across_pools
+from gpuyard.validation.nodes.recipe_checks import IN_NODE, NVIDIA_SMI
+from gpuyard.validation.nodes.status import pool_nodes
+from gpuyard.validation.records.trend import read_history
 
 
 @click.command()

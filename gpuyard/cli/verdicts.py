@@ -10,10 +10,10 @@ from rich.console import Console
 
 from gpuyard.cli.output import format_option, options, print_json
 from gpuyard.errors import InputError
+from gpuyard.validation.model.verdict import Verdict, worst
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.junit import as_junit
 from gpuyard.validation.reports.page import as_html
-from gpuyard.validation.verdict import Verdict, worst
 
 Repairs = Mapping[str, str] | None
 """The `gpuyard repair` command of each pool that has one."""

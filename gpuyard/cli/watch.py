@@ -22,13 +22,13 @@ from gpuyard.kube.lease import LeaseHeld
 from gpuyard.repair.notices import Notice, announce
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.watch import look
-from gpuyard.timestamps import rfc3339
-from gpuyard.validation.record import read_records
+from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import across_pools, worst
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.records.current_verdict import standing_verdict
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import brief, printable
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import across_pools, worst
 
 
 @click.command()

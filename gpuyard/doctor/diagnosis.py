@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from gpuyard.clouds import definition_of, definitions
-from gpuyard.deployment import Deployment
+from gpuyard.clouds.registry import definition_of, definitions
 from gpuyard.doctor.tools import check_tool
 from gpuyard.errors import InputError
-from gpuyard.stacks.loading import Stack
-from gpuyard.stacks.preflight import Finding, Preflight
-from gpuyard.stacks.preparation import checked_cloud
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.checks.prepare import checked_cloud
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.doctor import Finding, Preflight
 
 
 def with_state(stack: Stack) -> Stack:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from gpuyard.stacks.preflight import Result
+from gpuyard.stacks.contract.doctor import Result
 
 
 def check_tool(name: str, flag: str, remedy: str) -> Iterator[Result]:

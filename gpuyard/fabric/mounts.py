@@ -5,7 +5,7 @@ from typing import Any
 
 from gpuyard.digest import digest
 from gpuyard.kube.client import Object
-from gpuyard.strict_model import StrictModel
+from gpuyard.support.strict_model import StrictModel
 
 SHARED_PATH, DATASETS_PATH = "/shared", "/datasets"
 # Kubernetes demands a size, and these drivers ignore it.

@@ -3,7 +3,7 @@
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.labels import GPU_RESOURCE
-from gpuyard.strict_model import StrictModel
+from gpuyard.support.strict_model import StrictModel
 
 
 class PoolShape(StrictModel, frozen=True):

@@ -1,6 +1,6 @@
 """How a pod reaches the fabric. This is data, so the gate needs no knowledge of any cloud."""
 
-from gpuyard.strict_model import StrictModel
+from gpuyard.support.strict_model import StrictModel
 
 
 class FabricProfile(StrictModel, frozen=True):

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError
-from gpuyard.files import read_text
+from gpuyard.support.files import read_text
 
 SEE_WHY = "Run `kubectl get nodes` with it to see why"
 

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError, suggest
-from gpuyard.files import read_text
-from gpuyard.recipes.yaml_limits import LOADER, limited_events
-from gpuyard.recipes.yaml_reader import pasting_slip
+from gpuyard.support.files import read_text
+from gpuyard.support.yaml_limits import LOADER, limited_events
+from gpuyard.support.yaml_reader import pasting_slip
 
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 NO_SUCH_FILE = (

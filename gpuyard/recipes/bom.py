@@ -10,7 +10,7 @@ from gpuyard import __version__
 from gpuyard.errors import InputError
 from gpuyard.recipes.installation import Chart, chart_of, steps
 from gpuyard.recipes.recipe import Recipe
-from gpuyard.recipes.trees import lookup
+from gpuyard.support.trees import lookup
 
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 

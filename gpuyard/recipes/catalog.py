@@ -11,8 +11,8 @@ from gpuyard.errors import InputError, some, suggest
 from gpuyard.recipes import schema
 from gpuyard.recipes.criteria import Criteria, normalise
 from gpuyard.recipes.side_files import is_side_file
-from gpuyard.recipes.trees import lookup
-from gpuyard.recipes.yaml_reader import YamlMap, read_mapping
+from gpuyard.support.trees import lookup
+from gpuyard.support.yaml_reader import YamlMap, read_mapping
 
 BUILT_IN = Path(__file__).parent.parent / "overlays"
 ROOT = "base"

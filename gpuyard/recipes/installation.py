@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import InputError
-from gpuyard.files import read_text
 from gpuyard.recipes import local_charts
 from gpuyard.recipes.recipe import Recipe
-from gpuyard.recipes.trees import lookup, plain
-from gpuyard.recipes.yaml_reader import YamlMap, parse_mappings
+from gpuyard.support.files import read_text
+from gpuyard.support.trees import lookup, plain
+from gpuyard.support.yaml_reader import YamlMap, parse_mappings
 
 # What AICR's templates use. `{{ $labels.node }}` in a Prometheus rule is ordinary text.
 _GO_TEMPLATE = re.compile(r"\{\{-|\{\{[^}]*\.(Values|Release|Chart)\b|\{\{\s*(/\*|\$\w+\s*:=)|^\s*\{\{", re.MULTILINE)

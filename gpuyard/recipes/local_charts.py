@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from gpuyard.errors import InputError
-from gpuyard.files import read_bytes, read_text
 from gpuyard.recipes.catalog import CHART_FILE, Catalog
-from gpuyard.recipes.yaml_reader import YamlMap, read_mapping
+from gpuyard.support.files import read_bytes, read_text
+from gpuyard.support.yaml_reader import YamlMap, read_mapping
 
 # These differ between two checkouts of one chart.
 _ALWAYS_IGNORED = (".git", ".DS_Store")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Overlay
 from gpuyard.recipes.constraints import loosens
-from gpuyard.recipes.trees import leaves, merged
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.trees import leaves, merged
+from gpuyard.support.yaml_reader import YamlMap
 
 _UNIONS = ("dependencyRefs", "preManifestFiles", "manifestFiles")
 _MIXIN_MAY_SET = ("namespace", *_UNIONS)

@@ -6,7 +6,7 @@ from typing import Any
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.installation import Chart, Step
-from gpuyard.recipes.trees import lookup, merged, nested, plain
+from gpuyard.support.trees import lookup, merged, nested, plain
 
 
 def mirrored_image(reference: str, mirror: str | None) -> str:

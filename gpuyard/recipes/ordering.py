@@ -1,7 +1,7 @@
 """The order in which components install."""
 
 from gpuyard.errors import InputError, suggest
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.yaml_reader import YamlMap
 
 
 def is_enabled(component: YamlMap) -> bool:

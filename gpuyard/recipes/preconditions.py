@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gpuyard.clouds import find_definition
+from gpuyard.clouds.registry import find_definition
 from gpuyard.errors import InputError
 from gpuyard.recipes.constraints import holds, is_too_coarse
 from gpuyard.recipes.recipe import OPERATOR, Recipe
-from gpuyard.recipes.trees import leaves
+from gpuyard.support.trees import leaves
 
 
 @dataclass(frozen=True)

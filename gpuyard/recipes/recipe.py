@@ -9,8 +9,8 @@ from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.criteria import ANY, FIELDS, Criteria
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.recipes.schema import API_VERSIONS, COMPONENT_FIELDS, PHASES
-from gpuyard.recipes.trees import merged, plain
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.trees import merged, plain
+from gpuyard.support.yaml_reader import YamlMap
 
 OPERATOR = "gpu-operator"
 

@@ -11,8 +11,8 @@ from gpuyard.recipes.matching import applied_overlays, require_served
 from gpuyard.recipes.merging import Merge
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.scheduling import Scheduling
-from gpuyard.recipes.trees import merged
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.trees import merged
+from gpuyard.support.yaml_reader import YamlMap
 
 _DEFAULTS = {
     "Helm": {

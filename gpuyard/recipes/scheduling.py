@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuyard.recipes.criteria import Criteria
-from gpuyard.recipes.trees import lookup, merged, nested
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.trees import lookup, merged, nested
+from gpuyard.support.yaml_reader import YamlMap
 
 _UNSET = object()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuyard.errors import suggest
-from gpuyard.recipes.yaml_reader import YamlMap
+from gpuyard.support.yaml_reader import YamlMap
 
 API_VERSIONS = (
     "aicr.nvidia.com/v1alpha1",

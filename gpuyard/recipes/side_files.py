@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from gpuyard.errors import InputError
-from gpuyard.files import read_text
-from gpuyard.recipes.yaml_reader import read_mapping
+from gpuyard.support.files import read_text
+from gpuyard.support.yaml_reader import read_mapping
 
 _KINDS = ("recipemetadata", "recipemixin", "componentregistry")
 _ONLY_OVERLAYS = ("overlays", "mixins")

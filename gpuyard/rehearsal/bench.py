@@ -11,14 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gpuyard import processes
-from gpuyard.clouds import definitions
+from gpuyard.clouds.registry import definitions
 from gpuyard.errors import InputError
-from gpuyard.project import Project
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
-from gpuyard.rehearsal.cluster.presence import Presence
+from gpuyard.rehearsal.cluster.tokens import Presence
 from gpuyard.rehearsal.faults import Fault, aim
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
@@ -26,6 +25,7 @@ from gpuyard.rehearsal.stand_in import Rig
 from gpuyard.rehearsal.supplied import supply
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, Stop, take_stop
+from gpuyard.support import processes
 
 # Simulated nodes are ready at once, so waiting the usual half hour for a missing one would show nothing more.
 NODE_WAIT = "15s"

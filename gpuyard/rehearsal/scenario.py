@@ -8,8 +8,8 @@ from typing import Any
 
 from gpuyard.rehearsal.bench import Bench, Operation
 from gpuyard.stacks.conventions import lacked_capacity
-from gpuyard.validation.record import read_records
-from gpuyard.validation.verdict import Reason, Verdict, across_pools, worst
+from gpuyard.validation.model.verdict import Reason, Verdict, across_pools, worst
+from gpuyard.validation.records.config_maps import read_records
 
 Watch = Callable[[str], AbstractContextManager[Callable[[str], None]]]
 """Given a step's name, shows its progress from Pulumi's output lines."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from gpuyard.files import read_text
-from gpuyard.project import Project
+from gpuyard.project.files import Project
 from gpuyard.stacks.conventions import SIMULATED_VARIABLE
+from gpuyard.support.files import read_text
 
 SECRET_PLACEHOLDER = "secret-not-read-in-rehearsal"
 

@@ -6,12 +6,11 @@ Each is made healthy, so a rehearsal shows that the stack works with such a part
 from collections.abc import Mapping
 from typing import Any
 
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.faults import boot
-from gpuyard.rehearsal.given import given, given_pools
-
 from gpuyard.rehearsal.stand_in import Rig, StandIn
+from gpuyard.rehearsal.unchecked_config import given, given_pools
+from gpuyard.support.trees import lookup
 
 _OWN_PLUGIN = ("gke", "oke")
 _TAINT = {"key": "nvidia.com/gpu", "value": "present", "effect": "NoSchedule"}

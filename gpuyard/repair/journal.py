@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel
 
 from gpuyard.kube.client import Kube
-from gpuyard.validation.record import read_document, write_document
+from gpuyard.validation.records.config_maps import read_document, write_document
 
 _KEPT = 200
 

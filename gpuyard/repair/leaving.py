@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, is_ready, name_of
 from gpuyard.kube.node_users import jobs_by_node, node_users
-from gpuyard.validation.inventory import instance_of
-from gpuyard.validation.quarantine import is_cordoned, is_quarantined
+from gpuyard.validation.nodes.quarantine import is_cordoned, is_quarantined
+from gpuyard.validation.nodes.status import instance_of
 
 # A pod that the scheduler placed just before the cordon shows on its node a moment later.
 _BINDING_SECONDS = 1

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
-from gpuyard.clouds import definitions
+from gpuyard.clouds.registry import definitions
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 
 
 @dataclass(frozen=True)

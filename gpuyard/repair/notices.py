@@ -9,9 +9,9 @@ import urllib3
 from gpuyard.digest import digest
 from gpuyard.kube.client import Kube
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.timestamps import rfc3339
-from gpuyard.validation.inspection import Progress
+from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.reports.text import printable
+from gpuyard.validation.stages.context import Progress
 
 Kind = Literal["NodePassed", "NodeQuarantined", "NodeRebooted", "NodeReplaced", "RepairStopped", "PoolFailed"]
 _GOOD_NEWS = ("NodePassed", "NodeRebooted", "NodeReplaced")

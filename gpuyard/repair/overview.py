@@ -7,15 +7,14 @@ from gpuyard.kube.node_users import node_users
 from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.node_actions import CloudStatus, cloud_status
-from gpuyard.validation import inventory
-from gpuyard.validation.history import read_history
-from gpuyard.validation.inventory import instance_of
-from gpuyard.validation.node_history import NodeTest, last_tests
-from gpuyard.validation.quarantine import has_taint, is_cordoned, is_quarantined, quarantined_among
-from gpuyard.validation.record import Record
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
+from gpuyard.validation.nodes.quarantine import has_taint, is_cordoned, is_quarantined, quarantined_among
+from gpuyard.validation.nodes.status import instance_of, node_faults, pool_nodes
+from gpuyard.validation.records.config_maps import Record
+from gpuyard.validation.records.current_verdict import standing_verdict
+from gpuyard.validation.records.node_tests import NodeTest, last_tests
+from gpuyard.validation.records.trend import read_history
 
 _RECENT = 5
 
@@ -41,7 +40,7 @@ class Overview:
 
 
 def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
-    verdict, nodes = standing_verdict(kube, spec, record), inventory.pool_nodes(kube, spec)
+    verdict, nodes = standing_verdict(kube, spec, record), pool_nodes(kube, spec)
     tests, users = last_tests(kube, spec.pool, record, nodes), node_users(kube, nodes, spec.operator_namespace)
     verdict.quarantined = quarantined_among(nodes)
     verdict.history = read_history(kube, spec.pool)
@@ -61,9 +60,7 @@ def overview(kube: Kube, spec: GateSpec, record: Record | None) -> Overview:
 
 
 def _health(node: Object, spec: GateSpec, test: NodeTest | None, codes: list[str] | None) -> tuple[str, str]:
-    faults = [
-        found.reason.code for found in inventory.node_faults([node], spec) if found.reason.code != "node-cordoned"
-    ]
+    faults = [found.reason.code for found in node_faults([node], spec) if found.reason.code != "node-cordoned"]
     marks = {
         "quarantined": is_quarantined(node),
         "held": has_taint(node, UNTESTED_TAINT),

@@ -8,9 +8,9 @@ from typing import Literal
 from gpuyard.errors import some
 from gpuyard.repair.journal import Repair
 from gpuyard.repair.node_actions import Capacity
-from gpuyard.timestamps import rfc3339
+from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.model.verdict import Suspect, Verdict
 from gpuyard.validation.reports.text import next_steps
-from gpuyard.validation.verdict import Suspect, Verdict
 
 _NOT_A_NODES_FAULT = ("common-fault", "inconclusive", "cross-switch")
 _LAST_HOUR = timedelta(hours=1)

@@ -20,15 +20,15 @@ from gpuyard.repair.leaving import jobs_after_cordon
 from gpuyard.repair.node_actions import NodeActions, node_actions_for
 from gpuyard.repair.planning import Limits, Situation, Step, plan
 from gpuyard.repair.retesting import retest, untested_nodes
-from gpuyard.validation import quarantine
-from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import agent_findings, identity, instance_of, pool_nodes
-from gpuyard.validation.log_files import LOG_FOLDER, save_logs
-from gpuyard.validation.node_history import last_tests
-from gpuyard.validation.record import ensure_namespace, read_records
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import Suspect, Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Suspect, Verdict
+from gpuyard.validation.nodes import quarantine
+from gpuyard.validation.nodes.status import agent_findings, identity, instance_of, pool_nodes
+from gpuyard.validation.records.config_maps import ensure_namespace, read_records
+from gpuyard.validation.records.current_verdict import standing_verdict
+from gpuyard.validation.records.node_tests import last_tests
+from gpuyard.validation.stages.context import Progress
+from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
 
 REBOOT_SECONDS, REPLACE_SECONDS = 20 * 60, 45 * 60
 # For a health agent to start again, and take back what it said before a reboot.

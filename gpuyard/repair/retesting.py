@@ -5,14 +5,14 @@ from pathlib import Path
 
 from gpuyard.kube.client import Kube
 from gpuyard.validation import gate
-from gpuyard.validation.inspection import Progress
-from gpuyard.validation.inventory import gpu_holders, node_faults, pool_nodes
-from gpuyard.validation.node_history import last_tests
-from gpuyard.validation.quarantine import is_cordoned
-from gpuyard.validation.record import read_records
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
+from gpuyard.validation.nodes.quarantine import is_cordoned
+from gpuyard.validation.nodes.status import gpu_holders, node_faults, pool_nodes
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.records.current_verdict import standing_verdict
+from gpuyard.validation.records.node_tests import last_tests
+from gpuyard.validation.stages.context import Progress
 
 _RETRY = timedelta(minutes=15)
 

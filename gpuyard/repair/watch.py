@@ -9,17 +9,19 @@ from gpuyard.repair.notices import Kind, Notice
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer, turn_to_repair
 from gpuyard.repair.retesting import retest, untested_nodes
-from gpuyard.validation import gate, inventory, quarantine
-from gpuyard.validation.findings import Finding
-from gpuyard.validation.inspection import Progress, Readings
-from gpuyard.validation.log_files import LOG_FOLDER
-from gpuyard.validation.measurement import new_run, verdict_of
-from gpuyard.validation.node_history import note_tests, passed_nodes
-from gpuyard.validation.record import Measured, Record, read_records
+from gpuyard.validation import gate
+from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
+from gpuyard.validation.nodes import quarantine
+from gpuyard.validation.nodes.status import has_settled, node_faults, pool_nodes
+from gpuyard.validation.records.config_maps import Measured, Record, read_records
+from gpuyard.validation.records.current_verdict import standing_verdict
+from gpuyard.validation.records.node_tests import note_tests, passed_nodes
 from gpuyard.validation.reports.text import explain
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import standing_verdict
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.stages.context import Progress, Readings
+from gpuyard.validation.stages.run_stages import new_run, verdict_of
+from gpuyard.validation.test_pods.log_files import LOG_FOLDER
 
 BUDGET_PERIOD = timedelta(days=1)
 # A node that is only rebooting, or being replaced, is silent for less.
@@ -45,7 +47,7 @@ def look(
             yield from findings_in(conditions)
         standing, nodes = (
             standing_verdict(kube, spec, read_records(kube).get(spec.pool)),
-            inventory.pool_nodes(kube, spec),
+            pool_nodes(kube, spec),
         )
         for name in nodes.keys() & standing.suspects:
             quarantine.quarantine(kube, nodes[name])
@@ -75,13 +77,8 @@ def look(
 
 def _judge_conditions(kube: Kube, spec: GateSpec, say: Progress) -> Verdict | None:
     """From what the nodes report, which needs no GPU. None unless there is a fault that the record lacks."""
-    nodes = inventory.pool_nodes(kube, spec)
-    faults = [
-        found
-        for node in nodes.values()
-        for found in inventory.node_faults([node], spec)
-        if _is_lasting(node, found, spec)
-    ]
+    nodes = pool_nodes(kube, spec)
+    faults = [found for node in nodes.values() for found in node_faults([node], spec) if _is_lasting(node, found, spec)]
     if not faults:
         return None
     with gate.turn_at(kube, new_run(spec), say):
@@ -108,4 +105,4 @@ def _is_lasting(node: Object, found: Finding, spec: GateSpec) -> bool:
         since = condition(node, "Ready").get("lastTransitionTime")
         return bool(since and datetime.now(UTC) - datetime.fromisoformat(since) > _SILENCE)
     # The kubelet taints a node that is short of disk, and lifts that by itself.
-    return found.reason.code != "disk-pressure" and inventory.has_settled(node, found, spec)
+    return found.reason.code != "disk-pressure" and has_settled(node, found, spec)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from gpuyard.clouds import find_definition
+from gpuyard.clouds.registry import find_definition
 from gpuyard.errors import GpuyardError, InputError
-from gpuyard.stacks.loading import Stack
+from gpuyard.stacks.config.loading import Stack
 
 _LONGEST_PAUSE = 30
 

@@ -12,23 +12,23 @@ from typing import Literal
 
 from pulumi import automation as auto
 
-from gpuyard.deployment import Deployment
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube
 from gpuyard.labels import TESTBED_PREFIX
-from gpuyard.processes import adopt_orphans, kill_children
-from gpuyard.project import Project
+from gpuyard.project.files import Project
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.config.loading import RawConfig, load
+from gpuyard.stacks.config.unquoted_values import refuse_retyped
+from gpuyard.stacks.contract.sweep import SweepScope, sweeper_for
 from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, lacked_capacity, take_stop
-from gpuyard.stacks.loading import RawConfig, load
-from gpuyard.stacks.retyped import refuse_retyped
-from gpuyard.stacks.sweeping import SweepScope, sweeper_for
+from gpuyard.support.processes import adopt_orphans, kill_children
+from gpuyard.support.timestamps import rfc3339
 from gpuyard.testbed.capacity import wait_for_slots
-from gpuyard.testbed.hold import Hold
+from gpuyard.testbed.lock import Hold
 from gpuyard.testbed.workspace import private_workspace
-from gpuyard.timestamps import rfc3339
-from gpuyard.validation.log_files import LOG_FOLDER, save_logs
-from gpuyard.validation.record import read_records
-from gpuyard.validation.verdict import Verdict, worst
+from gpuyard.validation.model.verdict import Verdict, worst
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
 
 Outcome = Literal["ready", "not-validated", "gate-failed", "no-capacity", "bad-config", "locked", "error"]
 

@@ -15,9 +15,9 @@ from typing import Any
 
 from pulumi import automation as auto
 
-from gpuyard.deployment import pulumi_command
 from gpuyard.errors import InputError
-from gpuyard.project import Project
+from gpuyard.project.files import Project
+from gpuyard.project.state import pulumi_command
 
 # Inside the project, so that Pulumi still records the commit with each update.
 _RUNS = Path(".gpuyard/runs")

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.kube.survey import Survey
+from gpuyard.project.state import Deployment
 from gpuyard.testing.mocks import Declared, Program, Props, declare_stack
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 
 
 class CloudContract:

@@ -14,12 +14,12 @@ from pulumi.runtime.rpc_manager import RPCManager
 from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
-from gpuyard.deployment import Deployment
 from gpuyard.kube.survey import Survey
-from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.config.loading import RawConfig, load
 from gpuyard.stacks.program import Built, declare as declare_program
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Reason, Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Reason, Verdict
 
 Props = dict[str, Any]
 Computed = Callable[[str, str, Props], Props]

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from gpuyard.errors import InputError
-from gpuyard.recipes.yaml_limits import LOADER, limited_events
+from gpuyard.support.yaml_limits import LOADER, limited_events
 
 EXPECTED = "Give the output of `kubectl get nodes -o json`, or of `aws ec2 describe-instance-topology --output json`."
 _NOT_SPACE = re.compile(r"\S")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from itertools import count, takewhile
 
-from gpuyard.clouds import definitions, find_definition
-from gpuyard.hardware import InstanceType
+from gpuyard.clouds.hardware import InstanceType
+from gpuyard.clouds.registry import definitions, find_definition
 from gpuyard.topology.model import Path
 
 _NO_DATA = ("", "no-imds-data")

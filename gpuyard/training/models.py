@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import InputError, suggest
-from gpuyard.files import read_bytes
+from gpuyard.support.files import read_bytes
 
 
 @dataclass(frozen=True)

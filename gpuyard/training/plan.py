@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gpuyard.errors import InputError
-from gpuyard.training.duration import Forecast, forecast
+from gpuyard.training.forecast import Forecast, forecast
 from gpuyard.training.memory import Layout, estimate
 from gpuyard.training.search import Request, best_layout, divisors, smallest_pool
 

@@ -1,6 +1,6 @@
 """A plan in words."""
 
-from gpuyard.training.duration import Range
+from gpuyard.training.forecast import Range
 from gpuyard.training.plan import Plan
 from gpuyard.training.search import MAX_NODES
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuyard.clouds import default_instance_type
+from gpuyard.clouds.registry import default_instance_type
 from gpuyard.errors import InputError
 from gpuyard.training.plan import Plan
 

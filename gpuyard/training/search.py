@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from gpuyard.clouds.hardware import Gpu
 from gpuyard.errors import InputError
-from gpuyard.hardware import Gpu
 from gpuyard.training.memory import CHECKPOINTING, Layout, estimate
 from gpuyard.training.models import Model
 

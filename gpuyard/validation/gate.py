@@ -8,19 +8,14 @@ from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError, Object
 from gpuyard.kube.lease import Lease, LeaseHeld
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation import quarantine
-from gpuyard.validation.findings import fault
-from gpuyard.validation.history import add_to_history
-from gpuyard.validation.inspection import Progress, Readings
-from gpuyard.validation.inventory import identity, pool_nodes
-from gpuyard.validation.log_files import LOG_FOLDER
-from gpuyard.validation.manifests import RunManifests
-from gpuyard.validation.measurement import inspect, new_run, verdict_of
-from gpuyard.validation.node_history import hosts_that_failed_in_pairs, last_tests, note_tests, passed_nodes
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.record import Record, ensure_namespace, read_records, write_record
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.standing import (
+from gpuyard.validation.model.findings import fault
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import NodeResult, Verdict
+from gpuyard.validation.nodes import quarantine
+from gpuyard.validation.nodes.status import identity, pool_nodes
+from gpuyard.validation.records.config_maps import Record, ensure_namespace, read_records, write_record
+from gpuyard.validation.records.current_verdict import (
     add_suspects,
     amended,
     current_verdict,
@@ -28,7 +23,12 @@ from gpuyard.validation.standing import (
     needs_a_partner,
     unmeasured,
 )
-from gpuyard.validation.verdict import NodeResult, Verdict
+from gpuyard.validation.records.node_tests import hosts_that_failed_in_pairs, last_tests, note_tests, passed_nodes
+from gpuyard.validation.records.trend import add_to_history
+from gpuyard.validation.stages.context import Progress, Readings
+from gpuyard.validation.stages.run_stages import inspect, new_run, verdict_of
+from gpuyard.validation.test_pods.log_files import LOG_FOLDER
+from gpuyard.validation.test_pods.manifests import RunManifests
 
 
 def validate(

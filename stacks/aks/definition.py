@@ -1,6 +1,6 @@
 """Everything that gpuyard knows of AKS."""
 
-from gpuyard.cloud_definition import CloudDefinition, attach_only
+from gpuyard.clouds.definition import CloudDefinition, attach_only
 from gpuyard.fabric.profile import INFINIBAND
 
 AKS_FABRIC = INFINIBAND.model_copy(update={"env": {"NCCL_IB_PCI_RELAXED_ORDERING": "1"}})

@@ -4,7 +4,7 @@ import base64
 
 from pulumi_azure_native.containerservice import list_managed_cluster_user_credentials
 
-from gpuyard.stacks.asking import asking
+from gpuyard.stacks.contract.lookup_errors import asking
 
 
 def aks_kubeconfig(resource_group: str, name: str) -> str:

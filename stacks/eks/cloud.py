@@ -10,7 +10,7 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.clouds import profile_for
+from gpuyard.clouds.registry import profile_for
 from gpuyard.components.aws.checkpoints import Checkpoints
 from gpuyard.components.aws.expiry import Expiry, ExpiryArgs
 from gpuyard.components.aws.gpu_pool import GpuPool, boot_script, registered_taints
@@ -18,32 +18,32 @@ from gpuyard.components.aws.gpu_pool_args import Capacity
 from gpuyard.components.aws.kubeconfig import exec_kubeconfig
 from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
-from gpuyard.components.restart_review import Loss
+from gpuyard.components.restart_diff import Loss
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, POOL_LABEL, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.asking import asking
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Removal, StorageAccess, Unchanged
-from gpuyard.stacks.eks import rules as account_rules
-from gpuyard.stacks.eks.addons import further_addons
-from gpuyard.stacks.eks.config import eks_config
+from gpuyard.stacks.config.loading import Problems, Stack
+from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan, Removal, StorageAccess, Unchanged
+from gpuyard.stacks.contract.lookup_errors import asking
+from gpuyard.stacks.eks.account import problems as account_rules
+from gpuyard.stacks.eks.account.live_state import NAME
+from gpuyard.stacks.eks.account.supplied import SuppliedCluster, supplied_cluster
+from gpuyard.stacks.eks.account.without_state import commands_that_empty_pools
+from gpuyard.stacks.eks.checks.state_mismatch import confirm_size
+from gpuyard.stacks.eks.config.model import eks_config
+from gpuyard.stacks.eks.config.resolved import eks_settings
+from gpuyard.stacks.eks.declare.addons import further_addons
+from gpuyard.stacks.eks.declare.cluster import Rules, new_site, supplied_site
+from gpuyard.stacks.eks.declare.storage import Storage
+from gpuyard.stacks.eks.declare.warnings import node_access, note_launch, warn_of_drift
 from gpuyard.stacks.eks.definition import EKS
-from gpuyard.stacks.eks.launch_notes import node_access, note_launch, warn_of_drift
-from gpuyard.stacks.eks.lookups import look_up
 from gpuyard.stacks.eks.node_removal import NodeRemoval
-from gpuyard.stacks.eks.refused_updates import confirm_size
-from gpuyard.stacks.eks.running import NAME
-from gpuyard.stacks.eks.settings import eks_settings
-from gpuyard.stacks.eks.shrinking import Shrinking
-from gpuyard.stacks.eks.site import Rules, new_site, supplied_site
-from gpuyard.stacks.eks.storage import Storage
-from gpuyard.stacks.eks.supplied import SuppliedCluster, supplied_cluster
-from gpuyard.stacks.eks.without_state import commands_that_empty_pools
-from gpuyard.stacks.loading import Problems, Stack
-from gpuyard.timestamps import rfc3339
+from gpuyard.stacks.eks.plan import look_up
+from gpuyard.stacks.eks.scale_in.requests import Shrinking
+from gpuyard.support.timestamps import rfc3339
+from gpuyard.support.trees import lookup
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.spec import CloudAccess, Hardware, Published
-from gpuyard.validation.verdict import Reason
+from gpuyard.validation.model.spec import CloudAccess, Hardware, Published
+from gpuyard.validation.model.verdict import Reason
 
 _POOL_SETTINGS = (
     "reservation",

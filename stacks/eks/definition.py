@@ -1,6 +1,6 @@
 """Everything that gpuyard knows of EKS, by reference. No SDK is imported until one of these is used."""
 
-from gpuyard.cloud_definition import CloudDefinition
+from gpuyard.clouds.definition import CloudDefinition
 from gpuyard.stacks.eks.fabric import CUDA_13_IMAGE, EFA
 from gpuyard.stacks.eks.hardware import INSTANCE_TYPES, NOT_BUILT
 
@@ -8,7 +8,7 @@ _AMAZON_LINUX = {"driver": True, "toolkit": True}
 
 EKS = CloudDefinition(
     cloud="gpuyard.stacks.eks.cloud:Eks",
-    config="gpuyard.stacks.eks.config:EksConfig",
+    config="gpuyard.stacks.eks.config.model:EksConfig",
     region_key="aws:region",
     instance_types=INSTANCE_TYPES,
     not_built=NOT_BUILT,
@@ -22,9 +22,9 @@ EKS = CloudDefinition(
         *("VcpuLimitExceeded", "MaxSpotInstanceCountExceeded"),
     ),
     tools={"aws": ("--version", "Install the AWS CLI. The kubeconfig runs it for each token.")},
-    preflight="gpuyard.stacks.eks.preflight.account:AccountChecks",
+    preflight="gpuyard.stacks.eks.doctor.checks:AccountChecks",
     sweep="gpuyard.stacks.eks.sweep.deletion:sweep_of",
-    shortages="gpuyard.stacks.eks.free_slots:shortages",
+    shortages="gpuyard.stacks.eks.account.free_slots:shortages",
     node_actions="gpuyard.stacks.eks.node_actions:EksNodeActions",
     stand_in="gpuyard.rehearsal.aws.stand_in:Aws",
 )

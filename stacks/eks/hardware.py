@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpuyard.hardware import InstanceType, Interface
+from gpuyard.clouds.hardware import InstanceType, Interface
 
 
 def efa_on_every_card(cards: int) -> tuple[Interface, ...]:

@@ -5,9 +5,9 @@ from typing import Any
 
 from gpuyard.errors import GpuyardError
 from gpuyard.repair.node_actions import Capacity, CloudStatus
+from gpuyard.stacks.eks.account.reservations import Reservation
+from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.clients import Clients, calling_aws
-from gpuyard.stacks.eks.reservations import Reservation
-from gpuyard.stacks.eks.scaling_group import ScalingGroup
 
 
 def clients_for(settings: Mapping[str, str], attempts: int = 10) -> Clients:

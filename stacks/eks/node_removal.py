@@ -27,7 +27,7 @@ class NodeRemovalProvider(dynamic.ResourceProvider):
 
     def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
         for shrink in json.loads(_news["request"])["pools"] if _news["request"] else ():
-            from gpuyard.stacks.eks.scale_in import ScaleIn, Shrink  # Other updates need no boto3.
+            from gpuyard.stacks.eks.scale_in.removal import ScaleIn, Shrink  # Other updates need no boto3.
 
             try:
                 ScaleIn(Shrink(**shrink), partial(print, f"{shrink['pool']}:", file=sys.stderr, flush=True)).run()

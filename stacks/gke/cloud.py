@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 import pulumi
 import pulumi_gcp as gcp
 
-from gpuyard.clouds import profile_for
+from gpuyard.clouds.registry import profile_for
 from gpuyard.components.gcp.cluster import Cluster, gke_kubeconfig
 from gpuyard.components.gcp.gpu_pool import DRIVER_VERSION, GpuPool
 from gpuyard.components.gcp.network import Network
 from gpuyard.components.remembered import Choice
 from gpuyard.labels import POOL_LABEL
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.asking import asking
-from gpuyard.stacks.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan, Unchanged
+from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.gke.reservations import pool_sizes
 from gpuyard.stacks.gke.settings import A4_ZONES, gke_settings
-from gpuyard.stacks.loading import Stack
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.spec import Hardware, Published
+from gpuyard.validation.model.spec import Hardware, Published
 
 _NAME = "gpuyard"
 

@@ -1,7 +1,7 @@
 """Everything that gpuyard knows of GKE, by reference. No SDK is imported until one of these is used."""
 
-from gpuyard.cloud_definition import CloudDefinition
-from gpuyard.hardware import InstanceType, Interface
+from gpuyard.clouds.definition import CloudDefinition
+from gpuyard.clouds.hardware import InstanceType, Interface
 from gpuyard.stacks.gke.fabric import GIB
 
 A4 = InstanceType(

@@ -5,10 +5,10 @@ from collections import Counter
 import pulumi_gcp as gcp
 
 from gpuyard.errors import InputError
-from gpuyard.stacks.asking import asking
-from gpuyard.stacks.config import StackConfig
+from gpuyard.stacks.config.loading import Problems
+from gpuyard.stacks.config.model import StackConfig
+from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.gke.settings import GkeSettings, Reservation
-from gpuyard.stacks.loading import Problems
 
 
 def pool_sizes(config: StackConfig, settings: GkeSettings) -> dict[str, int]:

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuyard.clouds import unknown_type_remedy
-from gpuyard.hardware import InstanceType
+from gpuyard.clouds.hardware import InstanceType
+from gpuyard.clouds.registry import unknown_type_remedy
 from gpuyard.recipes.recipe import OPERATOR
-from gpuyard.recipes.trees import lookup
-from gpuyard.stacks.config import PoolConfig
+from gpuyard.stacks.config.loading import Problems, Stack
+from gpuyard.stacks.config.model import PoolConfig
 from gpuyard.stacks.gke.definition import A4
-from gpuyard.stacks.loading import Problems, Stack
+from gpuyard.support.trees import lookup
 
 A4_ZONES = (
     *("asia-northeast1-b", "asia-southeast1-b", "europe-north1-c", "europe-west1-b", "europe-west4-b"),

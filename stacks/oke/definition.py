@@ -1,8 +1,8 @@
 """Everything that gpuyard knows of OKE."""
 
-from gpuyard.cloud_definition import CloudDefinition, attach_only
+from gpuyard.clouds.definition import CloudDefinition, attach_only
+from gpuyard.clouds.hardware import InstanceType, Interface
 from gpuyard.fabric.profile import INFINIBAND, FabricProfile
-from gpuyard.hardware import InstanceType, Interface
 
 OKE_FABRIC = FabricProfile(
     transport="ib",

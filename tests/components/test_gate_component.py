@@ -9,8 +9,8 @@ from gpuyard.components.kubernetes.gate import Gate
 from gpuyard.components.kubernetes.gate_provider import GateProvider
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.testing import mocks
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Reason, Verdict
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Reason, Verdict
 from tests.aws_mocks import alone
 
 SPEC = GateSpec(pool="gpu", selector={}, nodes=2, gpus_per_node=8, devices_per_node=8, fabric=EFA)

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from gpuyard import Capacity, GpuPool
-from gpuyard.clouds import INSTANCE_TYPES
+from gpuyard.clouds.registry import INSTANCE_TYPES
 from tests.aws_mocks import alone
 
 

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from gpuyard.clouds import INSTANCE_TYPES
+from gpuyard.clouds.registry import INSTANCE_TYPES
 from gpuyard.components.aws import user_data
 from gpuyard.components.aws.gpu_pool import boot_script
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.validation.manifests import POD_SCRIPT
+from gpuyard.validation.test_pods.manifests import POD_SCRIPT
 from tests.support import LINTERS, ROOT, assert_current, write_files
 
 SNAPSHOTS = ROOT / "tests/snapshots"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpuyard.clouds import INSTANCE_TYPES
+from gpuyard.clouds.registry import INSTANCE_TYPES
 from gpuyard.doctor.tools import check_tool
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account

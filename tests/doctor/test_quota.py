@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.stacks.eks.preflight.quota import check_quota
+from gpuyard.stacks.eks.doctor.quota import check_quota
 
 P, G, SPOT_P, SPOT_P5, SPOT_G = "L-417A185B", "L-DB2E81BA", "L-7212CCBC", "L-C4BD4855", "L-3819A6DF"
 

@@ -10,7 +10,7 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.constraints import holds
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import leaves, merged, plain
+from gpuyard.support.trees import leaves, merged, plain
 from tests.support import ROOT, assert_current
 
 OURS = Catalog()
@@ -120,7 +120,7 @@ def test_operator_values_fit_the_cluster_policy_schema(reference):
 
 
 def test_the_efa_chart_lists_our_instance_types(reference):
-    from gpuyard.clouds import INSTANCE_TYPES
+    from gpuyard.clouds.registry import INSTANCE_TYPES
 
     listed = load(chart_folder(reference, "aws-efa") / "values.yaml")["supportedInstanceLabels"]["values"]
     assert {name for name, item in INSTANCE_TYPES.items() if item.service == "eks"} <= set(listed)
@@ -133,4 +133,4 @@ def test_the_list_of_chart_keys_is_current(reference):
         keys = {key: " ".join(sorted(value)) if isinstance(value, dict) else "" for key, value in defaults.items()}
         subcharts = {item.get("alias", item["name"]): "" for item in chart.get("dependencies") or []}
         listed[f"{entry['helm']['defaultChart']} {entry['helm']['defaultVersion']}"] = keys | subcharts
-    assert_current(ROOT / "stacks/chart_keys.json", json.dumps(listed, indent=1, sort_keys=True) + "\n")
+    assert_current(ROOT / "stacks/checks/chart_keys.json", json.dumps(listed, indent=1, sort_keys=True) + "\n")

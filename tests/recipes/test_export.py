@@ -7,7 +7,7 @@ from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.installation import steps
 from gpuyard.recipes.preconditions import check_constraints, driver_problems
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import leaves, lookup, plain
+from gpuyard.support.trees import leaves, lookup, plain
 from tests.support import chart, gpuyard, overlay, small_catalog, write_files
 
 OURS = Catalog()

@@ -10,7 +10,7 @@ from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.installation import steps
 from gpuyard.recipes.resolver import resolve
-from gpuyard.validation.from_recipe import recipe_demands
+from gpuyard.validation.model.from_recipe import recipe_demands
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT, gpuyard, overlay, up, write_files
 

@@ -6,8 +6,8 @@ import yaml
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.installation import steps
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import lookup
-from gpuyard.validation.from_recipe import recipe_threshold
+from gpuyard.support.trees import lookup
+from gpuyard.validation.model.from_recipe import recipe_threshold
 from tests.aws_mocks import config_with
 from tests.support import gpuyard, write_files
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gpuyard.errors import InputError
-from gpuyard.files import MAX_BYTES
-from gpuyard.recipes.yaml_reader import parse_mappings, read_mapping
+from gpuyard.support.files import MAX_BYTES
+from gpuyard.support.yaml_reader import parse_mappings, read_mapping
 
 CLEAN = "name: a\nlist:\n  - one\ntext: |\n  two\n  lines\n"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.validation.record import read_records
+from gpuyard.validation.records.config_maps import read_records
 from tests.support import codes
 
 pytestmark = pytest.mark.bench

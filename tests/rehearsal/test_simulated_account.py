@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import pytest
 
-from gpuyard.clouds import INSTANCE_TYPES
+from gpuyard.clouds.registry import INSTANCE_TYPES
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import KINDS
 from gpuyard.rehearsal.aws.region import GPU_TYPES, MANAGED_POLICIES, Region

@@ -11,13 +11,13 @@ from unittest.mock import patch
 import pytest
 
 from gpuyard.kube.client import KubeError
-from gpuyard.project import Project
-from gpuyard.rehearsal.bench import bench as start_bench
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.faults import Fault
 from gpuyard.repair import repairer
 from gpuyard.repair.journal import Journal, read_journal, write_journal
 from gpuyard.stacks.eks.node_actions import EksNodeActions
-from gpuyard.validation.record import read_records, write_record
+from gpuyard.validation.records.config_maps import read_records, write_record
+from tests.benches import bench as start_bench
 from tests.support import ROOT, gpuyard, instances, up
 from tests.validation.pools import eventually
 

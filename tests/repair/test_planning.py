@@ -7,8 +7,8 @@ from hypothesis import given, strategies as st
 from gpuyard.repair.journal import Repair
 from gpuyard.repair.node_actions import Capacity
 from gpuyard.repair.planning import Limits, Situation, plan
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.verdict import Suspect, Verdict
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.verdict import Suspect, Verdict
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -7,7 +7,7 @@ import yaml
 
 from gpuyard.errors import InputError
 from gpuyard.repair.node_actions import node_actions_for
-from gpuyard.validation.spec import CloudAccess, GateSpec
+from gpuyard.validation.model.spec import CloudAccess, GateSpec
 from tests.aws_mocks import eks_stack
 from tests.released import released_on_mocks
 

@@ -6,15 +6,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError
+from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.provider import Rejected
+from gpuyard.stacks.contract.sweep import SweepScope
 from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients
 from gpuyard.stacks.eks.sweep.deletion import sweep_of
-from gpuyard.stacks.sweeping import SweepScope
 from tests.aws_mocks import config_with, eks_stack
 from tests.support import gpuyard, write_files
 

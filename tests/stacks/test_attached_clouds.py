@@ -7,12 +7,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from gpuyard.clouds import definition_of
+from gpuyard.clouds.registry import definition_of
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.azure import Subscription
 from gpuyard.rehearsal.scenario import rehearse
 from gpuyard.testing import CloudContract, declare_stack
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 from tests.support import KUBECONFIG, REMOVE, ROOT, edited, shipped
 
 AZURE = Subscription(json.dumps(KUBECONFIG)).invoke

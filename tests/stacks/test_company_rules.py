@@ -3,12 +3,12 @@ import json
 import pytest
 import yaml
 
-from gpuyard.clouds import INSTANCE_TYPES
+from gpuyard.clouds.registry import INSTANCE_TYPES
 from gpuyard.errors import InputError
 from gpuyard.recipes.mirror import mirrored_image
-from gpuyard.recipes.trees import leaves, lookup, merged
 from gpuyard.rehearsal.aws.kinds import KINDS
-from gpuyard.validation.spec import GateSpec
+from gpuyard.support.trees import leaves, lookup, merged
+from gpuyard.validation.model.spec import GateSpec
 from tests.aws_mocks import eks_stack
 
 BOUNDARY = "arn:aws:iam::123456789012:policy/boundary"

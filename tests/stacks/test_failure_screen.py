@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from gpuyard.stacks.verdict_outputs import validation_output, what_next
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.verdict import Suspect, Verdict
+from gpuyard.stacks.declare.outputs import validation_output, what_next
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.verdict import Suspect, Verdict
 from tests.support import up
 
 REPAIR = "gpuyard repair --stack eks-b200-training"

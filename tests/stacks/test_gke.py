@@ -14,9 +14,9 @@ from gpuyard.rehearsal.gcp import rules
 from gpuyard.rehearsal.gcp.project import look_up
 from gpuyard.rehearsal.scenario import rehearse
 from gpuyard.testing import CloudContract, declare_stack
-from gpuyard.validation.rounds import PodResult
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.stages.node_health import fabric_use
+from gpuyard.validation.test_pods.jobs import PodResult
 from tests.support import REMOVE, ROOT, codes, edited, guard_refusal, overlay, shipped, write_files
 
 STACK = "gke-b200-training"

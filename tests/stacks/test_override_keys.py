@@ -5,10 +5,10 @@ import json
 import pulumi
 import pytest
 
-from gpuyard.deployment import Deployment
 from gpuyard.errors import InputError
+from gpuyard.project.state import Deployment
 from gpuyard.recipes.catalog import Catalog
-from gpuyard.stacks.override_keys import pinned_chart_keys
+from gpuyard.stacks.checks.override_keys import pinned_chart_keys
 from tests.aws_mocks import eks_stack
 from tests.support import overlay, write_files
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuyard import GpuPool
-from gpuyard.deployment import Deployment
+from gpuyard.project.state import Deployment
 from tests.aws_mocks import eks_stack
 from tests.released import FIXTURES
 

@@ -6,7 +6,7 @@ import pytest
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import KINDS
 from gpuyard.rehearsal.aws.region import Region
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 from tests.aws_mocks import eks_stack
 
 BLOCK = "cr-000000000000000a1"

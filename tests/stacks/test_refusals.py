@@ -5,8 +5,8 @@ import pytest
 from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.region import Region
 from gpuyard.stacks import program
-from gpuyard.stacks.fields import instant
-from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.stacks.config.loading import RawConfig, load
+from gpuyard.support.timestamps import instant
 from tests.aws_mocks import config_with, eks_stack
 from tests.support import REMOVE, ROOT, overlay, write_files
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, InputError
+from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.store import Resource
-from gpuyard.stacks.running_jobs import RunningJobs
+from gpuyard.stacks.checks.running_jobs import RunningJobs
 from gpuyard.testing import Survey
 from tests.aws_mocks import GROUP, NETWORK, eks_stack
 from tests.released import FIXTURES, released_on_mocks

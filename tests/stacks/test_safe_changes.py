@@ -7,9 +7,9 @@ import pytest
 
 from gpuyard.components.aws.roles import SERVICES
 from gpuyard.components.remembered import Choice
-from gpuyard.components.restart_review import GuardedPool, GuardRecord, Loss, review
+from gpuyard.components.restart_diff import GuardedPool, GuardRecord, Loss, review
 from gpuyard.rehearsal.aws.kinds import replacing_inputs
-from gpuyard.stacks.reference import settings
+from gpuyard.stacks.config.paths import settings
 from tests.aws_mocks import FILE_SYSTEM, GROUP, NETWORK, SUBNETS, answer_fsx, eks_stack
 from tests.support import guard_refusal, overlay, token_in, write_files
 

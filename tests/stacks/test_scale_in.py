@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import boto3
 import pytest
 
-from gpuyard.validation.quarantine import quarantine
+from gpuyard.validation.nodes.quarantine import quarantine
 from tests.released import released_stack
 from tests.support import break_export, consent, end_job, instances, jobs, start_job, up
 from tests.validation.pools import eventually

@@ -3,7 +3,7 @@ import yaml
 
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.resolver import resolve
-from gpuyard.validation.record import read_records
+from gpuyard.validation.records.config_maps import read_records
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT
 

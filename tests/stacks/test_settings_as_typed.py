@@ -6,9 +6,9 @@ import pytest
 
 from gpuyard.cli.pools import Target
 from gpuyard.errors import InputError
-from gpuyard.project import Project
-from gpuyard.stacks.fields import instant
-from gpuyard.stacks.stack_files import load_file
+from gpuyard.project.files import Project
+from gpuyard.stacks.config.stack_file import load_file
+from gpuyard.support.timestamps import instant
 from tests.aws_mocks import eks_stack
 from tests.support import gpuyard, overlay, write_files
 

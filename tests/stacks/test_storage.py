@@ -5,10 +5,10 @@ import json
 import pytest
 
 from gpuyard.components.aws.data_guard import CONSENT_VARIABLE, DataGuardProvider
-from gpuyard.deployment import Deployment
 from gpuyard.errors import ConsentNeeded, GpuyardError, InputError
-from gpuyard.stacks.running_jobs import RunningJobs
-from gpuyard.validation.spec import GateSpec
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.checks.running_jobs import RunningJobs
+from gpuyard.validation.model.spec import GateSpec
 from tests.aws_mocks import FILE_SYSTEM, NETWORK, answer_fsx, eks_stack
 from tests.support import consent, end_job, instances, start_job, token_in, up
 

@@ -9,8 +9,8 @@ from gpuyard.errors import InputError
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.scenario import rehearse
 from gpuyard.testing import CloudContract, Survey
-from gpuyard.validation.manifests import RunManifests
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.test_pods.manifests import RunManifests
 from tests.aws_mocks import DEFAULT, GROUP, NETWORK, SUBNETS, computed, config_with, eks_stack
 from tests.support import KUBECONFIG, guard_refusal, write_files
 

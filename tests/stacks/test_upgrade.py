@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.clouds import definition_of
+from gpuyard.clouds.registry import definition_of
 from gpuyard.repair.journal import read_journal
-from gpuyard.validation import history, node_history
-from gpuyard.validation.record import read_document, read_records
+from gpuyard.validation.records import node_tests, trend
+from gpuyard.validation.records.config_maps import read_document, read_records
 from tests.released import FIXTURES, RELEASES, released_stack
 from tests.support import ROOT, codes
 
@@ -74,8 +74,8 @@ def test_the_cluster_records_of_0_2_0_open_whole():
     opened = {
         **{f"verdict-gpu/{part}": getattr(record, part) for part in ("spec", "verdict", "measured")},
         "repairs-gpu/repairs": read_journal(kube, "gpu"),
-        "tested-gpu/tested": read_document(kube, "tested", "gpu", node_history._Stored),
-        "history-gpu/history": read_document(kube, "history", "gpu", history._Stored),
+        "tested-gpu/tested": read_document(kube, "tested", "gpu", node_tests._Stored),
+        "history-gpu/history": read_document(kube, "history", "gpu", trend._Stored),
     }
     for place, document in opened.items():
         name, part = place.split("/")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gpuyard.errors import InputError
-from gpuyard.stacks.loading import RawConfig, load
+from gpuyard.stacks.config.loading import RawConfig, load
 from tests.aws_mocks import config_with
 from tests.support import ROOT
 

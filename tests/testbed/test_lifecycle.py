@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import pytest
 
-from gpuyard.processes import kill_tree
 from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.support.processes import kill_tree
 from tests.support import processes_under
 from tests.testbed.runs import UP, assert_torn_down, command, gpus, read_until, running, stacks
 

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from gpuyard.project import Project
+from gpuyard.project.files import Project
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.testbed.hold import Hold
 from gpuyard.testbed.lifecycle import Testbed
+from gpuyard.testbed.lock import Hold
 from gpuyard.testbed.workspace import private_workspace
 from tests.testbed.runs import UP, assert_torn_down, command, gpus, read_until, running, stacks
 

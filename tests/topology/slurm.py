@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ClusterShell.NodeSet import expand
 
-from gpuyard.processes import free_ports, server
+from gpuyard.support.processes import free_ports, server
 
 INSTALLED = shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin")
 # What .ci/unpack-slurm made. Only root can enter it.

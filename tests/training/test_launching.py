@@ -13,11 +13,11 @@ from kubeflow_trainer_api.models import (
 )
 
 from gpuyard.cli import launching
-from gpuyard.deployment import Deployment
+from gpuyard.clouds.hardware import GPUS
 from gpuyard.errors import InputError
 from gpuyard.fabric.mounts import Mount
-from gpuyard.hardware import GPUS
 from gpuyard.kube.watching import Watcher
+from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.api_model import model_problems
 from gpuyard.rehearsal.aws.kinds import Kind
 from gpuyard.stacks.eks.fabric import EFA
@@ -25,7 +25,7 @@ from gpuyard.training.kubernetes import Launch, Target
 from gpuyard.training.models import MODELS
 from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.spec import GateSpec
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT, assert_passed, gpuyard
 

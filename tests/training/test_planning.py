@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, strategies as st
 
-from gpuyard.hardware import GPUS
+from gpuyard.clouds.hardware import GPUS
 from gpuyard.training.models import MODELS, find_model
 from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request, smallest_pool

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from gpuyard.hardware import GPUS
-from gpuyard.training.duration import forecast
+from gpuyard.clouds.hardware import GPUS
+from gpuyard.training.forecast import forecast
 from gpuyard.training.memory import Layout, estimate
 from gpuyard.training.models import MODELS, Model
 from gpuyard.training.search import Request

@@ -9,7 +9,7 @@ from contextlib import chdir, suppress
 
 import pytest
 
-from gpuyard.processes import free_ports
+from gpuyard.support.processes import free_ports
 from gpuyard.training.supervisor import GAVE_UP, Referee
 from tests.support import gpuyard
 from tests.validation.pools import eventually

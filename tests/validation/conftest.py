@@ -9,7 +9,7 @@ from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.validation import manifests
+from gpuyard.validation.test_pods import manifests
 from tests.validation.pools import Pool
 
 

@@ -7,9 +7,9 @@ from gpuyard import INSTANCE_TYPES, Hardware
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.record import read_records
-from gpuyard.validation.spec import GateSpec, Published, Threshold
-from gpuyard.validation.standing import current_verdict
+from gpuyard.validation.model.spec import GateSpec, Published, Threshold
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.records.current_verdict import current_verdict
 
 SERIAL = itertools.count()
 TAINT = {"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"}

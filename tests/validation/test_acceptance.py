@@ -14,10 +14,10 @@ from gpuyard.kube.client import Kube, labels_of
 from gpuyard.kube.watching import Mirror, Watcher
 from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.rehearsal.tools import tools_folder
-from gpuyard.validation import obstacles
 from gpuyard.validation.gate import validate
-from gpuyard.validation.manifests import TEST_LABEL, RunManifests
-from gpuyard.validation.record import read_records
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.test_pods import pod_failures
+from gpuyard.validation.test_pods.manifests import TEST_LABEL, RunManifests
 from tests.support import codes, gpuyard
 from tests.validation.pools import TEST_POD, command_line, eventually, hold_a_gpu
 
@@ -28,7 +28,7 @@ PATIENT = {"timeout_seconds": 3600, "node_wait_seconds": 1800}
 
 @pytest.fixture(autouse=True)
 def little_patience(monkeypatch):
-    monkeypatch.setattr(obstacles, "_PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(pod_failures, "_PATIENCE_SECONDS", 2)
 
 
 def names(pool, *indexes):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpuyard.validation.blame import UNKNOWN, find_blame
+from gpuyard.validation.stages.blame import UNKNOWN, find_blame
 from tests.support import codes
 
 

@@ -7,12 +7,12 @@ import pytest
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.resolver import resolve
-from gpuyard.validation.calibrated_overlay import overlay_of, threshold_for
-from gpuyard.validation.calibration import calibration_of
-from gpuyard.validation.from_recipe import recipe_threshold
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Verdict
+from gpuyard.validation.calibration.overlay import overlay_of, threshold_for
+from gpuyard.validation.calibration.threshold import calibration_of
+from gpuyard.validation.model.from_recipe import recipe_threshold
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Verdict
 from tests.aws_mocks import eks_stack
 from tests.support import ROOT, gpuyard, write_files
 

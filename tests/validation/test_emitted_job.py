@@ -2,8 +2,8 @@
 
 import pytest
 
+from gpuyard.clouds.hardware import GPUS
 from gpuyard.fabric.mounts import Mount
-from gpuyard.hardware import GPUS
 from gpuyard.kube.client import condition, name_of
 from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.training.kubernetes import Launch, Target

@@ -13,9 +13,9 @@ from gpuyard.kube.client import Kube
 from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
-from gpuyard.validation.record import read_records
-from gpuyard.validation.spec import ExpectedResource, Threshold
-from gpuyard.validation.verdict import Reason
+from gpuyard.validation.model.spec import ExpectedResource, Threshold
+from gpuyard.validation.model.verdict import Reason
+from gpuyard.validation.records.config_maps import read_records
 from tests.support import codes, gpuyard_process
 from tests.validation.pools import PODS, TEST_POD, command_line, eventually
 

@@ -5,9 +5,9 @@ import pytest
 
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import gpu_report
-from gpuyard.validation.gpu_health import before_and_after, gpu_findings, nvlink_findings, read_report
-from gpuyard.validation.pod_checks import GPUS_BEFORE
+from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings, read_report
 from gpuyard.validation.stages.dcgm import dcgm_findings
+from gpuyard.validation.test_pods.pod_checks import GPUS_BEFORE
 from tests.support import gpuyard
 
 HEALTHY = gpu_report(Machine("a"), 8)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gpuyard.validation.judge import Expectation, judge_log
-from gpuyard.validation.nccl_log import read_runs
-from gpuyard.validation.spec import Published, Threshold
+from gpuyard.validation.model.spec import Published, Threshold
+from gpuyard.validation.nccl.judge import Expectation, judge_log
+from gpuyard.validation.nccl.log import read_runs
 from tests.support import codes, gpuyard
 from tests.validation.logs import GIB, log_lines
 

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from gpuyard.fabric.mounts import Mount
-from gpuyard.validation import obstacles
-from gpuyard.validation.manifests import POD_SCRIPT
-from gpuyard.validation.pod_checks import MOUNTS
-from gpuyard.validation.rounds import PodResult
 from gpuyard.validation.stages.storage import judge_mounts
+from gpuyard.validation.test_pods import pod_failures
+from gpuyard.validation.test_pods.jobs import PodResult
+from gpuyard.validation.test_pods.manifests import POD_SCRIPT
+from gpuyard.validation.test_pods.pod_checks import MOUNTS
 from tests.support import codes
 
 SHARED = Mount(name="shared", path="/shared", csi={"driver": "fsx.csi.aws.com", "volumeHandle": "fs-1"})
@@ -39,6 +39,6 @@ def test_new_storage_is_measured_and_a_node_that_cannot_mount_it_is_named(pool, 
     verdict = pool.validate(mounts=[SHARED])
     assert (verdict.reasons, verdict.status) == ([], "passed")
     pool.machines[1].faults.add("no-mount")
-    monkeypatch.setattr(obstacles, "_PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(pod_failures, "_PATIENCE_SECONDS", 2)
     verdict = pool.validate(mounts=[SHARED])
     assert (codes(verdict), verdict.suspects) == (["mount-failed"], [pool.machines[1].name])

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, strategies as st
 
-from gpuyard.validation.judge import Expectation, judge_log
-from gpuyard.validation.nccl_log import read_evidence, read_runs
-from gpuyard.validation.nccl_stream import lines_in
-from gpuyard.validation.signatures import SIGNATURES
-from gpuyard.validation.spec import Published, Threshold
+from gpuyard.validation.model.spec import Published, Threshold
+from gpuyard.validation.nccl.judge import Expectation, judge_log
+from gpuyard.validation.nccl.log import read_evidence, read_runs
+from gpuyard.validation.nccl.signatures import SIGNATURES
+from gpuyard.validation.nccl.stream import lines_in
 from tests.support import gpuyard
 from tests.validation.logs import log_lines
 

@@ -5,7 +5,7 @@ import pytest
 from gpuyard.kube.node_users import jobs_by_node, node_users
 from gpuyard.rehearsal.cluster.charts import SLURM_WORKER
 from gpuyard.repair.leaving import cordon, jobs_after_cordon
-from gpuyard.validation.inventory import gpu_holders, pool_nodes
+from gpuyard.validation.nodes.status import gpu_holders, pool_nodes
 from tests.support import end_job, gpuyard, start_job
 from tests.validation.pools import command_line, eventually
 

@@ -15,14 +15,14 @@ from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.nccl import nccl_tests_log
 from gpuyard.rehearsal.cluster.pod_output import gpu_report
 from gpuyard.stacks.eks.fabric import EFA
-from gpuyard.validation.findings import conclude
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.manifests import RunManifests
-from gpuyard.validation.rounds import GroupResult, PodResult
-from gpuyard.validation.spec import GateSpec, Threshold
+from gpuyard.validation.model.findings import conclude
+from gpuyard.validation.model.spec import GateSpec, Threshold
 from gpuyard.validation.stages.all_reduce import judge_all_reduce
+from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.stages.node_health import judge_nodes
 from gpuyard.validation.stages.node_speed import compare_nodes
+from gpuyard.validation.test_pods.jobs import GroupResult, PodResult
+from gpuyard.validation.test_pods.manifests import RunManifests
 from tests.support import codes, write_files
 
 MISSING = [tool for tool in ("/usr/sbin/sshd", "ssh", "mpirun", "ip", "unshare") if not shutil.which(tool)]

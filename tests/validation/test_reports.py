@@ -5,11 +5,11 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
-from gpuyard.validation.reasons import reason
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.verdict import Check, Pair, PastVerdict, Reason, Suspect, Verdict, worst
 from gpuyard.validation.reports import terminal
 from gpuyard.validation.reports.junit import as_junit
 from gpuyard.validation.reports.page import as_html
-from gpuyard.validation.verdict import Check, Pair, PastVerdict, Reason, Suspect, Verdict, worst
 
 HOSTILE = '"><script>[/bold]&{{7*7}}]]>\x1b[2J'
 SHOWN = HOSTILE.replace("\x1b", "\ufffd")

@@ -3,9 +3,10 @@
 import pytest
 
 from gpuyard.repair.retesting import retest, untested_nodes
-from gpuyard.validation import inventory, obstacles
-from gpuyard.validation.findings import fault
 from gpuyard.validation.gate import validate
+from gpuyard.validation.model.findings import fault
+from gpuyard.validation.nodes import status
+from gpuyard.validation.test_pods import pod_failures
 from tests.validation.pools import Pool
 
 
@@ -27,7 +28,7 @@ def node_with(ready_since="2027-01-01T00:00:00Z", **agent):
     ],
 )
 def test_a_harmless_message_hides_no_other(why, message, is_harmless):
-    assert [found.is_warning for found in inventory.agent_findings(node_with(reason=why, message=message))] == [
+    assert [found.is_warning for found in status.agent_findings(node_with(reason=why, message=message))] == [
         is_harmless
     ]
 
@@ -36,7 +37,7 @@ def test_a_harmless_message_hides_no_other(why, message, is_harmless):
 def test_what_the_agent_said_before_a_reboot_is_waited_out(heard, is_final):
     spec = Pool(type("Kubelet", (), {"kube": None}), None).spec(nodes=1)
     node = node_with(lastHeartbeatTime=heard)
-    assert bool(inventory.lasting_faults([node], [fault("node-condition", node="n")], spec)) == is_final
+    assert bool(status.lasting_faults([node], [fault("node-condition", node="n")], spec)) == is_final
 
 
 @pytest.mark.bench
@@ -46,7 +47,7 @@ def test_a_silent_node_hides_no_other_suspect_and_is_let_back_when_it_answers(po
         conditions = [{"type": "Ready", "status": status}]
         pool.kube.send("PATCH", f"/api/v1/nodes/{silent}/status", {"status": {"conditions": conditions}})
 
-    monkeypatch.setattr(obstacles, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(pod_failures, "_PATIENCE_SECONDS", 1)
     pool.add(4).add(faults=["bad-gpu"]).settle()
     silent, later, bad = (machine.name for machine in pool.machines[2:])
     assert pool.validate(quarantines=True).suspects == [bad]

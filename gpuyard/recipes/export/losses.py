@@ -7,7 +7,7 @@ from gpuyard.recipes.criteria import Criteria
 from gpuyard.recipes.export.values import includes
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import leaves
+from gpuyard.support.trees import leaves
 
 
 def losses(ours: Catalog, exported: Catalog, queries: Iterable[Criteria]) -> list[str]:

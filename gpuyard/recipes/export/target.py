@@ -7,7 +7,7 @@ from gpuyard.recipes.catalog import ROOT, Catalog, Overlay
 from gpuyard.recipes.criteria import Criteria
 from gpuyard.recipes.matching import applied_overlays
 from gpuyard.recipes.schema import API_VERSIONS
-from gpuyard.recipes.yaml_reader import read_mapping
+from gpuyard.support.yaml_reader import read_mapping
 
 # AICR v0.11.1 accepts these in a query, though it has overlays for only two.
 _FIRST_ACCELERATORS = ("h100", "gb200", "b200", "a100", "l40")

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpuyard.files import read_text
 from gpuyard.recipes.constraints import holds, loosens
 from gpuyard.recipes.export.target import Target
 from gpuyard.recipes.export.values import for_newer_chart, laid_over
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
-from gpuyard.recipes.trees import merged, plain
-from gpuyard.recipes.yaml_reader import parse_mappings
+from gpuyard.support.files import read_text
+from gpuyard.support.trees import merged, plain
+from gpuyard.support.yaml_reader import parse_mappings
 
 Tree = dict[str, Any]
 _KUBERNETES = "K8s.server.version"

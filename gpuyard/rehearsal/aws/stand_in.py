@@ -7,7 +7,6 @@ from typing import Any
 
 from gpuyard.components.aws.data_guard import CONSENT_VARIABLE
 from gpuyard.labels import GPU_TOLERATION
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
 from gpuyard.rehearsal.aws.store import Resource
@@ -15,6 +14,7 @@ from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.rehearsal.aws.wire import serving_api
 from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.stand_in import Remains, Rig, StandIn
+from gpuyard.support.trees import lookup
 
 _AWS_COMMAND = """\
 #!/bin/sh

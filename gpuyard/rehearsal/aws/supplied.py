@@ -4,12 +4,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.lustre import lustre_outputs
 from gpuyard.rehearsal.aws.region import ACCOUNT, GPU_TYPES, NO_CONTROL_PLANE, GpuType
 from gpuyard.rehearsal.aws.store import Resource
-from gpuyard.rehearsal.given import given, given_pools
+from gpuyard.rehearsal.unchecked_config import given, given_pools
+from gpuyard.support.trees import lookup
 
 _ROLES = {
     "cluster": ("eks", ["AmazonEKSClusterPolicy"]),

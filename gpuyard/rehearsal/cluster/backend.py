@@ -8,10 +8,10 @@ from collections.abc import Callable
 import yaml
 
 from gpuyard.kube.client import Object, name_of
-from gpuyard.recipes.trees import lookup, merged, plain
 from gpuyard.rehearsal.cluster import charts
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.provider import Props, Rejected
+from gpuyard.support.trees import lookup, merged, plain
 
 _RELEASE = "kubernetes:helm.sh/v3:Release"
 _WAIT_SECONDS = 60

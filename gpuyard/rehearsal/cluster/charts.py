@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.kube.client import Object
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.support.trees import lookup
 
 SLURM_WORKER = "rehearsal.gpuyard/slurm-worker"
 PLUGIN_ANNOTATION = "rehearsal.gpuyard/plugin"

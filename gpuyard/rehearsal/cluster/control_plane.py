@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError
-from gpuyard.processes import free_ports, server
+from gpuyard.support.processes import free_ports, server
 
 _CONTROLLERS = (
     "job,daemonset,deployment,replicaset,statefulset,serviceaccount,namespace,garbagecollector,resourcequota,"

@@ -3,10 +3,10 @@
 import secrets
 
 from gpuyard.kube.client import Kube, name_of
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.gcp.rules import Resources, roce_zone
 from gpuyard.rehearsal.provider import Props
+from gpuyard.support.trees import lookup
 
 _API = "/apis/networking.gke.io/v1"
 

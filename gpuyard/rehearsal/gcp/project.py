@@ -4,15 +4,15 @@ import json
 import secrets
 import threading
 
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
-from gpuyard.rehearsal.cluster.presence import Presence
+from gpuyard.rehearsal.cluster.tokens import Presence
 from gpuyard.rehearsal.faults import Fault, boot, is_out_of_stock
 from gpuyard.rehearsal.gcp import rules
 from gpuyard.rehearsal.gcp.machines import machine_of
 from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy
+from gpuyard.support.trees import lookup
 
 PROJECT = "rehearsal-project"
 _RESERVED_NODES = 4

@@ -4,8 +4,8 @@ import ipaddress
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpuyard.recipes.trees import lookup
 from gpuyard.rehearsal.provider import Props
+from gpuyard.support.trees import lookup
 
 A4 = "a4-highgpu-8g"
 

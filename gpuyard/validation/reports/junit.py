@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
+from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import as_text, environment_rows, headline, printable
-from gpuyard.validation.verdict import Verdict
 
 
 def as_junit(verdicts: list[Verdict]) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 import jinja2
 
+from gpuyard.validation.model.verdict import Pair, PastVerdict, Verdict
 from gpuyard.validation.reports import text
-from gpuyard.validation.verdict import Pair, PastVerdict, Verdict
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 740, 24, 280
 _LABEL_WIDTH = 130

@@ -6,8 +6,8 @@ from rich.text import Text
 
 from gpuyard.errors import some
 from gpuyard.topology.reading import short_name
+from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import by_switch, details, headline, printable, repair_lines, wrapped
-from gpuyard.validation.verdict import Verdict
 
 _COLOURS = {"passed": "green", "failed": "red"}
 _MAX_LEAVES = 8

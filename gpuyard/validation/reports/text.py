@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Iterable
 
 from gpuyard.errors import some
-from gpuyard.validation.reasons import NODE_REMEDIES
-from gpuyard.validation.verdict import Reason, Suspect, Verdict
+from gpuyard.validation.model.reasons import NODE_REMEDIES
+from gpuyard.validation.model.verdict import Reason, Suspect, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _BRIEF_ITEMS, _BRIEF_LENGTH = 2, 160

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from gpuyard.validation import judge
-from gpuyard.validation.findings import Finding, fault, warning
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.nccl_log import read_runs
-from gpuyard.validation.nccl_run import Evidence, Run
-from gpuyard.validation.pod_checks import RAILS
-from gpuyard.validation.reasons import CODES, reason
-from gpuyard.validation.rounds import GroupResult
-from gpuyard.validation.spec import GateSpec, Threshold
-from gpuyard.validation.verdict import Reason
+from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.reasons import CODES, reason
+from gpuyard.validation.model.spec import GateSpec, Threshold
+from gpuyard.validation.model.verdict import Reason
+from gpuyard.validation.nccl import judge
+from gpuyard.validation.nccl.log import read_runs
+from gpuyard.validation.nccl.run import Evidence, Run
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.jobs import GroupResult
+from gpuyard.validation.test_pods.pod_checks import RAILS
 
 # No figure is published for the rails alone. Healthy ones should come within a tenth of their line rate.
 _SLOW_RAIL = 0.7

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuyard.validation.findings import Finding, fault, warning
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.verdict import Action
+from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.verdict import Action
+from gpuyard.validation.stages.context import Inspection
 
 # By DCGM's severity. The others are things to watch, and settings such as persistence mode.
 _ACTIONS: dict[int, Action] = {2: "replace", 6: "reboot"}

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from gpuyard import __version__
 from gpuyard.kube.client import labels_of
-from gpuyard.validation.findings import Finding
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.inventory import DRIVER_VERSION
-from gpuyard.validation.pod_checks import GPUS_BEFORE, MODULE_PARAMETERS
+from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.nodes.status import DRIVER_VERSION
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.pod_checks import GPUS_BEFORE, MODULE_PARAMETERS
 
 
 def note_environment(inspection: Inspection) -> list[Finding]:

@@ -1,8 +1,8 @@
 """The first round: one pod on each node, which runs the node's own checks and then the all-reduce."""
 
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.findings import Finding
-from gpuyard.validation.inspection import Inspection
+from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.stages.occupancy import busy
 from gpuyard.validation.stages.storage import await_claims
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuyard.validation import judge
-from gpuyard.validation.checks import NVIDIA_SMI
-from gpuyard.validation.findings import Finding, fault, warning
-from gpuyard.validation.gpu_health import before_and_after, gpu_findings, nvlink_findings
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVLINKS
-from gpuyard.validation.reasons import reason
-from gpuyard.validation.rounds import PodResult
-from gpuyard.validation.spec import GateSpec
-from gpuyard.validation.verdict import Check
+from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.reasons import reason
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Check
+from gpuyard.validation.nccl import judge
+from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings
+from gpuyard.validation.nodes.recipe_checks import NVIDIA_SMI
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.jobs import PodResult
+from gpuyard.validation.test_pods.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVLINKS
 
 
 def judge_nodes(inspection: Inspection) -> list[Finding]:

@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Iterator, Mapping
 
-from gpuyard.validation import judge
-from gpuyard.validation.findings import Finding, fault, warning
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.nccl_run import Run
-from gpuyard.validation.pod_checks import IN_NODE, OWN_FABRIC
+from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.nccl import judge
+from gpuyard.validation.nccl.run import Run
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.pod_checks import IN_NODE, OWN_FABRIC
 
 SLOW = 0.7
 """Of the peers' figure, or the published one. Half a fabric gives 0.55."""

@@ -2,11 +2,11 @@
 
 from gpuyard.errors import some
 from gpuyard.labels import POOL_LABEL
-from gpuyard.validation import inventory
-from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.janitor import delete_objects
-from gpuyard.validation.manifests import RUN_LABEL
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.nodes.status import gpu_holders, pool_nodes
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.cleanup import delete_objects
+from gpuyard.validation.test_pods.manifests import RUN_LABEL
 
 
 def require_idle(inspection: Inspection) -> list[Finding]:
@@ -19,6 +19,6 @@ def require_idle(inspection: Inspection) -> list[Finding]:
 
 def busy(inspection: Inspection) -> list[Finding]:
     kube, spec = inspection.kube, inspection.spec
-    holders = inventory.gpu_holders(kube, spec, inventory.pool_nodes(kube, spec))
+    holders = gpu_holders(kube, spec, pool_nodes(kube, spec))
     users = sorted(pod for node in inspection.readings.nodes for pod in holders.get(node, []))
     return [fault("busy", f"GPUs are in use by {some(users)}.")] if users else []

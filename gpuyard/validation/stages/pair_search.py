@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from gpuyard.validation.blame import UNKNOWN, Nodes, find_blame
-from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.rounds import GroupResult
-from gpuyard.validation.spec import GateSpec
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.stages.all_reduce import judge_group
+from gpuyard.validation.stages.blame import UNKNOWN, Nodes, find_blame
+from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.stages.node_health import fabric_use
+from gpuyard.validation.test_pods.jobs import GroupResult
 
 
 def search_pairs(inspection: Inspection) -> list[Finding]:

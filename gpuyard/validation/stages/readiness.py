@@ -6,12 +6,14 @@ from contextlib import suppress
 from gpuyard.kube.client import KubeError, Object, labels_of, name_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.topology.labels import switches_of
-from gpuyard.validation import checks, inventory, judge
-from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.nccl_log import read_evidence
-from gpuyard.validation.obstacles import Patience, events_by_object, stuck_before_start
-from gpuyard.validation.record import Measured
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.nccl import judge
+from gpuyard.validation.nccl.log import read_evidence
+from gpuyard.validation.nodes.recipe_checks import OF_VERSIONS, Cluster, run_checks
+from gpuyard.validation.nodes.status import agent_findings, count_fault, lasting_faults, node_faults
+from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.pod_failures import Patience, events_by_object, stuck_before_start
 
 
 def await_readiness(inspection: Inspection) -> list[Finding]:
@@ -26,7 +28,7 @@ def await_readiness(inspection: Inspection) -> list[Finding]:
     nodes = inspection.live_nodes()
     readings.nodes, readings.measured = list(map(name_of, nodes)), Measured.of(spec, nodes)
     readings.placement = {name_of(node): list(path) for node in nodes if (path := switches_of(labels_of(node)))}
-    warnings = [found for node in nodes for found in inventory.agent_findings(node) if found.is_warning]
+    warnings = [found for node in nodes for found in agent_findings(node) if found.is_warning]
     return [*wait.faults, *warnings]
 
 
@@ -38,8 +40,8 @@ class _Wait:
 
     def is_over(self) -> bool:
         spec, nodes = self._inspection.spec, self._inspection.live_nodes()
-        names, of_nodes = set(map(name_of, nodes)), inventory.node_faults(nodes, spec)
-        faults = [*filter(None, [inventory.count_fault(nodes, spec)]), *of_nodes]
+        names, of_nodes = set(map(name_of, nodes)), node_faults(nodes, spec)
+        faults = [*filter(None, [count_fault(nodes, spec)]), *of_nodes]
         complete = len(nodes) - len({found.node for found in of_nodes})
         status = f"{complete} of {spec.nodes} nodes have all their GPUs and fabric devices"
         if not faults and (faults := self._failed_checks(nodes)):
@@ -55,7 +57,7 @@ class _Wait:
         )
         explained = {found.node for found in roots}
         of_others = [found for found in faults if found.node not in explained]
-        final = roots + inventory.lasting_faults(nodes, of_others, spec)
+        final = roots + lasting_faults(nodes, of_others, spec)
         final += [found for found in faults if found.reason.code == "check-failed" and self._has_wrong_version()]
         is_final = self._patience.outlasted((found.reason.code, found.node) for found in final)
         if is_final or any(found.reason.code == "node-condition" for found in final):
@@ -65,14 +67,14 @@ class _Wait:
         return not faults
 
     def _failed_checks(self, nodes: list[Object]) -> list[Finding]:
-        results = checks.run_checks(checks.Cluster(self._inspection.watcher, self._inspection.spec, nodes))
+        results = run_checks(Cluster(self._inspection.watcher, self._inspection.spec, nodes))
         self._inspection.readings.checks = {check.name: check for check in results}
         failed = [f"{check.name}: {check.detail}." for check in results if check.status == "failed"]
         return [fault("check-failed", " ".join(failed))] if failed else []
 
     def _has_wrong_version(self) -> bool:
         results = self._inspection.readings.checks.values()
-        return any(check.status == "failed" and check.name in checks.OF_VERSIONS for check in results)
+        return any(check.status == "failed" and check.name in OF_VERSIONS for check in results)
 
     def _stuck_pullers(self) -> Iterator[Finding]:
         watcher, run = self._inspection.watcher, self._inspection.manifests.run

@@ -1,9 +1,9 @@
 """Confirm that the nodes which were measured are still the pool's."""
 
 from gpuyard.errors import some
-from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.record import Measured
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.stages.context import Inspection
 
 
 def confirm_same_nodes(inspection: Inspection) -> list[Finding]:

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.findings import Finding, fault
-from gpuyard.validation.inspection import Inspection
-from gpuyard.validation.manifests import RUN_LABEL
-from gpuyard.validation.pod_checks import MOUNTS
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.test_pods.manifests import RUN_LABEL
+from gpuyard.validation.test_pods.pod_checks import MOUNTS
 
 _CLAIMS = f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims"
 _BIND_SECONDS = 60

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from gpuyard.labels import EXPIRY_TAG
+from gpuyard.stacks.contract.sweep import SweepReport, SweepScope
 from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients, error_code
 from gpuyard.stacks.eks.sweep.listing import STAGES, Item, Lister, is_gone
 from gpuyard.stacks.eks.sweep.ownership import Ownership, deadline_of
-from gpuyard.stacks.sweeping import SweepReport, SweepScope
-from gpuyard.timestamps import rfc3339
+from gpuyard.support.timestamps import rfc3339
 
 _EVERYTHING = {kind: lister for stage in STAGES for kind, lister in stage.items()}
 _NOT_YET = (

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, TESTBED_TAG
 from gpuyard.stacks.eks.sweep.listing import Item
-from gpuyard.stacks.fields import instant
+from gpuyard.support.timestamps import instant
 
 # How Kubernetes controllers and EKS mark what they make for a cluster.
 _CLUSTER_KEY_PREFIX = "kubernetes.io/cluster/"

@@ -1,0 +1,1 @@
+"""Which clouds gpuyard knows, and how a cloud describes itself and its hardware."""

@@ -1,0 +1,1 @@
+"""A user's Pulumi project: its files, and the state of its stacks."""

@@ -1,0 +1,99 @@
+"""What `gpuyard plan` learns from a running stack: its GPUs, how many, and for how long."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gpuyard.clouds.hardware import GPUS
+from gpuyard.errors import InputError, suggest
+from gpuyard.project.files import Project
+from gpuyard.project.state import Deployment
+from gpuyard.support.timestamps import instant, rfc3339
+from gpuyard.support.trees import lookup
+from gpuyard.training.plan import Plan
+from gpuyard.training.search import GPUS_PER_NODE
+from gpuyard.validation.model.spec import GateSpec
+
+
+@dataclass(frozen=True)
+class StackPool:
+    deployment: Deployment
+    spec: GateSpec
+
+    @classmethod
+    def find(cls, stack: str | None, pool: str | None) -> "StackPool | None":
+        """A stack that is named must be up. Otherwise the selected one is used if it is."""
+        if stack:
+            deployment = Deployment.of(stack)
+            if not deployment.specs:
+                raise InputError(f"--stack: {stack} has no pool yet. Run `pulumi up`.")
+        else:
+            deployment = _selected() if Project.find(Path()) else None
+        if not deployment or not (specs := deployment.specs):
+            return None
+        pool = pool or (next(iter(specs)) if len(specs) == 1 else "gpu")
+        if pool not in specs:
+            raise InputError(f"--pool: the stack has no pool {pool!r}. {suggest(pool, specs)}")
+        return cls(deployment, specs[pool])
+
+    def gpu(self, pinned: str | None) -> str:
+        actual = lookup(self.deployment.outputs, "recipe.criteria.accelerator", pinned or "b200")
+        if actual in GPUS and pinned not in (None, actual):
+            raise InputError(f"--gpu: the stack's GPUs are {actual}, not {pinned}. Remove it.")
+        if not pinned and actual not in GPUS:
+            raise InputError(f"--gpu: the planner does not know the stack's {actual}. Name one with no more memory.")
+        return pinned or actual
+
+    def nodes(self) -> int:
+        spec = self.spec
+        if not spec.nodes or spec.gpus_per_node != GPUS_PER_NODE:
+            raise InputError(
+                f"--nodes: pool {spec.pool} has {spec.nodes} nodes of {spec.gpus_per_node} GPUs. "
+                f"Give the number of nodes of {GPUS_PER_NODE} to plan for."
+            )
+        return spec.nodes
+
+    @property
+    def own_namespace(self) -> str:
+        """The stack's `storage.namespace`."""
+        cluster = self.deployment.outputs.get("cluster", {})
+        return lookup(cluster, "storage.namespace") or lookup(cluster, "checkpoints.namespace", "default")
+
+    def checkpoint_scope(self, namespace: str) -> list[str]:
+        """Empty for the stack's first namespace, whose folders are named by the job alone."""
+        if testbed := self.deployment.testbed_id:
+            # A file system that the user supplies is production's too.
+            return [namespace, testbed]
+        first = lookup(self.deployment.outputs, "cluster.storage.first_namespace") or self.own_namespace
+        return [] if namespace == first else [namespace]
+
+    def time_warnings(self, plan: Plan) -> list[str]:
+        reserved = lookup(self.deployment.outputs, f"pools.{self.spec.pool}.usable_until")
+        named = {"the pool's reservation": reserved, "the stack's deadline": self.deployment.deadline}
+        ends = [(instant(end), what) for what, end in named.items() if end]
+        if not (ends and plan.forecast):
+            return []
+        (end, what), (least, most) = min(ends), plan.forecast.hours
+        left = max(0, (end - datetime.now(UTC)).total_seconds() / 3600)
+        if most <= left:
+            return []
+        return [
+            f"The forecast of {least:,.1f} to {most:,.1f} hours {'outlasts' if least > left else 'may outlast'} "
+            f"{what}, "
+            f"which leaves {left:,.1f} hours, until {rfc3339(end)}. Lower --tokens, or plan to resume from a "
+            "checkpoint."
+        ]
+
+
+def _selected() -> Deployment | None:
+    """None unless Pulumi has one. A running stack whose secrets cannot be opened is an error."""
+    try:
+        return Deployment.of(None)
+    except InputError:
+        is_running = False
+        with suppress(InputError):
+            is_running = bool(Deployment.of(None, secrets=False).specs)
+        if is_running:
+            raise
+    return None

@@ -1,0 +1,1 @@
+"""Derive a bandwidth threshold from repeated measurements."""

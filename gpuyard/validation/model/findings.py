@@ -1,0 +1,72 @@
+"""What the gate's stages find, and the one place where that becomes a verdict's reasons and suspects."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gpuyard.errors import some
+from gpuyard.validation.model.reasons import CODES, reason
+from gpuyard.validation.model.verdict import ACTIONS, Action, Reason, Status
+
+# These leave the pool unmeasured, and say nothing against it.
+_UNMEASURED: dict[str, Status] = {"busy": "busy", "log-unread": "pending", "dcgm-unread": "pending"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    reason: Reason
+    node: str | None = None
+    """The node that shows it, or None for the pool."""
+    is_warning: bool = False
+    action: Action | None = None
+    """In place of the one that its code has."""
+
+
+def fault(code: str, message: str | None = None, node: str | None = None, action: Action | None = None) -> Finding:
+    return Finding(reason(code, message), node, action=action)
+
+
+def warning(code: str, message: str | None = None, node: str | None = None) -> Finding:
+    return Finding(reason(code, message), node, is_warning=True)
+
+
+def strongest(actions: Iterable[Action]) -> Action:
+    return ACTIONS[max(map(ACTIONS.index, actions), default=0)]
+
+
+@dataclass
+class Conclusion:
+    status: Status = "passed"
+    reasons: list[Reason] = field(default_factory=list)
+    warnings: list[Reason] = field(default_factory=list)
+    against: dict[str, list[Finding]] = field(default_factory=dict)
+    """By suspect."""
+
+    def action(self, node: str) -> Action:
+        return strongest(found.action or CODES[found.reason.code].action or "none" for found in self.against[node])
+
+
+def conclude(findings: Iterable[Finding], nodes: int) -> Conclusion:
+    """One reason for each code, in the order found. A fault on every node is the pool's, and blames none of them."""
+    by_code: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    for found in findings:
+        by_code[found.is_warning, found.reason.code].append(found)
+    result = Conclusion()
+    for (is_warning, code), same in by_code.items():
+        by_node = {found.node: found for found in reversed(same) if found.node}
+        details = some([f"{node}: {by_node[node].reason.message.rstrip('.')}" for node in sorted(by_node)], 3)
+        merged = same[0].reason.model_copy(update={"message": f"{details}."}) if by_node else same[0].reason
+        (result.warnings if is_warning else result.reasons).append(merged)
+        if is_warning or code in _UNMEASURED:
+            continue
+        if len(by_node) == nodes > 1:
+            if all(known.code != "common-fault" for known in result.reasons) and (False, "common-fault") not in by_code:
+                message = "Every node shows the same fault, so replacing one will not help."
+                result.reasons.append(reason("common-fault", message, ""))
+        elif CODES[code].action:
+            for found in same:
+                if found.node:
+                    result.against.setdefault(found.node, []).append(found)
+    statuses: set[Status] = {_UNMEASURED.get(item.code, "failed") for item in result.reasons}
+    result.status = "failed" if "failed" in statuses else statuses.pop() if statuses else "passed"
+    return result

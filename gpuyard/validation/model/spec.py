@@ -1,0 +1,175 @@
+"""Everything the gate is asked to do. It is stored as JSON, so a new field needs a default."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuyard.clouds.hardware import InstanceType
+from gpuyard.digest import digest
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.recipes.constraints import BANDWIDTH
+from gpuyard.support.strict_model import StrictModel
+from gpuyard.validation.model.verdict import Reason
+
+TRANSPORT = "nccl-transport"
+"""The check for hardware with no published bandwidth: the nodes must all-reduce over their fabric, at any speed."""
+DCGM_IMAGE = "nvcr.io/nvidia/cloud-native/dcgm:4.6.0-1-ubuntu24.04"
+HEALTHY_PAIR = 0.8
+"""Of the published figure for two nodes."""
+_LARGEST_GIB = 16
+DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
+
+
+class Threshold(StrictModel, frozen=True):
+    busbw: float
+    source: str
+    inclusive: bool = True
+
+    def met_by(self, busbw: float) -> bool:
+        return busbw >= self.busbw if self.inclusive else busbw > self.busbw
+
+
+class Published(StrictModel, frozen=True):
+    """Healthy bus bandwidth that others have reported, in GB/s."""
+
+    pair: float | None = None
+    ring: float | None = None
+    node: float | None = None
+    """Inside one node, without NVLink SHARP."""
+
+    @classmethod
+    def of(cls, hardware: InstanceType | None) -> "Published":
+        return cls(pair=hardware.pair_busbw, ring=hardware.ring_busbw, node=hardware.node_busbw) if hardware else cls()
+
+    def for_nodes(self, nodes: int) -> float | None:
+        return None if nodes < 2 else self.pair if nodes == 2 else self.ring
+
+
+class ExpectedResource(StrictModel, frozen=True):
+    kind: str
+    namespace: str
+    name: str
+
+
+class Hardware(StrictModel, frozen=True):
+    """What a healthy node of the pool has. The defaults stand for unknown, and fail no node."""
+
+    instance_type: str | None = None
+    gpu_memory_gib: float | None = None
+    reports_nvswitch: bool = False
+    """Whether nvidia-smi gives a fabric state. On an A100, and with no NVSwitch, a healthy one reads N/A."""
+    gpudirect: bool = False
+    nvlinks: int | None = None
+    rail_speed: float | None = None
+    """The fabric's line rate for each GPU, in GB/s."""
+
+    @classmethod
+    def of(cls, kind: InstanceType | None) -> "Hardware":
+        if kind is None:
+            return cls()
+        return cls(
+            instance_type=kind.name,
+            gpu_memory_gib=kind.gpu_memory_gib,
+            reports_nvswitch=kind.reports_nvswitch,
+            gpudirect=kind.gpudirect,
+            nvlinks=kind.nvlinks,
+            rail_speed=kind.fabric_gbps / 8 / kind.gpus if kind.fabric_gbps else None,
+        )
+
+    @property
+    def largest_bytes(self) -> int:
+        """Where the sweep of message sizes ends. nccl-tests holds three buffers of it, and CUDA needs some room."""
+        fitting = (self.gpu_memory_gib - 2) / 3 if self.gpu_memory_gib else _LARGEST_GIB
+        return 2 ** (int(max(1 / 16, min(fitting, _LARGEST_GIB)) * 2**30).bit_length() - 1)
+
+
+class CloudAccess(StrictModel, frozen=True):
+    """How a repair reaches the pool's cloud. It is stored in the cluster, so it holds no secret."""
+
+    node_actions: str
+    """The `module:name` that a CloudDefinition gives."""
+    settings: dict[str, str] = {}
+
+
+class GateSpec(PoolShape, frozen=True):
+    """A pool, and what the gate demands of it."""
+
+    threshold: Threshold | None = None
+    """Without one, or the nccl-transport check, each node is tested alone."""
+    checks: list[str] = []
+    constraints: dict[str, str] = {}
+    operator_namespace: str = "gpu-operator"
+    platform_namespaces: list[str] = []
+    expected_resources: list[ExpectedResource] = []
+    platform_digest: str = ""
+    """Of the charts, versions and values that the measurement rests on."""
+    published: Published = Published()
+    hardware: Hardware = Hardware()
+    replace_command: str = DRAIN_COMMAND
+    """May hold {node} and {instance_id}."""
+    reboot_command: str = ""
+    holds_pair_bar: bool = False
+    """Whether two nodes must also reach the bar for a healthy pair. Half a fabric can clear a ring's threshold."""
+    dcgm_level: int = 0
+    """Of `dcgmi diag`. 0 leaves it out."""
+    dcgm_image: str = DCGM_IMAGE
+    timeout_seconds: float = 3600
+    node_wait_seconds: float = 1800
+    skipped: Reason | None = None
+    pending: Reason | None = None
+    simulated: bool = False
+    quarantines: bool = False
+    """Whether the gate may taint a suspect. Nodes that somebody else made are left as they are."""
+    holds_untested: bool = False
+    """Whether the nodes start with a taint that only a pass lifts."""
+    repair_budget: int = 0
+    """How many nodes one update may reboot or replace."""
+    repairs_itself: bool = False
+    """Whether the cloud repairs these nodes, so that gpuyard must not do so unattended."""
+    cloud: CloudAccess | None = None
+    only: list[str] = []
+    """The nodes of one run, where it leaves the rest of the pool alone."""
+
+    def narrowed_to(self, nodes: list[str]) -> "GateSpec":
+        return self.model_copy(update={"only": nodes, "nodes": len(nodes), "pending": None})
+
+    @property
+    def needs_fabric(self) -> bool:
+        return (self.nodes > 1 or bool(self.only)) and (self.threshold is not None or TRANSPORT in self.checks)
+
+    @property
+    def crosses_fabric(self) -> bool:
+        return self.nodes > 1 and self.needs_fabric
+
+    def bar_for(self, nodes: int) -> Threshold | None:
+        """What an all-reduce across that many of its nodes must reach."""
+        pair = round(self.published.pair * HEALTHY_PAIR) if self.published.pair and self.holds_pair_bar else 0
+        if nodes == 2 and self.threshold and pair > self.threshold.busbw:
+            return Threshold(
+                busbw=pair, source=f"{HEALTHY_PAIR:.0%} of the {self.published.pair:g} published for two nodes"
+            )
+        return self.threshold
+
+    def inconsistencies(self) -> Iterator[tuple[str, str, str]]:
+        for name, least in (("nodes", 0), ("gpus_per_node", 1), ("devices_per_node", 0)):
+            if getattr(self, name) < least:
+                yield name, f"{getattr(self, name)} is refused.", f"Give {least} or more."
+        if BANDWIDTH in self.checks and self.nodes > 1 and not (self.crosses_fabric or self.skipped):
+            yield "threshold", f"missing, so the check {BANDWIDTH} would pass on any network.", "Give a Threshold."
+
+    def measured_inputs(self) -> dict[str, str]:
+        """A digest of each input that a verdict depends on. Deadlines and wording are not among them."""
+        inputs: dict[str, Any] = {
+            "pool": [self.selector, self.nodes, self.gpus_per_node, self.devices_per_node],
+            "threshold": self.threshold and [self.threshold.busbw, self.threshold.inclusive],
+            "test image or pod settings": self.fabric.model_dump(exclude_defaults=True),
+            "checks": [
+                self.checks,
+                self.constraints,
+                [item.model_dump() for item in self.expected_resources],
+                *(mount.claim for mount in self.mounts),
+            ],
+            "charts or values": self.platform_digest,
+            "simulation": self.simulated,
+            "DCGM level": self.dcgm_level,
+        }
+        return {name: digest(value) for name, value in inputs.items()}

@@ -1,0 +1,1 @@
+"""Read and judge the output of nccl-tests."""

@@ -1,0 +1,1 @@
+"""Judge a node by what Kubernetes and nvidia-smi report, and quarantine a bad node."""

@@ -1,0 +1,190 @@
+"""Judge GPUs by what `nvidia-smi -q -x` and `nvidia-smi nvlink -s` print. The gate and `gpuyard gpu judge` share it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from gpuyard.validation.model.findings import Finding, fault, warning
+
+
+class Reading(NamedTuple):
+    label: str
+    paths: tuple[str, ...]
+    """Under <gpu>. Drivers differ, so any one that is present will do."""
+    is_healthy: Callable[[str], bool]
+    code: str
+
+
+_NO, _ZERO, _INACTIVE = "No".__eq__, "0".__eq__, "Not Active".__eq__
+_SLOWDOWNS = tuple(
+    f"clocks_{family}_reason_hw_{kind}slowdown"
+    for family in ("event", "throttle")
+    for kind in ("", "thermal_", "power_brake_")
+)
+_ECC = ("dram_uncorrectable", "sram_uncorrectable", "sram_uncorrectable_parity", "sram_uncorrectable_secded")
+_READINGS = (
+    Reading("row remap failures", ("remapped_row_failure",), _NO, "gpu-memory-failed"),
+    Reading("memory wear", ("sram_threshold_exceeded", "unrepairable_memory"), _NO, "gpu-memory-failed"),
+    Reading("the recovery action", ("gpu_recovery_action",), "None".__eq__, "gpu-needs-reset"),
+    Reading(
+        "pending repairs",
+        ("remapped_row_pending", "channel_repair_pending", "tpc_repair_pending"),
+        _NO,
+        "gpu-needs-reset",
+    ),
+    # The aggregate counts are for the GPU's whole life.
+    Reading("ECC errors", tuple(f"volatile/{name}" for name in _ECC), _ZERO, "gpu-ecc"),
+    Reading("hardware slowdown", _SLOWDOWNS, _INACTIVE, "gpu-slowdown"),
+)
+_OTHER_PATHS = (
+    *("uuid", "serial", "product_name", "max_link_width", "current_link_width"),
+    *(
+        "fabric/state",
+        "fabric/status",
+        "fabric/health/summary",
+        "gpu_power_readings/current_power_limit",
+        "gpu_power_readings/default_power_limit",
+    ),
+)
+_PATHS = (*(path for reading in _READINGS for path in reading.paths), *_OTHER_PATHS)
+TAGS = sorted(
+    {
+        "nvidia_smi_log",
+        "driver_version",
+        "cuda_version",
+        "attached_gpus",
+        "gpu",
+        "aggregate",
+        *"/".join(_PATHS).split("/"),
+    }
+)
+"""The elements that are read. A pod prints no others, since eight B200s give 357 KB."""
+# A GPU in deep trouble gives one of these in place of every value.
+_BROKEN = {"gpu requires reset": "gpu-needs-reset", "unknown error": "gpu-error", "gpu is lost": "gpu-error"}
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    gpus: list[dict[str, str]]
+    """Each GPU's values by path. What is absent or N/A is left out."""
+    attached: int
+    driver: str
+    cuda: str
+
+    @property
+    def uuids(self) -> list[str]:
+        return sorted(gpu["uuid"] for gpu in self.gpus if "uuid" in gpu)
+
+    @property
+    def widest_link(self) -> int:
+        return max((_number(gpu.get("current_link_width")) for gpu in self.gpus), default=0)
+
+
+def read_report(text: str) -> GpuReport | None:
+    """None unless the text holds a whole report. Its DOCTYPE is cut off, so no entity can be defined."""
+    start, end = text.find("<nvidia_smi_log>"), text.rfind("</nvidia_smi_log>")
+    try:
+        root = ElementTree.fromstring(f"{text[start:end]}</nvidia_smi_log>") if 0 <= start < end else None
+    except ElementTree.ParseError:
+        return None
+    if root is None:
+        return None
+    gpus = [
+        {
+            path: value
+            for path in _PATHS
+            if (value := _text_at(gpu, path).strip().strip("[]"))
+            and value not in ("N/A", "Not Supported", "Insufficient Permissions")
+        }
+        for gpu in root.findall("gpu")
+    ]
+    driver, cuda = (root.findtext(tag) or "" for tag in ("driver_version", "cuda_version"))
+    return GpuReport(gpus, _number(root.findtext("attached_gpus")) or len(gpus), driver, cuda)
+
+
+def _text_at(gpu: ElementTree.Element, path: str) -> str:
+    """At any depth. This is several times faster than a search for `.//path`."""
+    first, _, rest = path.partition("/")
+    for element in gpu.iter(first):
+        if (found := element.find(rest) if rest else element) is not None:
+            return found.text or ""
+    return ""
+
+
+def gpu_findings(report: GpuReport, *, expected: int = 0, has_nvswitch: bool = False, widest: int = 0) -> list[Finding]:
+    """`widest` is the widest PCIe link among the GPUs of other nodes."""
+    found = []
+    if len(report.gpus) != (wanted := expected or report.attached) or not report.gpus:
+        found.append(fault("missing-gpu", f"nvidia-smi shows {len(report.gpus)} of {wanted} GPUs"))
+    unknown = defaultdict(list)
+    for index, gpu in enumerate(report.gpus):
+        if broken := next((value for value in gpu.values() if value.lower() in _BROKEN), None):
+            found.append(fault(_BROKEN[broken.lower()], f"GPU {index} answers {broken!r}"))
+            continue
+        for reading in _READINGS:
+            values = {path: gpu[path] for path in reading.paths if path in gpu}
+            if bad := [
+                f"{path.rpartition('/')[2]} {value!r}"
+                for path, value in values.items()
+                if not reading.is_healthy(value)
+            ]:
+                found.append(fault(reading.code, f"GPU {index} has {', '.join(bad)}"))
+            elif not values:
+                unknown[reading.label].append(index)
+        if "current_link_width" not in gpu:
+            unknown["the PCIe width"].append(index)
+        found += _link_and_fabric(index, gpu, has_nvswitch, max(widest, report.widest_link))
+    if unknown:
+        count = len({index for indexes in unknown.values() for index in indexes})
+        found.append(warning("health-unknown", f"nvidia-smi does not give {', '.join(unknown)} for {count} GPUs"))
+    return found
+
+
+def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest: int) -> Iterator[Finding]:
+    width, most = (_number(gpu.get(f"{which}_link_width")) for which in ("current", "max"))
+    if 0 < width < widest:
+        yield fault("pcie-width", f"GPU {index} has {width} PCIe lanes, and its peers {widest}")
+    elif 0 < width < most:
+        # Some hosts give every GPU fewer lanes than it could use.
+        yield warning("gpu-warning", f"GPU {index} has {width} of {most} PCIe lanes, as its peers do")
+    state, status, health = (gpu.get(f"fabric/{part}") for part in ("state", "status", "health/summary"))
+    if (state or has_nvswitch) and ((state, status) != ("Completed", "Success") or health == "Unhealthy"):
+        shown = ", ".join(filter(None, [state or "N/A", status, health]))
+        yield fault("fabric-manager", f"the NVSwitch fabric is {shown!r} on GPU {index}")
+    elif health not in (None, "Healthy"):
+        yield warning("gpu-warning", f"the NVSwitch fabric's health is {health!r} on GPU {index}")
+    limit, usual = (_number(gpu.get(f"gpu_power_readings/{which}_power_limit")) for which in ("current", "default"))
+    if 0 < limit < usual:
+        yield warning("gpu-warning", f"GPU {index} is limited to {limit} of {usual} W")
+
+
+def before_and_after(before: Sequence[Finding], after: Sequence[Finding]) -> list[Finding]:
+    """Either reading is enough, except for a slowdown, which a healthy GPU can show for a moment."""
+    is_lasting = all(any(found.reason.code == "gpu-slowdown" for found in side) for side in (before, after))
+    return [
+        warning("gpu-warning", f"{found.reason.message}, in one reading of two")
+        if found.reason.code == "gpu-slowdown" and not is_lasting
+        else found
+        for found in dict.fromkeys([*before, *after])
+    ]
+
+
+def nvlink_findings(text: str, expected: int | None) -> Iterator[Finding]:
+    """`expected` is for each GPU, where the hardware's count is known. Speeds differ between GPU models."""
+    counts = [len(re.findall(r"Link \d+: [\d.]+ GB/s", part)) for part in re.split(r"(?m)^GPU \d+:", text)[1:]]
+    if expected and not counts:
+        yield warning("health-unknown", "nvidia-smi does not give the state of the NVLinks")
+    # Without NVSwitch, a healthy node may bridge only some of its GPUs.
+    for index, count in enumerate(counts):
+        if expected and count < expected:
+            yield fault("nvlink-down", f"GPU {index} has {count} of {expected} NVLinks up")
+        elif 0 < count < max(counts):
+            yield fault("nvlink-down", f"GPU {index} has {count} NVLinks up, and its peers {max(counts)}")
+
+
+def _number(text: str | None) -> int:
+    match = re.match(r"\s*(\d{1,9})", text or "")
+    return int(match[1]) if match else 0

@@ -1,0 +1,162 @@
+"""Compare a pool's nodes with what was configured. The counts never come from what is found."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
+from gpuyard.kube.node_users import node_users
+from gpuyard.labels import GPU_RESOURCE
+from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.nodes.quarantine import is_cordoned
+
+DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
+_DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
+# Those that EKS's node monitoring agent sets. They are absent where it does not run.
+_AGENT_CONDITIONS = (
+    "AcceleratedHardwareReady",
+    "NetworkingReady",
+    "KernelReady",
+    "ContainerRuntimeReady",
+    "StorageReady",
+)
+# NVIDIA says to ignore Xid 63, and that a reset cannot cure these.
+_HARMLESS_XIDS, _LASTING_XIDS = {63}, {54, 64, 157}
+
+
+def count_fault(nodes: list[Object], spec: GateSpec) -> Finding | None:
+    found = f"{len(nodes)} nodes match {spec.label_selector}, and {spec.nodes} are configured."
+    return (
+        None if len(nodes) == spec.nodes else fault("missing-node" if len(nodes) < spec.nodes else "extra-node", found)
+    )
+
+
+def node_faults(nodes: list[Object], spec: GateSpec) -> list[Finding]:
+    """All that keeps a node from being tested, some of which passes while it starts."""
+    return [found for node in nodes for found in _faults_of(node, spec)]
+
+
+def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
+    name = name_of(node)
+    if not is_ready(node):
+        yield fault("node-not-ready", "not Ready", name)
+        return
+    if is_cordoned(node):
+        yield fault("node-cordoned", "cordoned", name)
+    if labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") != "upgrade-done":
+        yield fault("driver-upgrading", "its driver is being upgraded", name)
+    if condition(node, "DiskPressure").get("status") == "True":
+        yield fault("disk-pressure", "short of disk", name)
+    yield from (found for found in agent_findings(node) if not found.is_warning)
+    for code, resource, expected in (
+        ("missing-gpu", GPU_RESOURCE, spec.gpus_per_node),
+        ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node),
+        *(("fabric-devices", resource, 1) for resource in spec.fabric.node_resources),
+    ):
+        found = node["status"].get("allocatable", {}).get(resource, "0")
+        if resource and found != str(expected):
+            # With none at all, a plugin that never started is likelier than the hardware.
+            yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
+
+
+def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
+    """Whether a fault is of a kind that does not pass while a node starts."""
+    allocatable = node["status"].get("allocatable", {})
+    return {
+        "node-not-ready": condition(node, "Ready").get("status") == "Unknown",
+        "node-cordoned": _is_cordoned_by_hand(node),
+        "missing-gpu": allocatable.get(GPU_RESOURCE, "0") != "0",
+        "fabric-devices": allocatable.get(spec.fabric.device_resource, "0") != "0",
+        "node-condition": _is_from_this_boot(node),
+    }.get(found.reason.code, found.reason.code == "disk-pressure")
+
+
+def lasting_faults(nodes: list[Object], faults: list[Finding], spec: GateSpec) -> list[Finding]:
+    """Those among a pool's faults that only a person or a repair will end."""
+    by_name = {name_of(node): node for node in nodes}
+    lasting = [found for found in faults if found.node and has_settled(by_name[found.node], found, spec)]
+    if len(nodes) <= spec.nodes:
+        return lasting
+    # A pool of our own may just have been scaled in. In any other, a node that is leaving is cordoned or not Ready.
+    staying = sum(is_ready(node) and not node["spec"].get("unschedulable") for node in nodes)
+    is_oversize = staying > spec.nodes and not spec.quarantines
+    extra = [found for found in faults if found.reason.code == "extra-node" and is_oversize]
+    return extra + [found for found in lasting if found.reason.code != "node-cordoned"]
+
+
+def _is_cordoned_by_hand(node: Object) -> bool:
+    """An operator that cordons a node, to tune or upgrade it, also lets it back."""
+    return (
+        any(
+            entry.get("manager", "").startswith("kubectl")
+            and "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+            for entry in node["metadata"].get("managedFields", [])
+        )
+        and labels_of(node).get(_DRIVER_UPGRADE, "upgrade-done") == "upgrade-done"
+    )
+
+
+def agent_findings(node: Object) -> Iterator[Finding]:
+    for kind in _AGENT_CONDITIONS:
+        if (state := condition(node, kind)).get("status") != "False":
+            continue
+        why, message = state.get("reason", ""), state.get("message", "")
+        said = f"{kind} is False, {why}: {message[:300]}"
+        xids = _xids(f"{why} {message}")
+        if _is_harmless(why, message):
+            yield warning("gpu-warning" if xids else "health-unknown", said, name_of(node))
+        else:
+            yield fault("node-condition", said, name_of(node), "replace" if xids & _LASTING_XIDS else "reboot")
+
+
+def _xids(text: str) -> set[int]:
+    return set(map(int, re.findall(r"XID-?(\d{1,4})", text)))
+
+
+def _is_harmless(why: str, message: str) -> bool:
+    """The reason is the latest fault's, and the message joins them all. One harmless fault must not hide another."""
+    if _xids(f"{why} {message}") - _HARMLESS_XIDS or (why.startswith("Nvidia") and not _xids(why)):
+        return False
+    others = [part for part in message.split("; ") if not _xids(part)]
+    if why.startswith("InterfaceNot"):
+        return bool(others) and all("ibp" in part for part in others)  # P6's idle NVSwitch bridges.
+    if why == "DCGMError":  # The agent's own trouble.
+        return not any(re.search("nvlink|double.?bit", part, re.IGNORECASE) for part in others)
+    return bool(_xids(f"{why} {message}")) and not any(others)
+
+
+def _is_from_this_boot(node: Object) -> bool:
+    """After a reboot the agent's old word stands until it has started again."""
+    since = condition(node, "Ready").get("lastTransitionTime") or ""
+    states = (condition(node, kind) for kind in _AGENT_CONDITIONS)
+    return any((state.get("lastHeartbeatTime") or since) >= since for state in states if state.get("status") == "False")
+
+
+def identity(node: Object) -> dict[str, str]:
+    """What must stay the same for a measurement of this node to hold."""
+    info = node["status"].get("nodeInfo", {})
+    return {
+        "instance": node["spec"].get("providerID", ""),
+        "boot": info.get("bootID", ""),
+        "image": f"{info.get('osImage', '')} {info.get('kernelVersion', '')}",
+        "driver": labels_of(node).get(DRIVER_VERSION, ""),
+    }
+
+
+def instance_id(provider_id: str) -> str:
+    return provider_id.rpartition("/")[2]
+
+
+def instance_of(node: Object) -> str:
+    return instance_id(identity(node)["instance"])
+
+
+def pool_nodes(kube: Kube, spec: GateSpec) -> dict[str, Object]:
+    return {name_of(node): node for node in kube.items("/api/v1/nodes", labelSelector=spec.label_selector)}
+
+
+def gpu_holders(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, list[str]]:
+    """By node, the pods that keep a test of this pool from its GPUs. An idle Slurm worker is one."""
+    users = node_users(kube, nodes, spec.operator_namespace)
+    pods = {name: [user.pod for user in own if user.tested_pool != spec.pool] for name, own in users.items()}
+    return {name: own for name, own in pods.items() if own}

@@ -1,0 +1,1 @@
+"""What the gate stores in the cluster's ConfigMaps."""

@@ -1,0 +1,65 @@
+"""One run of the gate: what its stages work with, and what they hand on to each other."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpuyard.kube.client import Kube, Object, name_of
+from gpuyard.kube.watching import Watcher
+from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.verdict import Check, NodeResult, Pair
+from gpuyard.validation.nccl.run import Run
+from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.test_pods.jobs import GroupResult, PodResult, Rounds
+from gpuyard.validation.test_pods.manifests import RunManifests
+
+Progress = Callable[[str], None]
+
+
+@dataclass
+class Readings:
+    """The figures that go into the verdict beside the findings."""
+
+    nodes: list[str] = field(default_factory=list)
+    measured: Measured = field(default_factory=Measured)
+    placement: dict[str, list[str]] = field(default_factory=dict)
+    checks: dict[str, Check] = field(default_factory=dict)
+    run: Run | None = None
+    """The all-reduce, or the slowest of them."""
+    rail_busbw: float | None = None
+    node_results: dict[str, NodeResult] = field(default_factory=dict)
+    gpu_uuids: dict[str, list[str]] = field(default_factory=dict)
+    pairs: list[Pair] = field(default_factory=list)
+    environment: dict[str, Any] = field(default_factory=dict)
+
+    def of(self, node: str) -> NodeResult:
+        return self.node_results.setdefault(node, NodeResult())
+
+
+class Inspection:
+    def __init__(
+        self, kube: Kube, watcher: Watcher, manifests: RunManifests, say: Progress, peers: Sequence[NodeResult] = ()
+    ) -> None:
+        self.kube, self.watcher, self.manifests, self.say, self.spec = kube, watcher, manifests, say, manifests.spec
+        self.peers = peers
+        """What the nodes that this run leaves out showed earlier."""
+        self.started = time.monotonic()
+        self.rounds = Rounds(kube, watcher, manifests, self.started + self.spec.timeout_seconds)
+        self.findings: list[Finding] = []
+        self.readings = Readings()
+        self.groups: list[GroupResult] = []
+        """The first round's, once it has run to its end."""
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [found for found in self.findings if not found.is_warning]
+
+    @property
+    def pods(self) -> list[PodResult]:
+        """Those of the first round whose logs could be fetched."""
+        return [pod for group in self.groups for pod in group.pods if not pod.log_error]
+
+    def live_nodes(self) -> list[Object]:
+        nodes, only = self.watcher.items("/api/v1/nodes", labelSelector=self.spec.label_selector), set(self.spec.only)
+        return sorted((node for node in nodes if not only or name_of(node) in only), key=name_of)

@@ -1,0 +1,1 @@
+"""Start the gate's test pods, read their output, and delete them."""

@@ -1,0 +1,83 @@
+"""Why a pod of ours is not running, from what Kubernetes says of it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpuyard.kube.client import Object, condition
+from gpuyard.kube.watching import Watcher
+from gpuyard.labels import GATE_NAMESPACE
+from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.test_pods.manifests import CONTAINER
+
+_STILL_STARTING = ("ContainerCreating", "PodInitializing", "")
+_PATIENCE_SECONDS = 100
+
+
+class Patience:
+    """A pull, a webhook or a network plugin may fail once and then work. This tells when one has lasted."""
+
+    def __init__(self, spec: GateSpec) -> None:
+        self.seconds = min(_PATIENCE_SECONDS, spec.node_wait_seconds)
+        self._since: dict[object, float] = {}
+
+    def outlasted(self, troubles: Iterable[object]) -> bool:
+        """Give all that hold now. One that is left out starts afresh."""
+        now = time.monotonic()
+        self._since = {trouble: self._since.get(trouble, now) for trouble in troubles}
+        return any(now - since >= self.seconds for since in self._since.values())
+
+
+def events_by_object(watcher: Watcher) -> dict[str, dict[str, str]]:
+    """In the gate's namespace: by the object's name, a message for each reason."""
+    events = defaultdict(dict)
+    for event in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/events"):
+        events[event["involvedObject"].get("name")][event.get("reason", "")] = event.get("message", "")
+    return events
+
+
+def container_state(pod: Object, name: str = CONTAINER) -> Object:
+    statuses = pod.get("status", {}).get("containerStatuses", [])
+    return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
+
+
+def stuck_before_start(pod: Object, events: dict[str, str], container: str = CONTAINER) -> Finding | None:
+    """What holds up any pod of ours, with or without GPUs."""
+    node, waiting = pod["spec"].get("nodeName"), container_state(pod, container).get("waiting", {})
+    if "Image" in waiting.get("reason", ""):
+        return fault("image-pull", f"cannot pull the test image: {waiting.get('message', waiting['reason'])}", node)
+    # The kubelet pulls only once the pod has its network, and a long pull looks the same as this in the pod's status.
+    is_past_it = {"Pulling", "Pulled"} & events.keys() or pod.get("status", {}).get("phase") != "Pending"
+    if (said := events.get("FailedMount")) and not is_past_it and "gpuyard-" in said:
+        return fault("mount-failed", f"cannot mount a volume: {said[-300:]}", node)
+    if (said := events.get("FailedCreatePodSandBox")) and not is_past_it:
+        lacks_address = any(words in said.lower() for words in ("ip address", "no ip", "range is full"))
+        return fault("no-pod-address" if lacks_address else "pod-failed", f"cannot start a pod: {said[-300:]}", node)
+    return None
+
+
+def pod_obstacle(pod: Object, events: dict[str, str]) -> Finding | None:
+    status, state, node = pod.get("status", {}), container_state(pod), pod["spec"].get("nodeName")
+    scheduled, disrupted = condition(pod, "PodScheduled"), condition(pod, "DisruptionTarget")
+    if scheduled.get("reason") == "Unschedulable":
+        return fault("unschedulable", f"A test pod cannot be scheduled: {scheduled.get('message', '')}")
+    if status.get("reason") == "Evicted" or disrupted.get("status") == "True":
+        return fault(
+            "pod-evicted", f"evicted the test pod: {status.get('message') or disrupted.get('message', '')}", node
+        )
+    if stuck := stuck_before_start(pod, events):
+        return stuck
+    waiting, ended = state.get("waiting", {}), state.get("terminated", {})
+    if ended.get("reason") == "OOMKilled":
+        return fault("oom", "the test pod ran out of memory and was killed", node)
+    for cause, failed in (
+        (waiting, waiting.get("reason", "") not in _STILL_STARTING),
+        (ended, ended.get("reason") in ("StartError", "ContainerCannotRun")),
+        (status, status.get("phase") == "Failed" and "reason" in status),
+    ):
+        if failed:
+            return fault(
+                "pod-failed", f"the test pod could not run: {cause['reason']}: {cause.get('message', '')}", node
+            )
+    return None

@@ -1,0 +1,69 @@
+"""What a recipe's charts mean for the order and the safety of an update."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
+from gpuyard.digest import digest
+from gpuyard.kube.survey import Survey
+from gpuyard.recipes.recipe import OPERATOR
+from gpuyard.stacks.config.loading import Stack
+
+_RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Namespace"
+
+
+def charts_with_operands(stack: Stack) -> dict[str, str]:
+    """The namespaces in which an operator starts workloads, each with a digest of its charts."""
+    registry = stack.recipe.catalog.registry
+    namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
+    return {
+        namespace: digest(
+            [[step.chart and step.chart.revision, step.values] for step in stack.steps if step.namespace == namespace]
+        )
+        for namespace in sorted(namespaces)
+    }
+
+
+def uninstall_losses(stack: Stack) -> Iterator[str]:
+    """What of the users' would go with the charts that this update uninstalls. Moving one uninstalls it too."""
+    kept = {(step.name, step.namespace) for step in stack.steps}
+    for name, _ in sorted(_installed(stack) - kept):
+        if lost := stack.recipe.catalog.registry.get(name, {}).get("uninstallDeletes"):
+            yield f"{lost} in the cluster, because uninstalling {name} deletes its CRDs"
+
+
+def has_installed_operator(stack: Stack, namespace: str) -> bool:
+    """A first install that failed leaves the operator's pods with no release in state, but in a namespace of ours."""
+    return (OPERATOR, namespace) in _installed(stack) or namespace in _namespaces(stack)
+
+
+def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
+    """Pulumi cannot create one that exists, and taking it over would delete its content with the stack."""
+    taken = set(existing.namespaces) - {*BUILT_IN_NAMESPACES, *_namespaces(stack)}
+    for step in stack.steps:
+        if step.namespace in taken:
+            yield (
+                f"recipe.overrides.{step.name}.enabled: the namespace {step.namespace} exists, and this stack did not "
+                f"make it. If {step.name} runs there, set this to false. Otherwise delete the namespace, or give "
+                f"{step.name} another in an overlay of recipe.data."
+            )
+
+
+def stored_values(stack: Stack, component: str) -> dict[str, Any] | None:
+    """The Helm values of its last update. Empty if it is not installed, and None if they are kept secret."""
+    release = stack.deployed.all(_RELEASE).get(f"gpuyard-{component}")
+    if release is None:
+        return {}
+    files = release["inputs"].get("valueYamlFiles")
+    return json.loads(files[0]["text"]) if isinstance(files, list) and "text" in files[0] else None
+
+
+def _installed(stack: Stack) -> set[tuple[str, str]]:
+    """By the stack's own Platform. The user may have declared another."""
+    releases = [item["inputs"] for name, item in stack.deployed.all(_RELEASE).items() if name.startswith("gpuyard-")]
+    return {(release.get("name", ""), release.get("namespace", "")) for release in releases}
+
+
+def _namespaces(stack: Stack) -> set[str]:
+    return {item["id"] for item in stack.deployed.all(_NAMESPACE).values()}

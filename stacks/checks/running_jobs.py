@@ -1,0 +1,44 @@
+"""Ask the cluster which jobs an update would hurt. Most updates take nothing away, and never connect."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from gpuyard.errors import GpuyardError
+from gpuyard.kube.client import Kube, Object, name_of
+from gpuyard.kube.node_users import is_idle_worker, job_of, jobs_by_node, node_users, unfinished_pods
+from gpuyard.stacks.contract.cloud import StorageAccess
+from gpuyard.support.trees import lookup
+
+
+class RunningJobs:
+    """Each method raises GpuyardError if the cluster cannot be asked."""
+
+    def __init__(self, find_kubeconfig: Callable[[], str | None], operator_namespace: str) -> None:
+        self._find_kubeconfig, self._operator_namespace = find_kubeconfig, operator_namespace
+
+    def on_nodes(self, selector: Mapping[str, str]) -> dict[str, list[str]]:
+        """By busy node."""
+        labels = ",".join(f"{key}={value}" for key, value in selector.items())
+        nodes = {name_of(node): node for node in self._kube.items("/api/v1/nodes", labelSelector=labels)}
+        return jobs_by_node(node_users(self._kube, nodes, self._operator_namespace))
+
+    def using(self, access: StorageAccess) -> list[str]:
+        """With or without GPUs, and started or not."""
+        return sorted({job_of(pod) for pod in self._pods if _uses(pod, access) and not is_idle_worker(pod)})
+
+    @cached_property
+    def _kube(self) -> Kube:
+        if kubeconfig := self._find_kubeconfig():
+            return Kube(kubeconfig, patient=False)
+        raise GpuyardError("The stack's settings no longer lead to it.")
+
+    @cached_property
+    def _pods(self) -> list[Object]:
+        return unfinished_pods(self._kube)
+
+
+def _uses(pod: Object, access: StorageAccess) -> bool:
+    spec = pod["spec"]
+    claims = filter(None, (lookup(item, "persistentVolumeClaim.claimName") for item in spec.get("volumes", [])))
+    is_user = access.claim in claims or access.service_account == spec.get("serviceAccountName", "default")
+    return is_user and pod["metadata"]["namespace"] == access.namespace

@@ -1,0 +1,1 @@
+"""What a cloud implements. docs/adding-a-cloud.md is the guide."""

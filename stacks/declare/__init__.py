@@ -1,0 +1,1 @@
+"""The steps of the program that are the same on every cloud."""

@@ -1,0 +1,50 @@
+"""What a recipe's schedulers must be told about the pools."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.recipes.installation import Step
+from gpuyard.recipes.mirror import mirrored_image
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.cloud import PoolPlan
+from gpuyard.topology.kueue import QUEUE_NAMESPACE, queue_objects
+from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
+
+KUEUE, SLURM, TRAINER = "kueue", "slurm", "kubeflow-trainer"
+
+
+def with_pool_objects(
+    stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, PoolShape], mounts: Mounts = ()
+) -> list[Step]:
+    """They need only the pools' plans, so they are installed before any GPU starts."""
+    image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
+    added = {
+        KUEUE: [
+            item
+            for name, spec in specs.items()
+            for item in queue_objects(
+                name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations
+            )
+        ],
+        TRAINER: [
+            training_runtime(spec, image)
+            | {"spec": with_mounts(spec, mounts, lambda pool: training_runtime(pool, image)["spec"])}
+            for spec in specs.values()
+        ],
+    }
+    return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
+
+
+def job_namespaces(stack: Stack) -> list[str]:
+    """Those that need the claims of the stack's storage."""
+    slurm = (step.namespace for step in stack.steps if step.name == SLURM)
+    return list(dict.fromkeys([stack.config.storage.namespace, *slurm]))
+
+
+def pool_outputs(steps: Sequence[Step], name: str, plan: PoolPlan) -> dict[str, Any]:
+    if all(step.name != KUEUE for step in steps):
+        return {}
+    return {"queue": {"name": name, "namespace": QUEUE_NAMESPACE, "levels": list(plan.topology_labels)}}

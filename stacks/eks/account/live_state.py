@@ -1,0 +1,106 @@
+"""What EKS says today of the cluster and the node groups that this stack made. State may say otherwise."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi_aws as aws
+
+from gpuyard.components.aws.node_group_retry import ATTEMPT_TAG, Attempt
+from gpuyard.errors import InputError
+from gpuyard.project.state import Deployment
+from gpuyard.stacks.contract.lookup_errors import asking
+from gpuyard.support.trees import lookup
+
+NAME = "gpuyard"
+"""Of the stack's network, cluster and other single components."""
+SYSTEM_GROUP = f"{NAME}-system"
+CLUSTER, NODE_GROUP = "aws:eks/cluster:Cluster", "aws:eks/nodeGroup:NodeGroup"
+
+
+@dataclass(frozen=True)
+class Group:
+    stored: dict[str, Any]
+    """Its entry in state."""
+    live: aws.eks.GetNodeGroupResult | None = None
+    instances: int | None = None
+    """None if its cluster is out of sight, as after an edit of the region."""
+    hopeless: str | None = None
+    """Why it will never get its nodes."""
+    size: int = 0
+    """Auto Scaling's desired capacity. It leaves out the instances that are shutting down."""
+
+    @property
+    def scaling_group(self) -> str | None:
+        made = self.live.resources or [] if self.live else []
+        return next((group.name for item in made for group in item.autoscaling_groups or []), None)
+
+    @property
+    def nodes(self) -> int | None:
+        """Those that a restart would hurt. A failed group's instances were never handed to anyone."""
+        return 0 if self.hopeless else self.instances
+
+    @property
+    def attempt(self) -> Attempt:
+        number = int(lookup(self.stored, "inputs.tags", {}).get(ATTEMPT_TAG, 1))
+        return Attempt(number + 1, is_new=True) if self.hopeless else Attempt(number)
+
+
+@dataclass(frozen=True)
+class Running:
+    stored_cluster: dict[str, Any] | None = None
+    cluster: aws.eks.GetClusterResult | None = None
+    groups: dict[str, Group] = field(default_factory=dict)
+    """By their names in Pulumi."""
+
+    def pool(self, name: str) -> Group:
+        # Without a cluster of ours, another cloud may have made a pool of this name.
+        return self.groups.get(f"{name}-nodes", Group({}, instances=0 if self.stored_cluster else None))
+
+    @property
+    def system(self) -> Group:
+        return self.groups.get(SYSTEM_GROUP, Group({}))
+
+
+def look_up_running(deployed: Deployment) -> Running:
+    stored, cluster = deployed.all(CLUSTER).get(NAME), None
+    if stored:
+        with suppress(InputError), asking(f"the cluster {stored['id']}", "absent"):
+            cluster = aws.eks.get_cluster(name=stored["id"])
+    return Running(stored, cluster, {name: _group(item) for name, item in deployed.all(NODE_GROUP).items()})
+
+
+def _group(stored: dict[str, Any]) -> Group:
+    cluster, _, name = stored["id"].partition(":")
+    try:
+        with asking(f"the node groups of {cluster}", "absent"):
+            names = aws.eks.get_node_groups(cluster_name=cluster).names or []
+    except InputError:
+        return Group(stored)
+    if name not in names:
+        return Group(stored, instances=0, hopeless="it has been deleted")
+    with asking(f"the node group {name}"):
+        live = aws.eks.get_node_group(cluster_name=cluster, node_group_name=name)
+        group = Group(stored, live, 0)
+        instances = _instances(group.scaling_group) if group.scaling_group else 0
+        if live.status == "CREATE_FAILED":
+            return Group(stored, live, instances, "it is CREATE_FAILED, which EKS never repairs")
+        if not (group.scaling_group and (instances or live.scaling_configs[0].desired_size)):
+            return group
+        scaling = aws.autoscaling.get_group(name=group.scaling_group)
+    if not instances and "Launch" in (scaling.suspended_processes or []):
+        return Group(stored, live, 0, "Auto Scaling has suspended its launches")
+    return Group(stored, live, instances, size=int(scaling.desired_capacity))
+
+
+def _instances(scaling_group: str) -> int:
+    found = aws.ec2.get_instances(
+        filters=[{"name": "tag:aws:autoscaling:groupName", "values": [scaling_group]}],
+        instance_state_names=["pending", "running"],
+    )
+    return len(found.ids or [])
+
+
+def stored_addon(deployed: Deployment, addon: str) -> dict[str, Any]:
+    """Its inputs in the last update, or nothing."""
+    return deployed.all("aws:eks/addon:Addon").get(f"{NAME}-{addon}", {}).get("inputs", {})

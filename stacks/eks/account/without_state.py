@@ -1,0 +1,31 @@
+"""How to stop an EKS stack's GPUs when its state cannot be read, and so no update can run."""
+
+import shlex
+from contextlib import suppress
+
+import pulumi_aws as aws
+
+from gpuyard.errors import GpuyardError
+from gpuyard.labels import STACK_TAG
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.lookup_errors import asking
+from gpuyard.stacks.eks.config.resolved import EksSettings
+
+
+def commands_that_empty_pools(stack: Stack, settings: EksSettings) -> list[str]:
+    account, cluster = shlex.join(settings.account_flags), stack.config.cluster.name or _tagged_cluster(stack.name)
+    empty = f"aws eks update-nodegroup-config {account} --cluster-name {cluster or 'CLUSTER'}"
+    return [
+        "To stop the GPU nodes meanwhile, which ends their jobs:",
+        *(f"  {empty} --nodegroup-name {pool} --scaling-config minSize=0,desiredSize=0" for pool in stack.config.pools),
+        *([] if cluster else [f"`aws eks list-clusters {account}` shows the name to put for CLUSTER."]),
+    ]
+
+
+def _tagged_cluster(stack: str) -> str | None:
+    """None unless exactly one has the stack's tag. Two projects can each have a stack of one name."""
+    with suppress(GpuyardError), asking("the account's clusters"):
+        names = aws.eks.get_clusters().names or []
+        tagged = [name for name in names if (aws.eks.get_cluster(name=name).tags or {}).get(STACK_TAG) == stack]
+        return tagged[0] if len(tagged) == 1 else None
+    return None

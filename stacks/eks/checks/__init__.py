@@ -1,0 +1,1 @@
+"""Refuse the edits that EKS cannot make, and notice the ones that AWS did not make."""

@@ -1,0 +1,92 @@
+"""Notice an update that AWS refused. The provider stores the new value anyway, and never asks for it again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pulumi
+import pulumi_aws as aws
+
+from gpuyard.recipes.constraints import holds
+from gpuyard.stacks.eks.account.live_state import Group, Running
+from gpuyard.stacks.eks.config.resolved import EksSettings
+from gpuyard.support.trees import lookup
+
+_REMEDY = "AWS refused an earlier update, or it was changed by hand. Run `pulumi up --refresh` to ask for it again."
+
+
+def confirmed_version(cluster: aws.eks.Cluster, running: Running) -> pulumi.Output[str]:
+    """The cluster's version. It fails if the cluster differed from its state, and still does after Pulumi's turn.
+
+    A pool that waits for it is not deleted to make way for one that EKS would refuse.
+    """
+    if not (running.cluster and running.stored_cluster) or pulumi.runtime.is_dry_run():
+        return cluster.version
+    stored = running.stored_cluster["outputs"]
+    vpc = stored.get("vpcConfig", {})
+    believed = stored.get("version"), vpc.get("endpointPublicAccess"), vpc.get("publicAccessCidrs")
+    if not any(_differences(running.cluster, *believed)):
+        return cluster.version
+    live = aws.eks.get_cluster_output(name=cluster.name)
+    now = cluster.version, cluster.vpc_config.endpoint_public_access, cluster.vpc_config.public_access_cidrs
+    return pulumi.Output.all(live, *now).apply(lambda known: _fail(list(_differences(*known))) or known[1])
+
+
+def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> pulumi.Output[None]:
+    """The same for a group's node count. Whatever uses the result is left alone if that fails."""
+    stored = lookup(group.stored, "outputs.scalingConfig.desiredSize")
+    if not group.live or group.live.scaling_configs[0].desired_size == stored or pulumi.runtime.is_dry_run():
+        return pulumi.Output.from_input(None)
+
+    def compare(actual: float, believed: float) -> None:
+        _fail([] if actual == believed else [f"{setting}: Pulumi's state says {believed:g}, and EKS has {actual:g}."])
+
+    live = aws.eks.get_node_group_output(
+        cluster_name=node_group.cluster_name, node_group_name=node_group.node_group_name
+    )
+    sizes = pulumi.Output.all(live.scaling_configs[0].desired_size, node_group.scaling_config.desired_size)
+    return sizes.apply(lambda known: compare(*known))
+
+
+def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) -> None:
+    """The same for the size and the throughput of /shared. Through boto3, since the provider has no lookup for it."""
+    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other updates need no boto3.
+
+    def compare(id: str, size: float, throughput: float) -> None:
+        try:
+            (live,) = settings.clients(attempts=3)("fsx").describe_file_systems(FileSystemIds=[id])["FileSystems"]
+        except AWS_ERRORS as error:
+            pulumi.log.warn(f"storage.shared: not compared with FSx. {error}")
+            return
+        pairs = {
+            "sizeGib": (size, live["StorageCapacity"]),
+            "throughput": (throughput, live["LustreConfiguration"]["PerUnitStorageThroughput"]),
+        }
+        _fail(
+            [
+                f"storage.shared.{key}: Pulumi's state says {believed:.0f}, and FSx has {actual}."
+                for key, (believed, actual) in pairs.items()
+                if believed != actual
+            ]
+        )
+
+    if not pulumi.runtime.is_dry_run():
+        stored = pulumi.Output.all(files.id, files.storage_capacity, files.per_unit_storage_throughput)
+        stored.apply(lambda known: compare(*known))
+
+
+def _differences(live: aws.eks.GetClusterResult, version: str | None, is_public: Any, cidrs: Any) -> Iterator[str]:
+    # A newer one is EKS's own upgrade, which no update could undo.
+    if version and not holds(f">= {version}", live.version):
+        yield f"cluster.version: Pulumi's state says {version}, and EKS runs {live.version}."
+    actual = _admitted(live.vpc_config.endpoint_public_access, live.vpc_config.public_access_cidrs)
+    if actual != (believed := _admitted(is_public, cidrs)):
+        yield f"cluster.publicCidrs: Pulumi's state says that the public endpoint is {believed}, and it is {actual}."
+
+
+def _admitted(is_public: Any, cidrs: Any) -> str:
+    return f"open to {', '.join(sorted(set(cidrs or ['0.0.0.0/0'])))}" if is_public else "closed"
+
+
+def _fail(differences: list[str]) -> None:
+    if differences:
+        raise pulumi.RunError("\n".join([*differences, _REMEDY]))

@@ -1,0 +1,137 @@
+"""The settings that only EKS has."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from gpuyard.components.aws.addons import MONITORING_AGENT
+from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, toleration
+from gpuyard.stacks.config import fields
+from gpuyard.stacks.config.fields import Name, Text, matching
+from gpuyard.stacks.config.model import ClusterConfig, PoolConfig, RoleArn, Section, StackConfig, setting
+from gpuyard.stacks.eks.config.storage import EksStorageConfig
+
+
+class Taint(Section):
+    key: fields.LabelKey
+    value: Annotated[Text, matching(r"[\w.-]{0,63}", "Use up to 63 letters, digits and _.- characters.")] = ""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+
+
+def _taint(given: Any) -> Any:
+    """eksctl's mapping, or kubectl's KEY=VALUE:EFFECT."""
+    if isinstance(given, str) and (match := re.fullmatch(r"([^=:]+)(?:=([^:]*))?:(\w+)", given)):
+        return {"key": match[1], "value": match[2] or "", "effect": match[3]}
+    return given
+
+
+class EksPoolConfig(PoolConfig):
+    extra_security_group_ids: list[Annotated[Name, fields.aws_id("sg")]] = setting(
+        "restarts",
+        "More security groups for the nodes, such as the one that admits DNS on your own cluster.",
+        [],
+        max_length=3,
+    )
+    taints: list[Annotated[Taint, BeforeValidator(_taint)]] = setting(
+        "restarts",
+        "More node taints, each a key, value and effect. gpuyard's own pods tolerate them. "
+        "An edit restarts nodes only with NoExecute, or where gpu-operator installs the driver.",
+        [],
+        max_length=40,
+    )
+    boot_script: Text | None = setting(
+        "restarts",
+        "A script, relative to the project, that each node runs as root before it joins.",
+        None,
+        min_length=1,
+    )
+
+    hold_untested: bool = setting(
+        "restarts", "Keep jobs off each new node until the gate or `gpuyard watch` has passed it.", False
+    )
+    auto_repair: bool = setting(
+        "harmless",
+        "Have EKS itself reboot or replace a node that its monitoring agent finds faulty. Amazon Linux only.",
+        False,
+    )
+
+    @field_validator("taints")
+    @classmethod
+    def _each_once(cls, taints: list[Taint]) -> list[Taint]:
+        named = [(GPU_RESOURCE, "NoSchedule"), *((taint.key, taint.effect) for taint in taints)]
+        if len(set(named)) < len(named):
+            raise ValueError(f"Give each key and effect once. Every pool has {GPU_RESOURCE}:NoSchedule already.")
+        return taints
+
+    @property
+    def tolerations(self) -> list[dict[str, str]]:
+        return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.taints]
+
+    @property
+    def daemon_tolerations(self) -> list[dict[str, str]]:
+        return [*self.tolerations, *([toleration(UNTESTED_TAINT)] if self.hold_untested else [])]
+
+
+AddonVersion = Annotated[Text, matching(r"v\d+\.\d+\.\d+([-+][\w.+-]+)?", "Give one such as v1.2.3-eksbuild.1.")]
+
+
+class AddonConfig(Section):
+    version: AddonVersion | None = setting(
+        "harmless", "The version of a further EKS add-on. By default, EKS's choice at the first `up`.", None
+    )
+    configuration: dict[str, Any] = setting("harmless", "The configuration values of an EKS add-on.", {})
+    service_account: fields.KubernetesName | None = setting(
+        "harmless", "An EKS add-on's service account, which gets its `roleArn` through Pod Identity.", None
+    )
+    role_arn: RoleArn | None = setting(
+        "harmless", "Your IAM role for an EKS add-on's `serviceAccount`.", None, validate_default=True
+    )
+
+    @field_validator("role_arn")
+    @classmethod
+    def _both_or_neither(cls, arn: str | None, info: Any) -> str | None:
+        if bool(arn) != bool(info.data.get("service_account", arn)):
+            raise ValueError("Give both roleArn and serviceAccount, or neither.")
+        return arn
+
+
+AddonName = Annotated[Text, matching(r"[a-z0-9][\w-]{0,99}", "Give an EKS add-on's name, such as metrics-server.")]
+
+
+class EksClusterConfig(ClusterConfig):
+    api_cidrs: list[fields.Cidr] = setting(
+        "harmless",
+        "Address ranges outside the VPC that may reach the private Kubernetes API, such as a VPN's.",
+        [],
+        max_length=40,
+    )
+    addons: dict[AddonName, Annotated[AddonConfig, BeforeValidator(lambda given: {} if given is None else given)]] = {}
+
+
+class EksConfig(StackConfig):
+    pools: dict[fields.ShortName, EksPoolConfig] = Field(min_length=1)  # pyright: ignore[reportIncompatibleVariableOverride]
+    cluster: EksClusterConfig = EksClusterConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
+    storage: EksStorageConfig = EksStorageConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
+
+    @property
+    def repairs_itself(self) -> bool:
+        return any(pool.auto_repair for pool in self.pools.values())
+
+    @property
+    def addons(self) -> dict[str, AddonConfig]:
+        """The user's, and those that storage and autoRepair need."""
+        addons = {driver: AddonConfig() for driver in self.storage.drivers.values()} | self.cluster.addons
+        if not self.repairs_itself:
+            return addons
+        agent = self.cluster.addons.get(MONITORING_AGENT, AddonConfig())
+        # Before v1.7.3 its DCGM server tolerates no taint, and every GPU node then reports an error.
+        dcgm = {"tolerations": [{"operator": "Exists"}], **(agent.configuration.get("dcgmAgent") or {})}
+        configuration = {**agent.configuration, "dcgmAgent": dcgm}
+        return {**addons, MONITORING_AGENT: agent.model_copy(update={"configuration": configuration})}
+
+
+def eks_config(config: StackConfig) -> EksConfig:
+    """The config of a stack whose service is eks, under its own type."""
+    assert isinstance(config, EksConfig)
+    return config

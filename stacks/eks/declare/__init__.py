@@ -1,0 +1,1 @@
+"""Declare an EKS stack's AWS resources."""

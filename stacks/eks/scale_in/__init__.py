@@ -1,0 +1,1 @@
+"""Shrink a pool by terminating chosen nodes, the idle ones first."""
