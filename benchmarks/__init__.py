@@ -1,1 +1,1 @@
-"""Speed targets, each measured beside its baseline in one run. docs/performance.md gives the method."""
+"""Speed targets, each measured beside its baseline in one run. README.md gives the method."""

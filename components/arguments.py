@@ -8,12 +8,12 @@ import pulumi
 
 from gpuyard.errors import InputError, Problem, suggest
 
-Rules = Callable[[Any], Iterable[tuple[str, str, str]]]
+ArgumentRules = Callable[[Any], Iterable[tuple[str, str, str]]]
 """From the arguments that are each valid, to an argument's name, what is wrong with it, and the remedy."""
 
 
 def check_arguments(
-    component: object, name: str, args: Mapping[str, Any], kind: Any, rules: Rules | None = None
+    component: object, name: str, args: Mapping[str, Any], kind: Any, rules: ArgumentRules | None = None
 ) -> None:
     """`kind` is the TypedDict of `args`."""
     found = list(_each_alone(args, kind))

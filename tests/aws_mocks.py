@@ -50,7 +50,7 @@ def mock_account():
     return Account(plane, SimpleNamespace(join=id, remove=id), [])
 
 
-def eks_stack(edits=None, *, region=None, spoil=id, **options):
+def eks_stack(edits=None, *, region=None, spoil=lambda _: None, **options):
     """The account holds whatever the config supplies, which `spoil` may then damage."""
     config, account = config_with(edits), mock_account()
     supply_aws(account, config)

@@ -73,7 +73,7 @@ def released_stack(start_bench, suffix, release="0.1.0"):
     return bench
 
 
-def released_on_mocks(suffix, edits=None, spoil=id, supplied=True, **options):
+def released_on_mocks(suffix, edits=None, spoil=lambda _: None, supplied=True, **options):
     """What today's code declares over a released EKS stack. `spoil` may first change the simulated account."""
     stack, settings = STACKS[suffix]
     config = edited(shipped(stack), dict(setting.split("=") for setting in settings))

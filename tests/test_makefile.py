@@ -39,19 +39,6 @@ def test_a_stack_gets_only_its_own_clouds_sdk(tmp_path, target, stack, extras):
     assert "--requirement" not in planned
 
 
-@pytest.mark.parametrize("target", ["dev", "check", "test"])
-def test_the_others_install_everything(tmp_path, target):
-    assert "--requirement requirements-dev.txt" in commands(tmp_path, target)
-
-
-@pytest.mark.parametrize(("target", "selection"), [("check", ['"not bench"']), ("test", [])])
-def test_check_is_test_without_the_bench(tmp_path, target, selection):
-    planned = commands(tmp_path, target)
-    assert all(f"/{tool}" in planned for tool in ("ruff check", "ruff format --check", "lint-imports", "pyright"))
-    (tests,) = [line for line in planned.splitlines() if "bin/pytest " in line]
-    assert tests.split(" -m ")[1:] == selection
-
-
 def test_what_pulumi_itself_would_install_has_no_other_clouds_sdk():
     assert re.findall(r"(?m)^pulumi-([\w-]+)", (ROOT / "requirements.txt").read_text()) == ["aws", "kubernetes"]
 

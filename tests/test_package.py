@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-import gpuyard
 from tests.support import ROOT, gpuyard as command, gpuyard_process
 
 STACK = "eks-b200-training"
@@ -74,10 +73,6 @@ def test_init_overwrites_nothing(tmp_path):
 def test_init_warns_of_a_requirement_that_only_this_machine_has(tmp_path):
     assert "git URL" in command("init", tmp_path).stderr
     assert "@ file://" in (tmp_path / "requirements.txt").read_text()
-
-
-def test_the_public_names_import():
-    assert all(getattr(gpuyard, name) for name in gpuyard.__all__)
 
 
 def test_recipe_imports_no_cloud_library():

@@ -9,9 +9,8 @@ import click
 from gpuyard.cli.output import as_yaml, format_option, print_json, say, unwind_on_termination
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.errors import InputError
-from gpuyard.validation import gate
 from gpuyard.validation.calibration.overlay import overlay_of
-from gpuyard.validation.calibration.threshold import Calibration, calibration_of, unfit
+from gpuyard.validation.calibration.threshold import Calibration, calibration_of, repeated_runs
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import headline, printable
 
@@ -50,12 +49,10 @@ def calibrate(
         except OSError as error:
             raise InputError(f"--write: {folder} cannot be made: {error.strerror}.") from None
     unwind_on_termination()
-    # As for `validate`, asking overrules validation.enabled.
-    spec = spec.model_copy(update={"skipped": None if spec.nodes else spec.skipped})
     verdicts: list[Verdict] = []
-    while len(verdicts) < runs and not unfit(verdicts):
-        verdicts.append(gate.validate(target.kube, spec, partial(progress, spec.pool)))
-        say(f"run {len(verdicts)} of {runs}: {headline(verdicts[-1])}")
+    for verdict in repeated_runs(target.kube, spec, runs, partial(progress, spec.pool)):
+        verdicts.append(verdict)
+        say(f"run {len(verdicts)} of {runs}: {headline(verdict)}")
     result = calibration_of(verdicts)
     if output_format == "json":
         print_json(result.model_dump(mode="json"))

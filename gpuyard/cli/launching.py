@@ -1,27 +1,19 @@
-"""`gpuyard plan --emit`: find where a plan will run, and print what launches it."""
+"""`gpuyard plan --emit`: print the manifest or the request that launches a plan."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import click
 
 from gpuyard.cli.output import as_yaml, print_json, warn
-from gpuyard.clouds.registry import default_instance_type, profile_for
-from gpuyard.errors import GpuyardError, InputError
-from gpuyard.fabric.pool_shape import PoolShape
-from gpuyard.kube.client import Kube
-from gpuyard.labels import POOL_LABEL
-from gpuyard.project.state import Deployment
+from gpuyard.errors import InputError
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.support.trees import lookup
 from gpuyard.training.environment import Environment
-from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch, Target
+from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch
 from gpuyard.training.plan import Plan
 from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
-from gpuyard.training.stack_pool import StackPool
-from gpuyard.validation.records.config_maps import read_records
-from gpuyard.validation.records.current_verdict import current_verdict
+from gpuyard.training.target import StackPool, default_target
 
 _NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
@@ -49,7 +41,10 @@ class Launcher:
             settings: dict[str, Any] = given | {"env": environment.values}
             print_json(_sagemaker(SageMakerJob(plan, **settings)))
             return
-        target = self._target(plan, pool) if pool else _default_target(plan, given["pool"], given["namespace"])
+        if pool:
+            target = pool.target(plan, given["namespace"], warn, needs_kubeflow=self._kind == "trainjob")
+        else:
+            target = default_target(plan, given["pool"], given["namespace"], warn)
         if not given["image"]:
             warn(
                 [f"The default image is built for EFA, and has no {given['script'][0]}. Build on it, and give --image."]
@@ -73,29 +68,6 @@ class Launcher:
         else:
             click.echo("---\n".join(map(as_yaml, objects)), nl=False)
 
-    def _target(self, plan: Plan, found: StackPool) -> Target:
-        deployment, spec, pool, outputs = found.deployment, found.spec, found.spec.pool, found.deployment.outputs
-        if plan.request.nodes > spec.nodes or plan.request.gpus != plan.request.nodes * spec.gpus_per_node:
-            raise InputError(
-                f"--nodes: pool {pool} has {spec.nodes} nodes of {spec.gpus_per_node} GPUs, so the job would not start."
-            )
-        if self._kind == "trainjob" and "kubeflow-trainer" not in lookup(outputs, "recipe.charts", {}):
-            raise InputError("--emit trainjob: the stack lacks Kubeflow. Set recipe.platform, or use --emit job.")
-        if (status := _live_status(deployment, pool)) != "passed":
-            warn([f"The verdict on pool {pool} is {status}, so these pod settings are unproven."])
-        storage = lookup(outputs, "cluster.checkpoints")
-        namespace = self._given["namespace"] or found.own_namespace
-        target = Target(spec, namespace, checkpoint_scope=found.checkpoint_scope(namespace))
-        if storage and storage["namespace"] == target.namespace:
-            target = replace(target, service_account=storage["service_account"], bucket=storage["bucket"])
-        elif storage:
-            warn([f"Only jobs in {storage['namespace']} can reach the checkpoint bucket, so this one goes without it."])
-        if queue := lookup(outputs, f"pools.{pool}.queue"):
-            target = replace(target, queue=queue["name"], levels=queue["levels"])
-            if queue["namespace"] != target.namespace:
-                warn([f"The job runs in {target.namespace}, which needs a LocalQueue named {queue['name']}."])
-        return target
-
 
 def _sagemaker(job: SageMakerJob) -> dict[str, Any]:
     request = job.request()
@@ -111,28 +83,3 @@ def _sagemaker(job: SageMakerJob) -> dict[str, Any]:
             ]
         )
     return request
-
-
-def _live_status(deployment: Deployment, pool: str) -> str:
-    """The cluster's record, since `gpuyard validate` may have run, or a node gone, since the last update."""
-    try:
-        kube = Kube(deployment.kubeconfig or "", patient=False)
-        record = read_records(kube).get(pool)
-        return current_verdict(kube, record, deployment.specs[pool]).status if record else "not recorded"
-    except GpuyardError as error:
-        return f"unknown ({error})"
-
-
-def _default_target(plan: Plan, pool: str | None, namespace: str | None) -> Target:
-    hardware, pool = default_instance_type("eks", plan.request.gpu.name), pool or "gpu"
-    assert hardware
-    warn([f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket."])
-    spec = PoolShape(
-        pool=pool,
-        selector={POOL_LABEL: pool},
-        nodes=plan.request.nodes,
-        gpus_per_node=hardware.gpus,
-        devices_per_node=hardware.fabric_devices,
-        fabric=profile_for(hardware),
-    )
-    return Target(spec, namespace or "default")

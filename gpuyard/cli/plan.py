@@ -16,7 +16,7 @@ from gpuyard.training.models import find_model
 from gpuyard.training.plan import PRECISIONS, Plan, make_plan
 from gpuyard.training.report import as_text
 from gpuyard.training.search import MAX_NODES, Request
-from gpuyard.training.stack_pool import StackPool
+from gpuyard.training.target import StackPool
 
 _POSITIVE = click.IntRange(1, 2**20)
 _FOR_CLUSTERS = ("pool", "secret", "namespace", "restarts")

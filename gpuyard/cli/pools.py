@@ -29,7 +29,7 @@ cluster_options = options(
 
 
 @dataclass(frozen=True)
-class Target:
+class Connection:
     kube: Kube
     known: dict[str, GateSpec]
     """The pools that the stack or the cluster knows of."""
@@ -52,18 +52,20 @@ class Target:
         return [self.known[name] for name in sorted(self.known) if pool in (None, name)]
 
 
-def connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> Target:
+def connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> Connection:
     if kubeconfig:
         try:
             kube = Kube(load_kubeconfig(kubeconfig, context))
         except InputError as error:
             raise InputError(f"--kubeconfig: {error}") from None
         flags = ("--kubeconfig", str(kubeconfig), *(("--context", context) if context else ()))
-        return Target(kube, {pool: record.spec for pool, record in read_records(kube).items()}, Deployment({}), flags)
+        return Connection(
+            kube, {pool: record.spec for pool, record in read_records(kube).items()}, Deployment({}), flags
+        )
     if context:
         raise InputError("--context needs --kubeconfig.")
     deployment = Deployment.of(stack)
-    return Target(deployment.cluster(), deployment.specs, deployment, ("--stack", stack) if stack else ())
+    return Connection(deployment.cluster(), deployment.specs, deployment, ("--stack", stack) if stack else ())
 
 
 def progress(pool: str, message: str) -> None:

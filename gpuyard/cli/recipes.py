@@ -79,7 +79,7 @@ def bom(output_format: str, **query: Any) -> None:
     gpuyard bom --service eks --accelerator b200 --intent training --format cyclonedx
     """
     from gpuyard.clouds.registry import default_instance_type, profile_for
-    from gpuyard.recipes.bom import Item, bill_of_materials, cyclonedx, markdown
+    from gpuyard.recipes.bom import BomEntry, bill_of_materials, cyclonedx, markdown
     from gpuyard.stacks.declare.gate_images import gate_images
 
     recipes = [resolve_query(query)] if any(query[name] for name in (*FIELDS, "stack")) else _every_recipe(query)
@@ -89,7 +89,7 @@ def bom(output_format: str, **query: Any) -> None:
     else:
         targets = {(item.criteria.get("service", ""), item.criteria.get("accelerator", "")) for item in recipes}
         images = {profile_for(default_instance_type(*target), target[0]).image for target in targets}
-    items += [Item("gpuyard-gate", None, tuple(sorted(images)))] if images else []
+    items += [BomEntry("gpuyard-gate", None, tuple(sorted(images)))] if images else []
     if output_format == "markdown":
         click.echo(markdown(items), nl=False)
     else:

@@ -28,7 +28,7 @@ from gpuyard.validation.reports.text import printable
 
 if TYPE_CHECKING:
     from gpuyard.rehearsal.bench import Bench
-    from gpuyard.rehearsal.scenario import Outcome
+    from gpuyard.rehearsal.scenario import RehearsalResult
 
 _SAYS_NO_CAUSE = re.compile(r"(update|preview) failed|an unhandled error occurred: program exited with [^\n]*", re.I)
 
@@ -126,7 +126,7 @@ def _watch(name: str) -> Iterator[Callable[[str], None]]:
     say(f"{name} took {time.monotonic() - started:.0f} s")
 
 
-def _show(outcome: "Outcome", output_format: str) -> None:
+def _show(outcome: "RehearsalResult", output_format: str) -> None:
     explained = output_format == "table" and any(item.measured_at for item in outcome.verdicts.values())
     for name, step in outcome.steps.items():
         errors = [error for error in step.errors if not _SAYS_NO_CAUSE.fullmatch(error)]

@@ -12,9 +12,9 @@ import click
 from gpuyard.cli.output import format_option, options, print_json, say, unwind_on_termination
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.verdicts import ResultConsole
-from gpuyard.kube.lease import LeaseHeld
-from gpuyard.repair.planning import Limits, Step
-from gpuyard.repair.repairer import Outcome, Repairer, turn_to_repair
+from gpuyard.kube.lease import LeaseTaken
+from gpuyard.repair.planning import Limits, RepairStep
+from gpuyard.repair.repairer import Repairer, RepairResult, turn_to_repair
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_conclusion, show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, printable
@@ -60,7 +60,7 @@ def repair(
     gpuyard repair --stack eks-b200-training
     gpuyard repair --stack eks-b200-training --yes --max 2
     """
-    target, outcomes = connect(named or stack, kubeconfig, context), dict[str, Outcome]()
+    target, outcomes = connect(named or stack, kubeconfig, context), dict[str, RepairResult]()
     unwind_on_termination()
     for spec in target.pools(pool):
         tell = partial(progress, spec.pool)
@@ -71,7 +71,7 @@ def repair(
         try:
             with turn_to_repair(target.kube, spec.pool, tell) as turn:
                 outcomes[spec.pool] = repairer.run(turn)
-        except LeaseHeld as error:
+        except LeaseTaken as error:
             say(f"error: {error}")
             sys.exit(3)
     verdicts = {name: outcome.verdict for name, outcome in outcomes.items()}
@@ -94,12 +94,12 @@ def repair(
     sys.exit(1 if errors else worst(list(verdicts.values())).exit_code)
 
 
-def _as_json(pool: str, step: Step) -> dict[str, Any]:
+def _as_json(pool: str, step: RepairStep) -> dict[str, Any]:
     where = {"pool": pool, "node": step.suspect.node, "instance_id": step.suspect.instance_id}
     return {**where, "action": step.action, "done": step.done, "why": step.why}
 
 
-def _show(outcome: Outcome, has_acted: bool) -> None:
+def _show(outcome: RepairResult, has_acted: bool) -> None:
     """With suspects left, the last lines are why. The verdict's own commands would only undercut them."""
     console = ResultConsole()
     if outcome.verdict.suspects:

@@ -1,13 +1,11 @@
 """gpuyard testbed up, extend, list, down and sweep."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-import tempfile
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +14,15 @@ import click
 from gpuyard.cli.output import config_settings, format_option, print_json, say, unwind_on_termination, warn
 from gpuyard.cli.parameters import SECONDS, SHORT_NAME, Checked
 from gpuyard.cli.verdicts import file_options, write_files
-from gpuyard.clouds.registry import find_definition
-from gpuyard.errors import GpuyardError, InputError
+from gpuyard.errors import InputError
 from gpuyard.labels import OWNER
 from gpuyard.project.files import Project
-from gpuyard.project.state import Deployment
 from gpuyard.stacks.contract.sweep import SweepScope, sweeper_for
-from gpuyard.support import processes
 from gpuyard.support.timestamps import rfc3339
-from gpuyard.support.trees import lookup
-from gpuyard.testbed.lifecycle import Testbed, Update, deployed_testbeds
-from gpuyard.validation.model.verdict import Reason, Verdict, across_pools, worst
-from gpuyard.validation.reports.text import as_text, printable
+from gpuyard.testbed.lifecycle import Testbed, deployed_testbeds
+from gpuyard.testbed.run import describe, run_testbed, service_and_region, tear_down
+from gpuyard.validation.model.verdict import worst
+from gpuyard.validation.reports.text import printable
 
 _TIME_TO_BUILD = 45 * 60
 
@@ -81,34 +76,20 @@ def up(
     """
     project = Project.require(Path())
     assigned = config_settings(settings)
-    service, region = _whereabouts(project.stack_config(stack), assigned)
+    service, region = service_and_region(project.stack_config(stack), assigned)
     if command and not shutil.which(command[0]):
         raise InputError(f"COMMAND: {command[0]} is not an executable on PATH, so nothing was built.")
     if ttl < _TIME_TO_BUILD:
         warn(["A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time."])
-    bed, update, status = Testbed(project, id, _relay), None, 1
-    document: dict[str, Any] = {"id": id, "summary": ""}
+    bed = Testbed(project, id, _relay)
     unwind_on_termination()
-    with bed.one_run():
-        try:
-            update = bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned, wait or 0)
-            if command and update.outcome == "ready" and not bed.begin_command():
-                update = Update("locked", update.deployment, errors=["Another run has taken this testbed."])
-            document, status = _describe(bed, update), update.exit_code
-            verdicts = list(update.verdicts.values()) or [_unreached(update)]
-            write_files(verdicts, junit=output["junit"], html=output["html"])
-            if command and update.outcome == "ready":
-                document["command_status"] = status = _run(command, bed, update.deployment)
-                document["summary"] += f"\nThe command exited with status {status}."
-        except KeyboardInterrupt:
-            document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
-        finally:
-            # A locked testbed may be another run's.
-            if command and bed.is_this_runs and not (update and (update.outcome == "locked" or update.made_nothing)):
-                document["teardown"] = _tear_down(bed, service, region, owner, force=False)
-                if not document["teardown"]["ok"]:
-                    document["summary"] += "\nThe teardown failed, and resources may still be billing."
-                    status = status or 1
+    document, status = run_testbed(
+        bed,
+        lambda: bed.up(stack, datetime.now(UTC) + timedelta(seconds=ttl), owner, assigned, wait or 0),
+        command,
+        save_reports=partial(write_files, junit=output["junit"], html=output["html"]),
+        clean_up=lambda: tear_down(bed, service, region, owner, force=False),
+    )
     print_json(document)
     sys.exit(status)
 
@@ -130,7 +111,7 @@ def extend(id: str, ttl: int | None, by: int | None, output_format: str) -> None
     now, bed = datetime.now(UTC), Testbed(Project.require(Path()), id, _relay)
     unwind_on_termination()
     update = bed.extend(lambda current: (max(now, current) if by else now) + timedelta(seconds=by or ttl or 0))
-    print_json(_describe(bed, update))
+    print_json(describe(bed, update))
     sys.exit(update.exit_code)
 
 
@@ -179,12 +160,12 @@ def down(stack: str | None, id: str, service: str | None, region: str | None, ow
     """
     project = Project.require(Path())
     try:
-        its_service, its_region = _whereabouts(project.stack_config(stack) if stack else {}, {})
+        its_service, its_region = service_and_region(project.stack_config(stack) if stack else {}, {})
         service, region = service or its_service, region or its_region
     except InputError as error:
         warn(error.problems)
     unwind_on_termination()
-    document = _tear_down(Testbed(project, id, _relay), service, region, owner, force=True)
+    document = tear_down(Testbed(project, id, _relay), service, region, owner, force=True)
     print_json({"id": id, **document})
     sys.exit(0 if document["ok"] else 1)
 
@@ -230,63 +211,6 @@ def sweep(regions: tuple[str, ...], service: str | None, owner: str, delete: boo
     sys.exit(0 if all(report.ok for report in reports.values()) else 1)
 
 
-def _whereabouts(config: dict[str, Any], assigned: dict[str, str]) -> tuple[str | None, str | None]:
-    """A stack's service and region, if it is on a cloud that has testbeds."""
-    service = str(assigned.get("gpuyard:recipe.service") or lookup(config, "gpuyard:recipe.service")).lower()
-    cloud = find_definition(service)
-    if not (cloud and cloud.sweep and cloud.region_key):
-        return None, None
-    return service, assigned.get(cloud.region_key, config.get(cloud.region_key))
-
-
 def _relay(line: str) -> None:
     if line.strip():
         say(line.rstrip())
-
-
-def _describe(bed: Testbed, update: Update) -> dict[str, Any]:
-    deployment = update.deployment
-    for error in [] if update.reached_pulumi else update.errors:
-        say(f"error: {error}")
-    return {
-        "id": bed.id,
-        "stack": bed.stack_name,
-        "outcome": update.outcome,
-        "expires_at": deployment.deadline and rfc3339(deployment.deadline),
-        "cluster": deployment.outputs.get("cluster"),
-        "pools": deployment.outputs.get("pools"),
-        "validation": across_pools(update.verdicts) if update.verdicts else None,
-        "errors": update.errors,
-        "summary": "\n".join(list(map(as_text, update.verdicts.values())) or update.errors),
-    }
-
-
-def _unreached(update: Update) -> Verdict:
-    """So that CI's report says why there was no measurement."""
-    return Verdict(status="failed", reasons=[Reason(code=update.outcome, message=next(iter(update.errors), ""))])
-
-
-def _run(command: tuple[str, ...], bed: Testbed, deployment: Deployment) -> int:
-    with tempfile.NamedTemporaryFile("w", prefix="kubeconfig-") as kubeconfig:
-        print(deployment.kubeconfig, file=kubeconfig, flush=True)
-        environment = {**os.environ, "KUBECONFIG": kubeconfig.name, "GPUYARD_STACK": bed.stack_name}
-        try:
-            # stdout is kept for the JSON.
-            with processes.command(command, env=environment, stdout=sys.stderr) as process:
-                return processes.shell_status(process.wait())
-        except (OSError, subprocess.SubprocessError) as error:
-            say(f"error: {command[0]} cannot be run: {error}")
-            return 127
-
-
-def _tear_down(bed: Testbed, service: str | None, region: str | None, owner: str, *, force: bool) -> dict[str, Any]:
-    try:
-        result = bed.down(region, owner, force=force, service=service)
-    except InputError:
-        raise
-    except GpuyardError as error:
-        say(f"error: {error}")
-        return {"ok": False, "errors": [str(error)]}
-    for problem in [*result.errors, *(f"left behind: {name}" for name in result.left_behind)]:
-        say(printable(f"error: {problem}"))
-    return {"ok": result.ok, **asdict(result)}

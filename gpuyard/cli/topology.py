@@ -15,7 +15,13 @@ from gpuyard.topology.reading import read_nodes
 from gpuyard.topology.slurm_blocks import Blocks, slurm_blocks
 from gpuyard.topology.slurm_files import as_conf, as_document
 from gpuyard.topology.slurm_tree import UNPLACED, slurm_tree
-from gpuyard.topology.slurm_version import BLOCK_SIZES, SHORT_BLOCKS, TOPOLOGY_YAML, SlurmVersion, parse_version
+from gpuyard.topology.slurm_version import (
+    TOPOLOGY_YAML,
+    SlurmVersion,
+    loadable_by,
+    parse_version,
+    require_support,
+)
 
 # kubectl prints some 25 KB for a node.
 _MAX_BYTES = 512 * 2**20
@@ -58,7 +64,7 @@ def topology(
         raise InputError("Give either files, or --stack.")
     version = None if slurm_version is None else parse_version(slurm_version)
     if version:
-        _require_support(version, plugins, output_format)
+        require_support(version, plugins, output_format)
     if len(set(plugins)) > 1 and output_format == "conf":
         raise InputError("--plugin: topology.conf holds one topology. Add --format yaml.")
     if block_sizes is not None and "block" not in plugins:
@@ -79,17 +85,6 @@ def topology(
         print_json({"topologies": as_document(built), "nodes": [vars(node) for node in nodes]})
     else:
         click.echo("\n".join(line for item in built for line in _drawing(_as_switch(item))))
-
-
-def _require_support(version: SlurmVersion, plugins: tuple[str, ...], output_format: str) -> None:
-    if "block" in plugins and version < BLOCK_SIZES:
-        raise InputError(f"--plugin block: our blocks need Slurm {BLOCK_SIZES}, not {version}. Use --plugin tree.")
-    if version >= TOPOLOGY_YAML:
-        return
-    if len(set(plugins)) > 1 and output_format in ("conf", "yaml"):
-        raise InputError(f"--plugin: two topologies need Slurm {TOPOLOGY_YAML}, not {version}. Choose one.")
-    if output_format == "yaml":
-        raise InputError(f"--format yaml: topology.yaml needs Slurm {TOPOLOGY_YAML}, not {version}. Use --format conf.")
 
 
 def _text(file: BinaryIO) -> str:
@@ -123,25 +118,9 @@ def _blocks(nodes: list[Node], sizes: str | None, version: SlurmVersion | None) 
     blocks = slurm_blocks(nodes, numbers)
     if outside := [node.name for node in nodes if not node.domain]:
         warn([f"There is no NVLink domain for {some(outside)}. They are in no block, and need a partition on a tree."])
-    if blocks.short and not (version and version >= SHORT_BLOCKS):
-        blocks = _with_short_blocks(blocks, version, sizes_given=bool(numbers))
+    blocks = loadable_by(version, blocks, warn, sizes_given=bool(numbers))
     say(f"Suggested --segment values: {', '.join(map(str, blocks.segments))}. A job's nodes must be a multiple of it.")
     return blocks
-
-
-def _with_short_blocks(blocks: Blocks, version: SlurmVersion | None, *, sizes_given: bool) -> Blocks:
-    """An older slurmctld exits when it reads a block with fewer nodes than the base size."""
-    short = some([f"{block.name} ({len(block.nodes)})" for block in blocks.short])
-    problem = f"Fewer than {blocks.sizes[0]} nodes are in {short}. That needs Slurm {SHORT_BLOCKS} or later"
-    if not version:
-        warn([f"{problem}: an older slurmctld stops on this file. For one of those, add --slurm-version."])
-        return blocks
-    lowered = blocks.lowered()
-    base = lowered.sizes[0]
-    if sizes_given:
-        raise InputError(f"--block-sizes: {problem}, not {version}. Start with {base} or less, or leave the sizes out.")
-    warn([f"{problem}, so the base size is {base}. A larger job may span racks, and no --segment may be larger."])
-    return lowered
 
 
 def _as_switch(topology: Switch | Blocks) -> Switch:

@@ -1,10 +1,8 @@
 """gpuyard watch."""
 
 import sys
-import time
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +13,15 @@ from gpuyard.cli.parameters import SECONDS
 from gpuyard.cli.pools import cluster_options, connect, progress
 from gpuyard.cli.repair import limit_options
 from gpuyard.cli.verdicts import ResultConsole
-from gpuyard.errors import GpuyardError, InputError
+from gpuyard.errors import InputError
 from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import load_kubeconfig
-from gpuyard.kube.lease import LeaseHeld
+from gpuyard.kube.lease import LeaseTaken
 from gpuyard.repair.notices import Notice, announce
 from gpuyard.repair.planning import Limits
-from gpuyard.repair.watch import look
+from gpuyard.repair.watch import Watch
 from gpuyard.support.timestamps import rfc3339
-from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import across_pools, worst
-from gpuyard.validation.records.config_maps import read_records
-from gpuyard.validation.records.current_verdict import standing_verdict
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import brief, printable
 
@@ -66,44 +61,26 @@ def watch(
         raise InputError("--max, --evict, --allow-unreserved and --in-last-hour need --repair.")
     if output_format == "json" and not once:
         raise InputError("--format json needs --once. For a stream of findings, use --webhook.")
-    target, limits = connect(named or stack, kubeconfig, context), Limits(**given) if repair else None
-    specs, kube, notices = target.pools(pool), target.kube, list[Notice]()
-    if repair and (taken := [spec.pool for spec in specs if spec.repairs_itself]):
-        raise InputError(
-            f"--repair: pool {taken[0]} has autoRepair, and two repairers could each take a node. "
-            f"Leave out --repair, or remove pools.{taken[0]}.autoRepair and run `pulumi up`."
-        )
+    target, notices = connect(named or stack, kubeconfig, context), list[Notice]()
 
-    def tell(notice: Notice) -> None:
+    def tell(kube: Kube, notice: Notice) -> None:
         is_new = announce(kube, notice, webhook, say)
         if once and notice not in notices:
             notices.append(notice)
         if is_new and output_format == "table":
             show_lines([f"{rfc3339(datetime.now(UTC))} {notice.text}"], ResultConsole())
 
-    def look_at(known: GateSpec) -> GateSpec:
-        # An update may have resized the pool since this began.
-        record = read_records(kube).get(known.pool)
-        spec = record.spec if record else known
-        for notice in look(kube, spec, limits, partial(progress, spec.pool)) if spec.nodes else ():
-            tell(notice)
-        return spec
-
+    watcher = Watch(target.pools(pool), Limits(**given) if repair else None, tell, progress)
     unwind_on_termination()
-    while not once:
-        for spec in specs:
-            try:
-                # Connecting afresh renews a token that the server has stopped accepting.
-                kube = Kube(load_kubeconfig(kubeconfig, context) if kubeconfig else kube.kubeconfig)
-                look_at(spec)
-            except GpuyardError as error:
-                say(printable(f"warning: {spec.pool}: {error} Looking again in {interval} s."))
-        time.sleep(interval)
+    if not once:
+        watcher.forever(
+            lambda: Kube(load_kubeconfig(kubeconfig, context) if kubeconfig else target.kube.kubeconfig),
+            interval,
+            lambda warning: say(printable(warning)),
+        )
     try:
-        verdicts = {
-            spec.pool: standing_verdict(kube, spec, read_records(kube).get(spec.pool)) for spec in map(look_at, specs)
-        }
-    except LeaseHeld as error:
+        verdicts = watcher.once(target.kube)
+    except LeaseTaken as error:
         say(f"error: {error}")
         sys.exit(3)
     if output_format == "json":

@@ -58,6 +58,10 @@ class CloudDefinition:
     """From a `Stack` to a sentence for each reservation that has too few free slots for it."""
     node_actions: str | None = None
     """The `module:name` of its `NodeActions`, for `gpuyard repair`. Stacks store it, so it must never change."""
+    node_conditions: Mapping[str, Callable[[str, str], str]] = field(default_factory=dict)
+    """For each node condition that reports faults: from its reason and message to reboot, replace or a warning code."""
+    expiry_timer: tuple[str, str] | None = None
+    """The type of the resource that ends the pools at `expiry.at`, and the name of its input for the time."""
     stand_in: Part | None = None
     """A subclass of `StandIn`, for `gpuyard rehearse`."""
 

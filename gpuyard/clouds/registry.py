@@ -1,7 +1,7 @@
 """Which clouds there are, and what they offer between them. Packages add theirs through an entry point."""
 
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 GROUP = "gpuyard.clouds"
 BUILT_IN = ("eks", "gke", "aks", "oke")
+DEFAULT_CLOUD = BUILT_IN[0]
+"""The cloud whose hardware and prices the planner assumes when it has no stack."""
 
 
 def find_definition(service: str | None) -> "CloudDefinition | None":
@@ -80,6 +82,10 @@ def default_instance_type(service: str, accelerator: str) -> "InstanceType | Non
 def unknown_type_remedy(name: str, accepted: Iterable[str] | None = None) -> str:
     why = next((cloud.not_built[name] for cloud in definitions().values() if name in cloud.not_built), "")
     return f"{why} {suggest(name, instance_types() if accepted is None else accepted)}".strip()
+
+
+def node_conditions() -> dict[str, Callable[[str, str], str]]:
+    return {kind: judge for cloud in definitions().values() for kind, judge in cloud.node_conditions.items()}
 
 
 def fabric_profiles() -> dict[str, "FabricProfile"]:

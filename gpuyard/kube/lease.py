@@ -15,7 +15,7 @@ LEASE_SECONDS = 60
 """Longer than the client rides out an API server in trouble."""
 
 
-class LeaseHeld(GpuyardError):
+class LeaseTaken(GpuyardError):
     """Another process has it."""
 
 
@@ -27,12 +27,12 @@ class Lease:
         self._seen: tuple[str, float] = ("", 0)
 
     @contextmanager
-    def held(self, seconds: float, say: Callable[[str], None] = lambda _: None) -> Iterator["Lease"]:
-        """Raises LeaseHeld if it is not free within that long."""
+    def locked(self, seconds: float, say: Callable[[str], None] = lambda _: None) -> Iterator["Lease"]:
+        """Raises LeaseTaken if it is not free within that long."""
         deadline, told = time.monotonic() + seconds, None
         while other := self._take():
             if time.monotonic() >= deadline:
-                raise LeaseHeld(f"Another run, on {other}, is working on this pool.")
+                raise LeaseTaken(f"Another run, on {other}, is working on this pool.")
             if other != told:
                 say(f"waiting for another run, on {(told := other)}")
             time.sleep(1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from gpuyard.clouds.registry import definitions
 from gpuyard.errors import InputError
 from gpuyard.kube.client import Kube
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, TESTBED_TAG
@@ -13,7 +14,6 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 
 _MEASUREMENT = "pulumi-python:dynamic/gpuyard:Measurement"
-_SCHEDULE = "aws:scheduler/schedule:Schedule"
 
 
 def pulumi_command(*arguments: str) -> str:
@@ -85,7 +85,8 @@ class Deployment:
     @property
     def deadline(self) -> datetime | None:
         """The timer's, or before there is one, that of the first resources' tags."""
-        timers = [item["inputs"]["startDate"] for item in self.all(_SCHEDULE).values()]
+        kinds = filter(None, (cloud.expiry_timer for cloud in definitions().values()))
+        timers = [item["inputs"][key] for type, key in kinds for item in self.all(type).values()]
         return max(map(datetime.fromisoformat, timers or self._tags(EXPIRY_TAG)), default=None)
 
     @property

@@ -16,13 +16,13 @@ _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
 
 @dataclass(frozen=True)
-class Item:
+class BomEntry:
     component: str
     chart: Chart | None
     images: tuple[str, ...]
 
 
-def bill_of_materials(recipes: Iterable[Recipe]) -> list[Item]:
+def bill_of_materials(recipes: Iterable[Recipe]) -> list[BomEntry]:
     images: dict[tuple[str, Chart | None], set[str]] = {}
     for recipe in recipes:
         for name in recipe.order:
@@ -32,7 +32,7 @@ def bill_of_materials(recipes: Iterable[Recipe]) -> list[Item]:
                 images[step.name, step.chart].update(_manifest_images([step.pre_manifests, step.manifests]))
         except InputError:
             pass  # Another catalog's manifests may be templates or absent. Their images are then not known.
-    items = [Item(name, chart, tuple(sorted(found))) for (name, chart), found in images.items()]
+    items = [BomEntry(name, chart, tuple(sorted(found))) for (name, chart), found in images.items()]
     return sorted(items, key=lambda item: (item.component, item.chart.version if item.chart else ""))
 
 
@@ -52,7 +52,7 @@ def _manifest_images(node: Any) -> Iterator[str]:
         yield from _manifest_images(child)
 
 
-def markdown(items: list[Item]) -> str:
+def markdown(items: list[BomEntry]) -> str:
     lines = ["| Component | Chart | Version | Known images |", "|---|---|---|---|"]
     for item in items:
         chart = [_code(item.chart.address), _code(item.chart.version)] if item.chart else ["none", ""]
@@ -65,7 +65,7 @@ def _code(text: str) -> str:
     return "`" + " ".join(text.replace("`", "'").replace("|", "\\|").split()) + "`"
 
 
-def cyclonedx(items: list[Item]) -> dict[str, Any]:
+def cyclonedx(items: list[BomEntry]) -> dict[str, Any]:
     """CycloneDX 1.6, without a timestamp, so that one catalog always gives one document."""
     components: dict[str, dict[str, Any]] = {}
     dependencies = []

@@ -37,8 +37,8 @@ def parse(expression: str) -> list[list[Term]]:
     return alternatives
 
 
-def holds(expression: str, actual: str) -> bool:
-    results = [[_term_holds(term, actual.strip()) for term in terms] for terms in parse(expression)]
+def satisfies(expression: str, actual: str) -> bool:
+    results = [[_term_is_met(term, actual.strip()) for term in terms] for terms in parse(expression)]
     return any(map(all, results))
 
 
@@ -119,7 +119,7 @@ def _padded(parts: tuple[int, ...]) -> tuple[int, ...]:
     return (*parts, 0, 0)[:3]
 
 
-def _term_holds(term: Term, actual: str) -> bool:
+def _term_is_met(term: Term, actual: str) -> bool:
     sign, operand = term
     if not sign:
         return actual == operand

@@ -43,7 +43,7 @@ def _own_text(catalog: Catalog, overlay: Overlay, implemented_checks: Collection
             try:
                 constraints.bandwidth_floor(constraint)
                 if not constraints.is_metric(constraint["name"]):
-                    constraints.holds(constraint["value"], "1.0.0")
+                    constraints.satisfies(constraint["value"], "1.0.0")
             except InputError as error:
                 yield f"{constraint.where('value')}: {error}"
     for component in overlay.spec.get("componentRefs", []):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gpuyard.clouds.registry import find_definition
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import holds, is_too_coarse
+from gpuyard.recipes.constraints import is_too_coarse, satisfies
 from gpuyard.recipes.recipe import OPERATOR, Recipe
 from gpuyard.support.trees import leaves
 
@@ -35,7 +35,7 @@ def check_constraints(recipe: Recipe, facts: Mapping[str, Fact]) -> Findings:
         name, expression, origin = constraint["name"], constraint["value"], constraint.where("value")
         if fact := known.get(name):
             try:
-                met = holds(expression, fact.value)
+                met = satisfies(expression, fact.value)
             except InputError as error:
                 findings.problems.append(f"{origin}: {name}: {error}")
                 continue

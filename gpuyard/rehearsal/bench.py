@@ -17,7 +17,7 @@ from gpuyard.project.files import Project
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.cluster.kubelet import running_kubelet
-from gpuyard.rehearsal.cluster.tokens import Presence
+from gpuyard.rehearsal.cluster.tokens import ClusterTokens
 from gpuyard.rehearsal.faults import Fault, aim
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
@@ -119,7 +119,7 @@ def bench(
         plane = exits.enter_context(control_plane(tools, folder / "control-plane"))
         kubelet = exits.enter_context(running_kubelet(plane))
         kubernetes = KubernetesBackend(plane)
-        presence = Presence(plane, kubernetes, folder / "tokens")
+        presence = ClusterTokens(plane, kubernetes, folder / "tokens")
         rig = Rig(folder, plane, kubelet, kubernetes, presence, list(faults), exits)
         stand_ins = {name: cloud.load(cloud.stand_in)(rig) for name, cloud in definitions().items() if cloud.stand_in}
         backends, scripts, variables = {"kubernetes": kubernetes}, {}, {STOP_VARIABLE: str(folder / "stop")}

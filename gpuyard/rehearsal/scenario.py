@@ -16,7 +16,7 @@ Watch = Callable[[str], AbstractContextManager[Callable[[str], None]]]
 
 
 @dataclass
-class Outcome:
+class RehearsalResult:
     steps: dict[str, Operation] = field(default_factory=dict)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     faults: list[dict[str, Any]] = field(default_factory=list)
@@ -51,8 +51,8 @@ def export_state(bench: Bench, file: Path) -> None:
     file.write_text(bench.run("pulumi", "stack", "export", "--show-secrets").stdout, encoding="utf-8")
 
 
-def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Outcome:
-    outcome = Outcome()
+def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> RehearsalResult:
+    outcome = RehearsalResult()
 
     def step(name: str, action: str) -> Operation:
         with watch(name) as on_line:

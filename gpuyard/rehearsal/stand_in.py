@@ -11,7 +11,7 @@ from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.rehearsal.cluster.tokens import Presence
+from gpuyard.rehearsal.cluster.tokens import ClusterTokens
 from gpuyard.rehearsal.faults import Fault
 from gpuyard.rehearsal.provider import Backend
 
@@ -24,7 +24,7 @@ class Rig:
     plane: ControlPlane
     kubelet: Kubelet
     kubernetes: KubernetesBackend
-    presence: Presence
+    presence: ClusterTokens
     faults: list[Fault]
     exits: ExitStack
     """Closed with the bench."""

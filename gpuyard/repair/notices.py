@@ -13,14 +13,14 @@ from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.reports.text import printable
 from gpuyard.validation.stages.context import Progress
 
-Kind = Literal["NodePassed", "NodeQuarantined", "NodeRebooted", "NodeReplaced", "RepairStopped", "PoolFailed"]
+NoticeKind = Literal["NodePassed", "NodeQuarantined", "NodeRebooted", "NodeReplaced", "RepairStopped", "PoolFailed"]
 _GOOD_NEWS = ("NodePassed", "NodeRebooted", "NodeReplaced")
 _RETRY = urllib3.Retry(3, redirect=False, allowed_methods=None, status_forcelist=(429, 502, 503, 504), backoff_factor=1)
 
 
 @dataclass(frozen=True)
 class Notice:
-    kind: Kind
+    kind: NoticeKind
     pool: str
     node: str | None
     message: str

@@ -40,7 +40,7 @@ class Situation:
 
 
 @dataclass
-class Step:
+class RepairStep:
     suspect: Suspect
     action: Literal["reboot", "replace", "quarantine"]
     why: str
@@ -48,7 +48,7 @@ class Step:
     done: bool = False
 
 
-def plan(situation: Situation, limits: Limits) -> list[Step]:
+def plan(situation: Situation, limits: Limits) -> list[RepairStep]:
     """A step for each suspect. Only the first reboot or replacement is certain: the pool is measured after each."""
     steps, spent = [], set(situation.spent_on)
     for suspect in situation.verdict.suspect_details:
@@ -61,11 +61,11 @@ def plan(situation: Situation, limits: Limits) -> list[Step]:
                 "validation.repair."
             )
         if obstacle:
-            steps.append(Step(suspect, "quarantine", obstacle))
+            steps.append(RepairStep(suspect, "quarantine", obstacle))
             continue
         spent.add(suspect.instance_id)
         came_back = "A reboot did not cure it: " if was_rebooted and suspect.action == "reboot" else ""
-        steps.append(Step(suspect, action, came_back + suspect.evidence))
+        steps.append(RepairStep(suspect, action, came_back + suspect.evidence))
     return steps
 
 

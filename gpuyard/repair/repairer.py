@@ -18,7 +18,7 @@ from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
 from gpuyard.repair.leaving import jobs_after_cordon
 from gpuyard.repair.node_actions import NodeActions, node_actions_for
-from gpuyard.repair.planning import Limits, Situation, Step, plan
+from gpuyard.repair.planning import Limits, RepairStep, Situation, plan
 from gpuyard.repair.retesting import retest, untested_nodes
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Suspect, Verdict
@@ -36,18 +36,18 @@ _AGENT_SECONDS = 300
 
 
 @dataclass
-class Outcome:
+class RepairResult:
     verdict: Verdict
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RepairStep] = field(default_factory=list)
     error: str | None = None
     """What broke the repair off. Running it again goes on from there."""
 
 
 @contextmanager
 def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease]:
-    """Raises LeaseHeld if a live process has it. A dead one's is waited out."""
+    """Raises LeaseTaken if a live process has it. A dead one's is waited out."""
     ensure_namespace(kube)
-    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").held(lease.LEASE_SECONDS + 2, say) as held:
+    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").locked(lease.LEASE_SECONDS + 2, say) as held:
         yield held
 
 
@@ -57,19 +57,19 @@ class Repairer:
     ) -> None:
         self._kube, self._spec, self._limits, self._say, self._folder = kube, spec, limits, say, log_folder
         self._cloud = node_actions_for(kube, spec)
-        self._done: list[Step] = []
+        self._done: list[RepairStep] = []
         self.counts_since = datetime.now(UTC)
         """Repairs that began after this count against the limit."""
 
-    def preview(self) -> Outcome:
+    def preview(self) -> RepairResult:
         """What `run` would start with. It changes nothing."""
         verdict, journal = self._standing(), read_journal(self._kube, self._spec.pool)
         underway = [_resumed(repair) for repair in journal.repairs if self._is_underway(repair)]
-        return Outcome(
+        return RepairResult(
             verdict, [*underway, *self._plan(verdict, journal, [step.suspect.instance_id for step in underway])]
         )
 
-    def run(self, turn: lease.Lease) -> Outcome:
+    def run(self, turn: lease.Lease) -> RepairResult:
         try:
             if self.resume() or self._is_out_of_date():
                 self._retest()
@@ -78,13 +78,13 @@ class Repairer:
                 self._update_taints(verdict)
                 steps = self._plan(verdict, journal)
                 if (step := next((step for step in steps if step.action != "quarantine"), None)) is None:
-                    left = [Step(step.suspect, step.action, step.why, done=True) for step in steps]
-                    return Outcome(self._standing(), [*self._done, *left])
+                    left = [RepairStep(step.suspect, step.action, step.why, done=True) for step in steps]
+                    return RepairResult(self._standing(), [*self._done, *left])
                 self._done.append(step)
                 self._finish(step, self._begin(step, journal, turn), journal)
                 self._retest()
         except GpuyardError as error:
-            return Outcome(self._standing(), self._done, str(error))
+            return RepairResult(self._standing(), self._done, str(error))
 
     def resume(self) -> bool:
         """Finish what an earlier run had asked of the cloud. What it had only meant to ask is decided afresh."""
@@ -126,7 +126,7 @@ class Repairer:
     def _retest(self) -> None:
         retest(self._kube, self._spec, self._say, self._folder)
 
-    def _plan(self, verdict: Verdict, journal: Journal, underway: list[str] | None = None) -> list[Step]:
+    def _plan(self, verdict: Verdict, journal: Journal, underway: list[str] | None = None) -> list[RepairStep]:
         if not verdict.suspects:
             return []
         history = [repair for repair in journal.repairs if repair.step == "done"]
@@ -152,7 +152,7 @@ class Repairer:
             elif name in tests and tests[name].outcome == "passed":
                 quarantine.release(self._kube, node)
 
-    def _begin(self, step: Step, journal: Journal, turn: lease.Lease) -> Repair:
+    def _begin(self, step: RepairStep, journal: Journal, turn: lease.Lease) -> Repair:
         kube, suspect, nodes = self._kube, step.suspect, pool_nodes(self._kube, self._spec)
         node = nodes.get(suspect.node)
         if node is None or instance_of(node) != suspect.instance_id:
@@ -200,7 +200,7 @@ class Repairer:
             ) from None
         return folder
 
-    def _finish(self, step: Step, repair: Repair, journal: Journal) -> None:
+    def _finish(self, step: RepairStep, repair: Repair, journal: Journal) -> None:
         if repair.action == "reboot" and not self._outlives_reboot(repair):
             self._say(f"the cloud has terminated {repair.instance_id} during its reboot, and replaces it")
             step.action = repair.action = "replace"
@@ -265,6 +265,6 @@ class Repairer:
         return False
 
 
-def _resumed(repair: Repair) -> Step:
+def _resumed(repair: Repair) -> RepairStep:
     suspect = Suspect(node=repair.node, instance_id=repair.instance_id, evidence=repair.evidence, replace_command="")
-    return Step(suspect, repair.action, f"An earlier run began this: {repair.evidence}")
+    return RepairStep(suspect, repair.action, f"An earlier run began this: {repair.evidence}")

@@ -8,10 +8,11 @@ from gpuyard.validation import gate
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.nodes.quarantine import is_cordoned
-from gpuyard.validation.nodes.status import gpu_holders, node_faults, pool_nodes
+from gpuyard.validation.nodes.status import node_faults, pods_using_gpus, pool_nodes
 from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.records.current_verdict import standing_verdict
 from gpuyard.validation.records.node_tests import last_tests
+from gpuyard.validation.requested_run import as_requested
 from gpuyard.validation.stages.context import Progress
 
 _RETRY = timedelta(minutes=15)
@@ -38,8 +39,8 @@ def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
 def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdict | None:
     """The whole pool if it is whole and idle, or else its untested nodes that are. None if there are none."""
     nodes = pool_nodes(kube, spec)
-    work = gpu_holders(kube, spec, nodes)
-    run = spec.model_copy(update={"quarantines": True, "pending": None, "skipped": None})
+    work = pods_using_gpus(kube, spec, nodes)
+    run = as_requested(kube, spec).model_copy(update={"quarantines": True})
     is_free = [name not in work and not is_cordoned(node) for name, node in nodes.items()]
     if not (nodes and len(nodes) == spec.nodes and all(is_free)):
         idle = [name for name in untested_nodes(kube, spec) if name not in work]

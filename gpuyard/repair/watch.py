@@ -1,16 +1,21 @@
 """One look at a pool: quarantine the nodes that have turned bad, test those that are new, and perhaps repair."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
+from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube, Object, condition
-from gpuyard.repair.notices import Kind, Notice
+from gpuyard.repair.notices import Notice, NoticeKind
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer, turn_to_repair
 from gpuyard.repair.retesting import retest, untested_nodes
 from gpuyard.validation import gate
-from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.nodes import quarantine
@@ -28,12 +33,50 @@ BUDGET_PERIOD = timedelta(days=1)
 _SILENCE = timedelta(minutes=10)
 
 
+@dataclass(frozen=True)
+class Watch:
+    specs: list[GateSpec]
+    limits: Limits | None
+    """None if nothing is to be rebooted or replaced."""
+    tell: Callable[[Kube, Notice], None]
+    progress: Callable[[str, str], None]
+
+    def __post_init__(self) -> None:
+        if self.limits and (taken := [spec.pool for spec in self.specs if spec.repairs_itself]):
+            raise InputError(
+                f"--repair: pool {taken[0]} has autoRepair, and two repairers could each take a node. "
+                f"Leave out --repair, or remove pools.{taken[0]}.autoRepair and run `pulumi up`."
+            )
+
+    def once(self, kube: Kube) -> dict[str, Verdict]:
+        specs = (self._look_at(kube, spec) for spec in self.specs)
+        return {spec.pool: standing_verdict(kube, spec, read_records(kube).get(spec.pool)) for spec in specs}
+
+    def forever(self, connect: Callable[[], Kube], interval: int, warn: Callable[[str], None]) -> NoReturn:
+        while True:
+            for spec in self.specs:
+                try:
+                    # Connecting afresh renews a token that the server has stopped accepting.
+                    self._look_at(connect(), spec)
+                except GpuyardError as error:
+                    warn(f"warning: {spec.pool}: {error} Looking again in {interval} s.")
+            time.sleep(interval)
+
+    def _look_at(self, kube: Kube, known: GateSpec) -> GateSpec:
+        # An update may have resized the pool since the watch began.
+        record = read_records(kube).get(known.pool)
+        spec = record.spec if record else known
+        for notice in look(kube, spec, self.limits, partial(self.progress, spec.pool)) if spec.nodes else ():
+            self.tell(kube, notice)
+        return spec
+
+
 def look(
     kube: Kube, spec: GateSpec, limits: Limits | None, say: Progress, log_folder: Path = LOG_FOLDER
 ) -> Iterator[Notice]:
     """Without `limits`, nothing is rebooted or replaced. Each notice is given as soon as it is known."""
 
-    def notice(kind: Kind, node: str | None, message: str) -> Notice:
+    def notice(kind: NoticeKind, node: str | None, message: str) -> Notice:
         return Notice(kind, spec.pool, node, message, spec.simulated)
 
     def findings_in(verdict: Verdict) -> Iterator[Notice]:
@@ -54,7 +97,7 @@ def look(
         yield from findings_in(standing)
         untested = untested_nodes(kube, spec)
         for name in nodes.keys() & untested if spec.holds_untested else ():
-            quarantine.hold_untested(kube, nodes[name])
+            quarantine.taint_untested(kube, nodes[name])
         if untested and (verdict := retest(kube, spec, say, log_folder)):
             for name in sorted(set(untested) & set(passed_nodes(verdict))):
                 yield notice("NodePassed", name, f"It passed its test at {verdict.measured_at}.")
@@ -63,7 +106,7 @@ def look(
             repairer = Repairer(kube, spec, limits, say, log_folder)
             repairer.counts_since -= BUDGET_PERIOD
             outcome = repairer.run(turn) if repairer.preview().steps else None
-            kinds: dict[str, Kind] = {
+            kinds: dict[str, NoticeKind] = {
                 "reboot": "NodeRebooted",
                 "replace": "NodeReplaced",
                 "quarantine": "RepairStopped",
@@ -100,7 +143,7 @@ def _judge_conditions(kube: Kube, spec: GateSpec, say: Progress) -> Verdict | No
     return verdict
 
 
-def _is_lasting(node: Object, found: Finding, spec: GateSpec) -> bool:
+def _is_lasting(node: Object, found: GateFinding, spec: GateSpec) -> bool:
     if found.reason.code == "node-not-ready":
         since = condition(node, "Ready").get("lastTransitionTime")
         return bool(since and datetime.now(UTC) - datetime.fromisoformat(since) > _SILENCE)

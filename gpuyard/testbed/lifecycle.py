@@ -24,18 +24,18 @@ from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, lacked_capaci
 from gpuyard.support.processes import adopt_orphans, kill_children
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.testbed.capacity import wait_for_slots
-from gpuyard.testbed.lock import Hold
+from gpuyard.testbed.lock import RunLock
 from gpuyard.testbed.workspace import private_workspace
 from gpuyard.validation.model.verdict import Verdict, worst
 from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
 
-Outcome = Literal["ready", "not-validated", "gate-failed", "no-capacity", "bad-config", "locked", "error"]
+UpdateOutcome = Literal["ready", "not-validated", "gate-failed", "no-capacity", "bad-config", "locked", "error"]
 
 
 @dataclass
 class Update:
-    outcome: Outcome
+    outcome: UpdateOutcome
     deployment: Deployment
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     """Only if this update reached the gate."""
@@ -81,10 +81,10 @@ class Testbed:
     __test__ = False  # pytest goes by the name.
 
     _workspace: auto.LocalWorkspace
-    _hold: Hold
+    _lock: RunLock
 
     def __init__(self, project: Project, id: str, say: Callable[[str], None]) -> None:
-        self.id, self.stack_name, self._project, self._say = id, f"{TESTBED_PREFIX}{id}", project, say
+        self.id, self.stack_name, self._project, self.say = id, f"{TESTBED_PREFIX}{id}", project, say
         self._is_open = False
         self.is_this_runs = False
         """Whether `up` made or changed it. A run that was refused must leave an earlier run's testbed standing."""
@@ -96,24 +96,24 @@ class Testbed:
             yield
             return
         with private_workspace(self._project) as self._workspace:
-            self._hold = Hold(self._workspace, self._project.settings.get("name", ""), self.id)
+            self._lock = RunLock(self._workspace, self._project.settings.get("name", ""), self.id)
             self._is_open = True
             try:
                 yield
             finally:
                 self._is_open = False
                 try:
-                    self._hold.release()
+                    self._lock.release()
                 except auto.CommandError as error:
-                    self._say(f"warning: the testbed may stay locked until `testbed down`: {_last_error(error)}")
+                    self.say(f"warning: the testbed may stay locked until `testbed down`: {_last_error(error)}")
 
     def up(self, template: str, deadline: datetime, owner: str, settings: Mapping[str, str], wait: int = 0) -> Update:
         """`deadline` applies only if the testbed has none yet. Seconds spent on a `wait` for slots are added to it."""
         began = time.monotonic()
         refuse_retyped(self._project, template)
         with self.one_run(), _as_gpuyard_errors():
-            self._hold.owner = owner
-            if not self._hold.take("updating"):
+            self._lock.owner = owner
+            if not self._lock.take("updating"):
                 return self._locked()
             self._file.write_bytes(self._project.stack_file(template).read_bytes())
             stack = auto.Stack.create_or_select(self.stack_name, self._workspace)
@@ -132,7 +132,7 @@ class Testbed:
             if lacking := self._wait_for_slots(stack, wait):
                 update = Update("no-capacity", deployed, errors=[*lacking, "Free them, or give a longer --wait."])
             # A `down` may have ended this run while it waited.
-            elif wait and not self._hold.is_ours():
+            elif wait and not self._lock.is_ours():
                 return Update("locked", Deployment({}), errors=["The testbed was taken down while this run waited."])
             else:
                 if wait and not deployed.deadline:
@@ -148,12 +148,12 @@ class Testbed:
     def begin_command(self) -> bool:
         """Let `extend` in, and no other run. False if another has taken the testbed."""
         with self.one_run(), _as_gpuyard_errors():
-            return self._hold.take("running its command")
+            return self._lock.take("running its command")
 
     def extend(self, new_deadline: Callable[[datetime], datetime]) -> Update:
         with self.one_run(), _as_gpuyard_errors():
             # A command that is running long is the usual reason to extend.
-            if not self._hold.take("updating") and (self._hold.holder() or {}).get("activity") != "running its command":
+            if not self._lock.take("updating") and (self._lock.holder() or {}).get("activity") != "running its command":
                 return self._locked()
             stack = self._select()
             current = self._deployment(stack).deadline if stack else None
@@ -165,7 +165,7 @@ class Testbed:
             expiry = auto.ConfigValue(json.dumps({"at": rfc3339(deadline)}))
             stack.set_all_config({**_deployed_config(stack), "gpuyard:expiry": expiry})
             # If the timer has fired, state still lists the pools that it deleted.
-            stack.refresh(on_output=self._say, suppress_outputs=True)
+            stack.refresh(on_output=self.say, suppress_outputs=True)
             return self._update(stack)
 
     def down(self, region: str | None, owner: str, *, force: bool = True, service: str | None = None) -> Teardown:
@@ -175,15 +175,15 @@ class Testbed:
             # A destroy needs no config, and a broken one must not stop it.
             self._file.unlink(missing_ok=True)
             self._require_owner(owner)
-            hold_errors = []
+            lock_errors = []
             try:
                 if force:
-                    self._hold.seize("tearing down")
-                elif not self._hold.take("tearing down"):
+                    self._lock.seize("tearing down")
+                elif not self._lock.take("tearing down"):
                     return Teardown(errors=["Another run has taken this testbed, so it was not torn down."])
             except auto.CommandError as error:
                 # GPUs must go even when the backend does not answer.
-                hold_errors.append(f"The testbed's hold cannot be taken ({_last_error(error)}).")
+                lock_errors.append(f"The testbed's hold cannot be taken ({_last_error(error)}).")
             try:
                 stack = self._select()
                 deployment = self._deployment(stack) if stack else Deployment({})
@@ -200,7 +200,7 @@ class Testbed:
             # What a killed run made but never recorded would hold a destroy up, so then the sweep goes first.
             failure = self._destroy(stack) if stack and not deployment.was_interrupted else None
             if region:
-                scope = SweepScope(region, owner, self._say, deployment)
+                scope = SweepScope(region, owner, self.say, deployment)
                 report = sweeper_for(deployment.service or service, scope).testbed(self.id)
                 result.swept, result.left_behind = report.deleted, report.left_behind
                 result.errors += report.errors
@@ -208,7 +208,7 @@ class Testbed:
                 result.errors.append(failure)
             if stack and result.ok:
                 self._remove()
-        result.errors += hold_errors
+        result.errors += lock_errors
         return result
 
     @property
@@ -217,10 +217,10 @@ class Testbed:
 
     def _require_owner(self, owner: str) -> None:
         """Before the hold is seized, which would break off the owner's run."""
-        self._hold.owner, theirs = owner, None
+        self._lock.owner, theirs = owner, None
         with suppress(auto.CommandError):  # Without state only the sweep runs, and it goes by the owner's tag.
             stack = self._select()
-            theirs = (self._deployment(stack).owner if stack else None) or (self._hold.holder() or {}).get("owner")
+            theirs = (self._deployment(stack).owner if stack else None) or (self._lock.holder() or {}).get("owner")
         if theirs and theirs != owner:
             raise InputError(self._not_yours(theirs, owner))
 
@@ -231,11 +231,11 @@ class Testbed:
         )
 
     def _locked(self) -> Update:
-        holder, stack = self._hold.holder(), self._select()
+        holder, stack = self._lock.holder(), self._select()
         who = " On {host}, it has been {activity} since {since}.".format_map(holder) if holder else ""
-        return self._held_by_another(self._deployment(stack) if stack else Deployment({}), who)
+        return self._locked_by_another(self._deployment(stack) if stack else Deployment({}), who)
 
-    def _held_by_another(self, deployment: Deployment, who: str = "") -> Update:
+    def _locked_by_another(self, deployment: Deployment, who: str = "") -> Update:
         remedy = f"If that run is dead, `gpuyard testbed down --id {self.id}` clears it."
         return Update("locked", deployment, errors=[f"Another run holds this testbed.{who} {remedy}"])
 
@@ -243,7 +243,7 @@ class Testbed:
         config = stack.get_all_config()
         raw = RawConfig({key: item.value for key, item in config.items()})
         with suppress(InputError):  # The program refuses it, with every problem at once.
-            return wait_for_slots(load(self.stack_name, raw, self._project.root, datetime.now(UTC)), seconds, self._say)
+            return wait_for_slots(load(self.stack_name, raw, self._project.root, datetime.now(UTC)), seconds, self.say)
         return []
 
     def _select(self) -> auto.Stack | None:
@@ -265,9 +265,9 @@ class Testbed:
         output, stop_file = None, Path(self._workspace.work_dir, "stop")
         self._workspace.env_vars = {**self._workspace.env_vars, STOP_VARIABLE: str(stop_file)}
         try:
-            stack.up(on_output=self._say, on_event=on_event, suppress_outputs=True, color="never")
+            stack.up(on_output=self.say, on_event=on_event, suppress_outputs=True, color="never")
         except auto.ConcurrentUpdateError:
-            return self._held_by_another(self._deployment(stack))
+            return self._locked_by_another(self._deployment(stack))
         except auto.CommandError as error:
             output = str(error)
         deployment = self._deployment(stack)
@@ -277,7 +277,7 @@ class Testbed:
             # A pool of no nodes was asked for, and leaves nothing to validate.
             sized = [verdict for pool, verdict in verdicts.items() if deployment.specs[pool].nodes]
             status = worst(sized).status if sized else "passed" if output is None else "skipped"
-            outcome: Outcome = (
+            outcome: UpdateOutcome = (
                 "ready" if status == "passed" else "gate-failed" if status == "failed" else "not-validated"
             )
             return Update(outcome, deployment, verdicts, errors, reached_pulumi=True)
@@ -291,13 +291,13 @@ class Testbed:
                 for pool, record in read_records(Kube(deployment.kubeconfig, patient=False)).items():
                     files |= {**record.logs, f"verdict-{pool}.json": record.verdict.model_dump_json(indent=2)}
             except GpuyardError as error:
-                self._say(f"The cluster's logs were not saved: {error}")
+                self.say(f"The cluster's logs were not saved: {error}")
         folder: Path = self._project.root / LOG_FOLDER / self.stack_name
         try:
             if files:
                 save_logs(files, folder)
         except OSError as error:
-            self._say(f"The logs were not saved: {error}")
+            self.say(f"The logs were not saved: {error}")
             return None
         return str(folder) if files else None
 
@@ -311,7 +311,7 @@ class Testbed:
     def _destroy(self, stack: auto.Stack) -> str | None:
         """The error, if it fails."""
         try:
-            stack.destroy(on_output=self._say, suppress_outputs=True, color="never")
+            stack.destroy(on_output=self.say, suppress_outputs=True, color="never")
         except auto.CommandError as error:
             return f"pulumi destroy failed: {_last_error(error)}"
         return None

@@ -21,7 +21,7 @@ Activity = Literal["updating", "running its command", "tearing down"]
 _ATTEMPTS = 5
 
 
-class Hold:
+class RunLock:
     def __init__(self, workspace: auto.LocalWorkspace, project_name: str, id: str) -> None:
         # The hold has no secret, and must open whatever key the runner has.
         self._workspace = auto.LocalWorkspace(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuyard.clouds.registry import default_instance_type
+from gpuyard.clouds.registry import DEFAULT_CLOUD, default_instance_type
 from gpuyard.training.search import Request
 
 Range = tuple[float, float]
@@ -27,6 +27,6 @@ def forecast(request: Request, precision: str, tokens: int) -> Forecast:
     at_peak = request.gpu.bf16_tflops * 1e12 / flops
     slow, fast = at_peak * _SLOWEST, at_peak * (_FASTEST_BF16 if precision == "bf16" else _FASTEST_8_BIT)
     least, most = (tokens / (speed * request.gpus) / 3600 for speed in (fast, slow))
-    hardware = default_instance_type("eks", request.gpu.name)
+    hardware = default_instance_type(DEFAULT_CLOUD, request.gpu.name)
     price = hardware.cost_per_hour(request.nodes) if hardware else None
     return Forecast((slow, fast), (least, most), (least * price, most * price) if price else None)

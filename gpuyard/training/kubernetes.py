@@ -19,7 +19,7 @@ _FOLDER, _BUCKET = "GPUYARD_CHECKPOINT_DIR", "GPUYARD_CHECKPOINTS"
 
 
 @dataclass(frozen=True)
-class Target:
+class JobTarget:
     """Where a job runs."""
 
     spec: PoolShape
@@ -36,7 +36,7 @@ class Target:
 @dataclass(frozen=True)
 class Launch:
     plan: Plan
-    target: Target
+    target: JobTarget
     name: str
     image: str
     script: Sequence[str]

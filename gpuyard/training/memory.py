@@ -15,7 +15,7 @@ _MARGIN, _TENSOR_PARALLEL_MARGIN = 0.2, 0.5
 
 
 @dataclass(frozen=True)
-class Layout:
+class Parallelism:
     """Every choice that memory depends on."""
 
     shard: int
@@ -37,7 +37,7 @@ class Memory(NamedTuple):
     margin: float
 
 
-def estimate(model: Model, sequence: int, layout: Layout) -> Memory:
+def estimate(model: Model, sequence: int, layout: Parallelism) -> Memory:
     tokens = layout.local_batch * sequence / (layout.cp * layout.tp)
     wide, kv, ffn = max(model.hidden, model.heads * model.head_dim), model.kv_width, model.ffn
     whole_layer = 20 * wide + 4 * kv + 8 * ffn if layout.eager else 12 * wide + 4 * kv + 6 * ffn

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuyard.errors import InputError
 from gpuyard.training.forecast import Forecast, forecast
-from gpuyard.training.memory import Layout, estimate
+from gpuyard.training.memory import Parallelism, estimate
 from gpuyard.training.search import Request, best_layout, divisors, smallest_pool
 
 PRECISIONS = ("bf16", "fp8", "mxfp8")
@@ -18,7 +18,7 @@ _LARGE_MODEL = 14e9
 @dataclass(frozen=True)
 class Plan:
     request: Request
-    layout: Layout
+    layout: Parallelism
     accumulation: int
     precision: str
     reasons: dict[str, str]

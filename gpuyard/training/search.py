@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gpuyard.clouds.hardware import Gpu
 from gpuyard.errors import InputError
-from gpuyard.training.memory import CHECKPOINTING, Layout, estimate
+from gpuyard.training.memory import CHECKPOINTING, Parallelism, estimate
 from gpuyard.training.models import Model
 
 GPUS_PER_NODE = 8
@@ -40,21 +40,21 @@ class Request:
     def budget_gib(self) -> float:
         return self.gpu.usable_gib * BUDGET_SHARE
 
-    def gib(self, layout: Layout) -> float:
+    def gib(self, layout: Parallelism) -> float:
         return sum(estimate(self.model, self.sequence, layout))
 
-    def fits(self, layout: Layout) -> bool:
+    def fits(self, layout: Parallelism) -> bool:
         return self.gib(layout) <= self.budget_gib
 
 
-def best_layout(request: Request) -> Layout:
+def best_layout(request: Request) -> Parallelism:
     """The least model parallelism, then the least recomputation, then the smallest group of shards.
 
     If nothing fits, the one that comes nearest.
     """
     _require_possible(request)
     layouts = [
-        Layout(shard, tp, cp, checkpointing, request.local_batch or 1, request.eager, request.eager_loss)
+        Parallelism(shard, tp, cp, checkpointing, request.local_batch or 1, request.eager, request.eager_loss)
         for tp, cp in _splits(request)
         for checkpointing in ([request.checkpointing] if request.checkpointing else CHECKPOINTING)
         for shard in _shards(request, tp * cp)
@@ -64,7 +64,9 @@ def best_layout(request: Request) -> Layout:
 
 def smallest_pool(request: Request) -> int | None:
     """The fewest nodes on which something fits, with the same pins."""
-    lean = Layout(1, 1, 1, request.checkpointing or "full", request.local_batch or 1, request.eager, request.eager_loss)
+    lean = Parallelism(
+        1, 1, 1, request.checkpointing or "full", request.local_batch or 1, request.eager, request.eager_loss
+    )
     for nodes in range(1, MAX_NODES + 1):
         other = replace(request, nodes=nodes)
         for tp, cp in _splits(other):

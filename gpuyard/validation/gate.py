@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, KubeError, Object
-from gpuyard.kube.lease import Lease, LeaseHeld
+from gpuyard.kube.lease import Lease, LeaseTaken
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.model.findings import fault
 from gpuyard.validation.model.reasons import reason
@@ -62,7 +62,7 @@ def validate(
                     amend(kube, earlier, standing, record)
                 return verdict
             return _settle(kube, record, spec, earlier, standing)
-    except LeaseHeld as error:
+    except LeaseTaken as error:
         return unmeasured(spec, "busy", [reason("busy", str(error))])
     except GpuyardError as error:
         verdict = verdict or unmeasured(spec, "failed", [reason("cluster-error", str(error))])
@@ -74,7 +74,7 @@ def validate(
 def turn_at(kube: Kube, manifests: RunManifests, say: Progress) -> Iterator[None]:
     """One run at a time uses a pool's GPUs or writes its record."""
     spec = manifests.spec
-    with Lease(kube, GATE_NAMESPACE, f"gate-{spec.pool}", manifests.labels).held(spec.timeout_seconds, say):
+    with Lease(kube, GATE_NAMESPACE, f"gate-{spec.pool}", manifests.labels).locked(spec.timeout_seconds, say):
         yield
 
 

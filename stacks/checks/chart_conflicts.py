@@ -1,28 +1,15 @@
-"""What a recipe's charts mean for the order and the safety of an update."""
+"""Compare a recipe's charts with the charts and namespaces that the cluster already has."""
 
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
-from gpuyard.digest import digest
 from gpuyard.kube.survey import Survey
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.config.loading import Stack
 
 _RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Namespace"
-
-
-def charts_with_operands(stack: Stack) -> dict[str, str]:
-    """The namespaces in which an operator starts workloads, each with a digest of its charts."""
-    registry = stack.recipe.catalog.registry
-    namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
-    return {
-        namespace: digest(
-            [[step.chart and step.chart.revision, step.values] for step in stack.steps if step.namespace == namespace]
-        )
-        for namespace in sorted(namespaces)
-    }
 
 
 def uninstall_losses(stack: Stack) -> Iterator[str]:

@@ -14,7 +14,7 @@ from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.attach import Attach
 from gpuyard.stacks.checks.chart_conflicts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.checks.override_keys import unknown_override_keys
-from gpuyard.stacks.checks.supplied_but_ours import own_cluster_attached, own_parts_supplied
+from gpuyard.stacks.checks.supplied_but_ours import own_cluster_attached
 from gpuyard.stacks.config.instance_types import unused_instance_types
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.paths import given_paths, given_under
@@ -43,7 +43,7 @@ def checked_cloud(stack: Stack) -> Cloud:
     ]
     unmet = check_constraints(stack.recipe, cloud.facts()).problems
     misspelt = [key.problem for key in unknown_override_keys(stack) if key.is_refused]
-    Problems([*ignored, *unused_instance_types(config), *own_parts_supplied(stack), *misspelt, *unmet]).raise_any()
+    Problems([*ignored, *unused_instance_types(config), *misspelt, *unmet]).raise_any()
     return cloud
 
 

@@ -22,9 +22,11 @@ from gpuyard.stacks.config.loading import NAMESPACE, Stack
 from gpuyard.stacks.contract.cloud import (
     Cloud,
     FindsItsCluster,
-    HoldsNodes,
     KeepsData,
+    KeepsNodes,
+    PoolHandle,
     PoolPlan,
+    Removal,
     RemovesIdleNodes,
     Unchanged,
 )
@@ -39,15 +41,13 @@ _DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "h
 _JOBS_NAMED = 20
 
 
-class Restarts:
+class Guard:
     """Raises ConsentNeeded before anything is declared, which no --target can get around."""
 
-    def __init__(
-        self, name: str, stack: Stack, cloud: Cloud, plans: Mapping[str, PoolPlan], operator_namespace: str
-    ) -> None:
+    def __init__(self, stack: Stack, cloud: Cloud, plans: Mapping[str, PoolPlan], operator_namespace: str) -> None:
         self._stack, self._cloud, self._plans = stack, cloud, plans
         self._maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
-        self._old = stored_record(stack.deployed.all(RESTART_GUARD).get(name, {}).get("inputs", {}))
+        self._old = stored_record(stack.deployed.all(RESTART_GUARD).get(NAMESPACE, {}).get("inputs", {}))
         self._jobs = RunningJobs(self._kubeconfig, operator_namespace)
         # A pool's components bear its name, and are the last of it to be deleted.
         in_state = {item["urn"].rpartition("::")[2] for item in stack.deployed.resources}
@@ -63,18 +63,27 @@ class Restarts:
             cluster_settings=self._cluster_settings(),
         )
         # First, so that no token is offered for an update that the cloud would then refuse.
-        if isinstance(cloud, HoldsNodes):
+        if isinstance(cloud, KeepsNodes):
             cloud.hold(Unchanged(self._review.unchanged, self._review.keeps_cluster))
         if self._review.is_refused:
             raise ConsentNeeded(self._refusal())
-        self.may_end_jobs = {loss.pool for loss in self._review.losses if loss.pool and self._review.is_agreed}
-        """The pools whose busy nodes the user has agreed to lose."""
-        self.guard = RestartGuard(name, self._review.record)
+        may_end_jobs = {loss.pool for loss in self._review.losses if loss.pool and self._review.is_agreed}
+        self._removal = Removal(may_end_jobs, operator_namespace)
+        self.resources: list[pulumi.Resource] = [RestartGuard(NAMESPACE, self._review.record)]
+        """What every other resource must wait for."""
+        if isinstance(cloud, RemovesIdleNodes):
+            # Surplus GPUs go before anything else has had the chance to fail.
+            self.resources.append(cloud.scale_in(self._removal))
 
-    def mark_applied(self, pool: str, after: Sequence[pulumi.Resource]) -> None:
-        """Until this is saved, the next update assumes that the pool may have its old settings or its new ones."""
-        serial = str(self._review.record.pools[pool]["serial"])
-        Remembered(f"{pool}-applied", Choice.fixed(serial), pulumi.ResourceOptions(depends_on=list(after)))
+    def mark_applied(self, pools: Mapping[str, PoolHandle], platform: pulumi.Resource) -> None:
+        """Until a pool's mark is saved, the next update assumes that the pool may have its old settings or its new."""
+        for name, pool in pools.items():
+            serial = Choice.fixed(str(self._review.record.pools[name]["serial"]))
+            Remembered(f"{name}-applied", serial, pulumi.ResourceOptions(depends_on=[platform, *pool.ready]))
+
+    def empty_departing_pools(self, after: Sequence[pulumi.Resource]) -> None:
+        if isinstance(self._cloud, RemovesIdleNodes):
+            self._cloud.empty(self.departing, self._removal, after)
 
     def _applied(self, pool: str) -> int | None:
         serial = lookup(self._stack.deployed.all(REMEMBERED).get(f"{pool}-applied"), "outputs.value")

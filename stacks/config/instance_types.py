@@ -10,7 +10,7 @@ from gpuyard.errors import InputError, Problem
 from gpuyard.stacks.config.model import StackConfig
 from gpuyard.support.trees import lookup
 
-Layout = Callable[[int], tuple[Interface, ...]]
+InterfaceLayout = Callable[[int], tuple[Interface, ...]]
 """From a number of fabric devices to a node's interfaces."""
 
 
@@ -18,7 +18,7 @@ def _one_on_each_card(devices: int) -> tuple[Interface, ...]:
     return tuple(Interface(card, 0, "rdma") for card in range(devices))
 
 
-def choose_instance_type(config: StackConfig, pool: str, layout: Layout = _one_on_each_card) -> InstanceType:
+def choose_instance_type(config: StackConfig, pool: str, layout: InterfaceLayout = _one_on_each_card) -> InstanceType:
     """The one that the pool names, or else the first that has the recipe's service and accelerator."""
     wanted, recipe = config.pools[pool].instance_type, config.recipe
     known = known_instance_types(config, layout)
@@ -32,7 +32,7 @@ def choose_instance_type(config: StackConfig, pool: str, layout: Layout = _one_o
     raise InputError(Problem(f"pools.{pool}.instanceType", what, remedy))
 
 
-def known_instance_types(config: StackConfig, layout: Layout = _one_on_each_card) -> dict[str, InstanceType]:
+def known_instance_types(config: StackConfig, layout: InterfaceLayout = _one_on_each_card) -> dict[str, InstanceType]:
     cloud = find_definition(config.recipe.service)
     return instance_types() | {
         name: InstanceType(

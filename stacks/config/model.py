@@ -181,7 +181,6 @@ class PoolConfig(Section):
     labels: dict[fields.LabelKey, fields.LabelValue] = setting(
         "harmless", "Kubernetes labels for the pool's nodes.", {}, max_length=40
     )
-    instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
         "restarts",
         "Your own EFA security group for the pool. It needs a VPC or cluster of your own.",
@@ -239,9 +238,6 @@ class ClusterConfig(Section):
     version: fields.KubernetesVersion | None = setting(
         "restarts", 'The Kubernetes version, in quotes. By default "1.36", and "1.35" on Ubuntu and GKE.', None
     )
-    admin_roles: list[RoleArn] = setting(
-        "harmless", "IAM roles to make cluster admins. Leave out the cluster's creator, who is one.", []
-    )
     public_cidrs: list[fields.Cidr] = setting(
         "harmless",
         "Address ranges that may reach the public Kubernetes API. On EKS, an empty list turns it off.",
@@ -255,7 +251,6 @@ class ClusterConfig(Section):
     system_instance_type: Name = setting(
         "harmless", "The CPU pool's x86 instance type. On GKE, e2-standard-16 by default.", "m6i.xlarge"
     )
-    instance_tags: Tags = setting("harmless", "Tags for CPU nodes and for volumes of the EBS driver.", {})
 
 
 class RolesConfig(Section):
@@ -455,14 +450,6 @@ class StackConfig(Section):
         "One registry for every chart and image. An edit restarts the GPU driver where gpu-operator installs it.",
         None,
         if_blank="so charts and images would come from public registries",
-    )
-    kms_key_arn: (
-        Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
-    ) = setting(
-        "restarts",
-        "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
-        None,
-        if_blank="so no key of yours would encrypt the data",
     )
     expiry: ExpiryConfig = Field(ExpiryConfig(), json_schema_extra={"if_blank": _NO_TIMER})
     testbed: TestbedConfig = TestbedConfig()

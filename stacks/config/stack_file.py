@@ -7,10 +7,9 @@ from typing import Any
 
 from gpuyard.project.files import Project
 from gpuyard.stacks.config.loading import NAMESPACE, Problems, RawConfig, Stack, load
-from gpuyard.stacks.config.model import StackConfig
+from gpuyard.stacks.config.paths import settings
 from gpuyard.stacks.config.unquoted_values import retyped
 
-_KEYS = {info.alias for info in StackConfig.model_fields.values()}
 # A project may well have `tags` or a `network` of its own.
 _ONLY_OURS = ("pools", "recipe", "validation", "expiry", "allowRestart")
 
@@ -20,7 +19,8 @@ def misplaced(raw: RawConfig, project_name: str) -> Iterator[str]:
     for key in raw.values:
         namespace, _, name = key.partition(":")
         is_own = namespace == project_name
-        looks_ours = name in _KEYS and difflib.get_close_matches(namespace.lower(), [NAMESPACE], cutoff=0.8)
+        is_similar = namespace != NAMESPACE and difflib.get_close_matches(namespace.lower(), [NAMESPACE], cutoff=0.8)
+        looks_ours = is_similar and any(item.path.partition(".")[0] == name for item in settings())
         if namespace != NAMESPACE and (name in _ONLY_OURS if is_own else looks_ours):
             yield f"{key}: gpuyard does not read this. Write {NAMESPACE}:{name}."
 

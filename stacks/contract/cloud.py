@@ -118,7 +118,7 @@ class Unchanged:
 
 
 @runtime_checkable
-class HoldsNodes(Protocol):
+class KeepsNodes(Protocol):
     """A Cloud that can keep its provider from restarting nodes over drift."""
 
     def hold(self, unchanged: Unchanged) -> None:

@@ -9,7 +9,7 @@ from gpuyard.errors import Problem
 Status = Literal["ok", "warning", "problem", "unknown"]
 Result = tuple[Status, str, str]
 """With a message and a remedy."""
-Check = Callable[[], Iterator[Result]]
+DoctorCheck = Callable[[], Iterator[Result]]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,26 @@
-"""The stack outputs that come from the gates' verdicts, shaped for the way in which Pulumi prints them.
+"""The stack's outputs, shaped for the way in which Pulumi prints them.
 
 Pulumi prints every output after the error, sorted by name, and only a flag turns that off. So the output whose name
 sorts last repeats what matters.
 """
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from gpuyard.components.kubernetes.gate import fails_update
+import pulumi
+
+from gpuyard.components.kubernetes.gate import Gate, fails_update
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.cloud import (
+    ClusterHandle,
+    PoolHandle,
+    PoolPlan,
+)
+from gpuyard.stacks.declare.schedulers import pool_outputs
 from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict, worst
 from gpuyard.validation.reports.text import brief, headline, repair_lines, wrapped
 
@@ -24,6 +35,103 @@ _BULKY: dict[str, Any] = {
     **dict.fromkeys(("curve", "pairs", "placement", "node_results"), True),
     "suspect_details": {"__all__": {"gpu_uuids"}},
 }
+
+
+def stack_outputs(
+    stack: Stack,
+    cluster: ClusterHandle,
+    plans: Mapping[str, PoolPlan],
+    handles: Mapping[str, PoolHandle],
+    gates: Mapping[str, Gate],
+    departing: Collection[str],
+) -> dict[str, Any]:
+    verdicts = pulumi.Output.all(**{name: gate.verdict for name, gate in gates.items()})
+    pools = {
+        name: {
+            "nodes": plan.nodes,
+            "cost_per_hour": plan.cost_per_hour,
+            **handles[name].outputs,
+            **pool_outputs(stack.steps, name, plan),
+        }
+        for name, plan in plans.items()
+    }
+
+    def with_departing(known: Mapping[str, Verdict]) -> dict[str, Any]:
+        """An update that fails deletes nothing."""
+        has_failed = any(fails_update(verdict, stack.config.validation.required) for verdict in known.values())
+        return pools | _departing_outputs(stack, departing) if has_failed else pools
+
+    return {
+        "kubeconfig": cluster.kubeconfig,
+        "cluster": cluster.outputs,
+        "pools": verdicts.apply(with_departing) if departing else pools,
+        "recipe": {
+            "criteria": stack.recipe.criteria,
+            "applied_overlays": stack.recipe.applied_overlays,
+            "deployment_order": stack.recipe.order,
+            "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
+            "mirror": stack.config.mirror,
+        },
+        "validation": verdicts.apply(validation_output),
+    }
+
+
+def what_next_output(
+    stack: Stack, gates: Mapping[str, Gate], specs: Mapping[str, GateSpec], billing: str
+) -> pulumi.Output[dict[str, list[str]]]:
+    repairs, stored = (
+        {name: repair_command(spec) for name, spec in specs.items()},
+        stack.deployed.outputs.get(WHAT_NEXT),
+    )
+    verdicts = pulumi.Output.all(**{name: gate.verdict for name, gate in gates.items()})
+    return verdicts.apply(
+        lambda known: what_next(known, repairs, billing, stored, required=stack.config.validation.required)
+    )
+
+
+def _departing_outputs(stack: Stack, departing: Collection[str]) -> dict[str, dict[str, Any]]:
+    return {name: {**stack.deployed.outputs.get("pools", {}).get(name, {}), "departing": True} for name in departing}
+
+
+def repair_command(spec: GateSpec) -> str:
+    return shlex.join(["gpuyard", "repair", "--stack", stack_name()]) if spec.cloud else ""
+
+
+def stack_name() -> str:
+    """As `--stack` takes it."""
+    organization, stack = pulumi.get_organization(), pulumi.get_stack()
+    # That is what every self-managed backend calls it, and the older ones take only a bare name.
+    return stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
+
+
+def still_billing(
+    stack: Stack, cluster: ClusterHandle, plans: Mapping[str, PoolPlan], departing: Collection[str]
+) -> str:
+    """What a failed update leaves billing."""
+    costs = [
+        *(plan.cost_per_hour for plan in plans.values() if not plan.is_reserved),
+        *(
+            pool.get("cost_per_hour")
+            for pool in _departing_outputs(stack, departing).values()
+            if not pool.get("reservation")
+        ),
+    ]
+    cost, reserved = sum(filter(None, costs)), [name for name, plan in plans.items() if plan.is_reserved]
+    if not (cost or cluster.owned or reserved):
+        return ""
+    price = f", at up to ${cost:,.2f} an hour" if cost else ""
+    removed = "".join(
+        f"That includes pool {name}, which is deleted only by an update that succeeds. "
+        "To stop it now, put it back with nodes: 0. "
+        for name in departing
+    )
+    paid = (
+        f"The reservation of pool {', '.join(reserved)} is paid for whether or not its nodes run. " if reserved else ""
+    )
+    if reserved and not cost:
+        return f"The GPU nodes are still running. {paid}{removed}"
+    which = "The other GPU nodes" if reserved else "The GPU nodes"
+    return f"{paid}{which} are still running{price}; `pulumi destroy` stops them. {removed}"
 
 
 def validation_output(verdicts: Mapping[str, Verdict]) -> dict[str, Any]:

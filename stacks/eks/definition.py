@@ -3,6 +3,7 @@
 from gpuyard.clouds.definition import CloudDefinition
 from gpuyard.stacks.eks.fabric import CUDA_13_IMAGE, EFA
 from gpuyard.stacks.eks.hardware import INSTANCE_TYPES, NOT_BUILT
+from gpuyard.stacks.eks.monitoring_agent import CONDITIONS, judge_condition
 
 _AMAZON_LINUX = {"driver": True, "toolkit": True}
 
@@ -26,5 +27,7 @@ EKS = CloudDefinition(
     sweep="gpuyard.stacks.eks.sweep.deletion:sweep_of",
     shortages="gpuyard.stacks.eks.account.free_slots:shortages",
     node_actions="gpuyard.stacks.eks.node_actions:EksNodeActions",
+    node_conditions=dict.fromkeys(CONDITIONS, judge_condition),
+    expiry_timer=("aws:scheduler/schedule:Schedule", "startDate"),
     stand_in="gpuyard.rehearsal.aws.stand_in:Aws",
 )

@@ -1,23 +1,29 @@
 """Ask the account what an EKS stack needs, through the stack's own provider, before anything is declared."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.components.aws.cluster import ADDONS, NEWEST_ADDONS
-from gpuyard.components.aws.network import MAX_ZONE_NUMBER, NO_EKS_CONTROL_PLANE, zone_number
+from gpuyard.components.aws.datasets import dataset_mount
+from gpuyard.components.aws.kubeconfig import exec_kubeconfig
+from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE
+from gpuyard.components.aws.roles import RoleRules
+from gpuyard.components.aws.s3_location import S3Location
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import GpuyardError, InputError, Problem
-from gpuyard.recipes.constraints import holds
+from gpuyard.fabric.mounts import Mount
+from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, STACK_TAG, TESTBED_TAG
+from gpuyard.recipes.constraints import satisfies
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.contract.lookup_errors import asking
-from gpuyard.stacks.eks.account import problems as rules
-from gpuyard.stacks.eks.account.live_state import Group, Running, look_up_running, stored_addon
+from gpuyard.stacks.eks.account import lookups, problems as rules
+from gpuyard.stacks.eks.account.live_state import Group, LiveState, look_up_live_state
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.account.supplied import (
     Subnet,
@@ -26,32 +32,67 @@ from gpuyard.stacks.eks.account.supplied import (
     require_group,
     require_trust,
     rules_of,
+    supplied_cluster,
     supplied_subnets,
     vpc_ranges,
 )
+from gpuyard.stacks.eks.account.supplied_storage import require_bucket, supplied_file_system
+from gpuyard.stacks.eks.account.through_provider import ProviderAccount
 from gpuyard.stacks.eks.account.token_role import token_role_problems
 from gpuyard.stacks.eks.checks.immutable_settings import impossible_edits
-from gpuyard.stacks.eks.config.model import eks_config
-from gpuyard.stacks.eks.config.resolved import EksSettings
-from gpuyard.support.trees import lookup
+from gpuyard.stacks.eks.checks.storage_edits import edits_that_lose_files
+from gpuyard.stacks.eks.config.model import EksConfig, eks_config
+from gpuyard.stacks.eks.config.resolved import EksSettings, eks_settings
+from gpuyard.stacks.eks.state import EksState
+from gpuyard.support.timestamps import rfc3339
 
 _ADDRESSES_PER_NODE = 100
+
+
+class Location(NamedTuple):
+    """Where a pool is. State stores it as text: a zone id, and in a supplied network a space and a subnet id."""
+
+    zone_id: str
+    subnet_id: str = ""
+
+    @classmethod
+    def parse(cls, stored: str) -> "Location":
+        return cls(*stored.split())
+
+
+class NodeImage(NamedTuple):
+    """State stores it as text, with a space between the two parts."""
+
+    id: str
+    root_device: str = "/dev/xvda"
+
+    @classmethod
+    def parse(cls, stored: str) -> "NodeImage":
+        return cls(*stored.split())
 
 
 @dataclass(frozen=True)
 class PoolLookup:
     nodes: int
     zone: Choice
-    """Each candidate is a zone id, and in a supplied network also a subnet, with a space between."""
+    """Each candidate is the text of a Location."""
     image: Choice
-    """Each candidate is an image and its root device, with a space between."""
+    """Each candidate is the text of a NodeImage."""
     reservation: Reservation | None
     usable_until: datetime | None
     """When the reservation's nodes are taken away."""
 
 
 @dataclass(frozen=True)
-class Lookups:
+class EksPlan:
+    """All that is known of an EKS stack once the account has been asked. Every later step only reads it."""
+
+    stack: Stack
+    config: EksConfig
+    settings: EksSettings
+    state: EksState
+    live: LiveState
+    supplied_cluster: SuppliedCluster | None
     zone_ids: list[str]
     addon_versions: dict[str, str]
     pools: dict[str, PoolLookup]
@@ -59,16 +100,49 @@ class Lookups:
     """Empty unless the network is supplied."""
     api_cidrs: list[str]
     """The ranges to admit to the private endpoint."""
-    running: Running
+    supplied_mounts: list[Mount]
+    """The user's own file system, and the data sets."""
+
+    @property
+    def ownership_tags(self) -> dict[str, str]:
+        """The tags that never change. Only these may reach instances, since an edit makes a new launch template."""
+        testbed = self.config.testbed
+        return {OWNER_TAG: testbed.owner, **({TESTBED_TAG: testbed.id} if testbed.id else {})}
+
+    @property
+    def tags(self) -> dict[str, str]:
+        tags = {**self.config.tags, **self.ownership_tags, STACK_TAG: self.stack.name, REGION_TAG: self.settings.region}
+        return tags | ({EXPIRY_TAG: rfc3339(self.config.expiry.at)} if self.config.expiry.at else {})
+
+    @property
+    def roles(self) -> RoleRules:
+        iam = self.config.iam
+        return RoleRules(iam.permissions_boundary, iam.path, iam.prefix, iam.roles.model_dump(exclude_none=True))
+
+    @property
+    def supplied_kubeconfig(self) -> str | None:
+        cluster = self.supplied_cluster
+        return self.kubeconfig(cluster.name, cluster.endpoint, cluster.certificate) if cluster else None
+
+    def kubeconfig(self, name: str, endpoint: str, certificate: str) -> str:
+        return exec_kubeconfig(name, endpoint, certificate, self.settings.region, self.settings.token_flags)
+
+    def new_group_problems(self, pool: str) -> list[str]:
+        """Why EKS would refuse to make the pool's node group in the cluster as it runs now."""
+        cluster, settings = self.supplied_cluster or self.live.cluster, self.settings
+        return [*rules.new_group_problems(pool, settings.os, settings.version, cluster.version)] if cluster else []
 
 
-def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None) -> Lookups:
-    problems, config = Problems([*token_role_problems(settings)]), eks_config(stack.config)
-    zones, subnets = _zones(), []
+def make_plan(stack: Stack, state: EksState) -> EksPlan:
+    config = eks_config(stack.config)
+    cluster = supplied_cluster(config.cluster.name, config.storage) if config.cluster.name else None
+    settings = eks_settings(stack, cluster.version if cluster else None)
+    problems, account = Problems([*token_role_problems(settings)]), ProviderAccount(settings)
+    zones, subnets = lookups.ordinary_zones(account), []
     if cluster or config.network.subnet_ids:
         subnets = supplied_subnets(config.network.subnet_ids, cluster, bool(config.mirror))
-    running, claimed = look_up_running(stack.deployed), Counter[str]()
-    problems.found += impossible_edits(stack, running, subnets)
+    live, claimed = look_up_live_state(state), Counter[str]()
+    problems.found += impossible_edits(config, state, live, subnets)
     with problems.gathering():
         require_trust(config.iam.roles.model_dump(exclude_none=True))
     reservations: dict[str, Reservation] = {}
@@ -76,7 +150,7 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
     for name, pool in config.pools.items():
         if pool.reservation:
             with problems.gathering():
-                reservations[name] = _reservation(name, pool.reservation, settings)
+                reservations[name] = lookups.reservation_of(account, name, pool.reservation, settings.region)
     sizes = {name: pool.nodes for name, pool in config.pools.items() if pool.nodes is not None}
     sizes = {name: reservation.count for name, reservation in reservations.items()} | sizes
     for name, pool in config.pools.items():
@@ -84,16 +158,20 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
         if reservation:
             wanted = sum(sizes[other] for other, shared in reservations.items() if shared.id == reservation.id)
             problems.found += reservation.mismatches(name, pool, instance_type, wanted, stack.now)
-            problems.found += reservation.early_move(name, running.pool(name).nodes or 0)
+            problems.found += reservation.early_move(name, live.pool(name).nodes or 0)
             if reservation.zone_id not in zones.values():
                 problems.found.append(f"pools.{name}.reservation: {reservation.zone_id} is not an ordinary zone.")
         elif pool.reservation:
             continue
         with problems.gathering():
-            zone = Choice.fixed(reservation.zone_id) if reservation else _zone(name, pool.zone, instance_type, zones)
-            zone = _in_subnets(name, zone, sizes[name], subnets, running.pool(name), claimed) if subnets else zone
-            until = reservation and _usable_until(stack, settings, name, reservation, running.pool(name))
-            pools[name] = PoolLookup(sizes[name], zone, _image(name, pool.image, settings), reservation, until)
+            zone = (
+                Choice.fixed(reservation.zone_id)
+                if reservation
+                else _zone(account, zones, name, pool.zone, instance_type)
+            )
+            zone = _in_subnets(name, zone, sizes[name], subnets, live.pool(name), claimed) if subnets else zone
+            until = reservation and _usable_until(state, settings, name, reservation, live.pool(name))
+            pools[name] = PoolLookup(sizes[name], zone, _image(account, name, pool.image, settings), reservation, until)
             if pool.security_group_id:
                 require_efa_rules(name, pool.security_group_id, subnets[0].vpc_id)
             for group in pool.extra_security_group_ids:
@@ -111,10 +189,10 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
                 addons[addon] = _addon_version(addon, settings.version)
         for addon, given in config.addons.items():
             # One that is installed may stay after EKS has stopped offering it.
-            if addon in addons and given.version not in (None, stored_addon(stack.deployed, addon).get("addonVersion")):
+            if addon in addons and given.version not in (None, state.addon_version(addon)):
                 problems.found += _pin_problems(addon, given.version, settings)
         with problems.gathering():
-            _require_system_type(config.cluster.system_instance_type, settings.region)
+            lookups.require_x86(account, config.cluster.system_instance_type, settings.region)
         if subnets and len({item.zone_id for item in subnets} - set(NO_EKS_CONTROL_PLANE)) < 2:
             problems.found.append(
                 "network.subnetIds: a new cluster needs subnets in two zones that EKS supports. Add one."
@@ -124,15 +202,32 @@ def look_up(stack: Stack, settings: EksSettings, cluster: SuppliedCluster | None
             chosen = None if cluster else config.addons[MONITORING_AGENT].version or addons.get(MONITORING_AGENT)
             _require_agent(cluster, chosen)
     problems.raise_any()
-    return Lookups(
-        sorted(zones.values()), addons, pools, subnets, [] if cluster else _api_cidrs(stack, subnets, running), running
-    )
+    api_cidrs = [] if cluster else _api_cidrs(config, state, subnets, live)
+    mounts, zone_ids = _supplied_mounts(config, state, settings, subnets), sorted(zones.values())
+    return EksPlan(stack, config, settings, state, live, cluster, zone_ids, addons, pools, subnets, api_cidrs, mounts)
 
 
-def _usable_until(stack: Stack, settings: EksSettings, pool: str, block: Reservation, group: Group) -> datetime | None:
+def _supplied_mounts(config: EksConfig, state: EksState, settings: EksSettings, subnets: list[Subnet]) -> list[Mount]:
+    storage, mounts = config.storage, []
+    problems = Problems([*edits_that_lose_files(config, state, settings.region, subnets)])
+    buckets = {f"storage.datasets.{name}": url for name, url in storage.datasets.items()}
+    for path, url in {"storage.shared.bucket": storage.shared.bucket, **buckets}.items():
+        if url:
+            with problems.gathering():
+                require_bucket(path, url, settings.region)
+    if storage.shared.id:
+        with problems.gathering():
+            mounts.append(supplied_file_system(storage.shared.id, subnets[0].vpc_id, settings))
+    problems.raise_any()
+    datasets = sorted(storage.datasets.items())
+    return [*mounts, *(dataset_mount(name, S3Location.parse(url), settings.region) for name, url in datasets)]
+
+
+def _usable_until(
+    state: EksState, settings: EksSettings, pool: str, block: Reservation, group: Group
+) -> datetime | None:
     """Through boto3, since the provider has no lookup for a group's scheduled actions."""
-    is_in_use = lookup(stack.deployed.outputs, f"pools.{pool}.reservation") == block.id
-    if not (block.is_block and is_in_use and group.scaling_group):
+    if not (block.is_block and state.reservation_of(pool) == block.id and group.scaling_group):
         return block.usable_until
     from gpuyard.stacks.eks.account.scaling_group import ScalingGroup  # Other previews need no boto3.
 
@@ -152,42 +247,24 @@ def _require_agent(cluster: SuppliedCluster | None, version: str | None) -> None
         with asking(f"the add-ons of {cluster.name}", f"{what}, and a supplied cluster is never changed. Add it."):
             version = aws.eks.get_addon(cluster_name=cluster.name, addon_name=MONITORING_AGENT).addon_version
     # On a cluster of ours, the tolerations that 1.7.3 brings are configured.
-    if version and not holds(">= 1.7.3" if cluster else ">= 1.7.0", version.partition("-")[0]):
+    if version and not satisfies(">= 1.7.3" if cluster else ">= 1.7.0", version.partition("-")[0]):
         raise InputError(f"{what}, and not {version}, which would replace healthy P6 nodes. Use a newer one.")
 
 
-def _api_cidrs(stack: Stack, subnets: list[Subnet], running: Running) -> list[str]:
-    inside = vpc_ranges(subnets[0].vpc_id) if subnets else [stack.config.network.cidr]
-    wanted = list(dict.fromkeys([*inside, *eks_config(stack.config).cluster.api_cidrs]))
-    ours = stack.deployed.all("aws:vpc/securityGroupIngressRule:SecurityGroupIngressRule").values()
-    if running.cluster and (new := set(wanted) - {rule["inputs"].get("cidrIpv4") for rule in ours}):
+def _api_cidrs(config: EksConfig, state: EksState, subnets: list[Subnet], live: LiveState) -> list[str]:
+    inside = vpc_ranges(subnets[0].vpc_id) if subnets else [config.network.cidr]
+    wanted = list(dict.fromkeys([*inside, *config.cluster.api_cidrs]))
+    if live.cluster and (new := set(wanted) - state.admitted_cidrs):
         # EC2 refuses a rule that someone has already added by hand.
-        for rule in rules_of(running.cluster.vpc_config.cluster_security_group_id).values():
+        for rule in rules_of(live.cluster.vpc_config.cluster_security_group_id).values():
             if (rule.is_egress, rule.ip_protocol, rule.from_port, rule.to_port) == (False, "tcp", 443, 443):
                 wanted = [cidr for cidr in wanted if cidr != rule.cidr_ipv4 or cidr not in new]
     return wanted
 
 
-def _zones() -> dict[str, str]:
-    """Ids by name. Local Zones are left out, and impaired zones are not: their subnets must stay."""
-    with asking("the region's zones"):
-        found = aws.get_availability_zones(filters=[{"name": "opt-in-status", "values": ["opt-in-not-required"]}])
-    zones = zip(found.names, found.zone_ids, strict=True)
-    return {name: zone for name, zone in zones if zone_number(zone) <= MAX_ZONE_NUMBER}
-
-
-def _offered(instance_type: str) -> list[str]:
-    with asking(f"where {instance_type} is offered"):
-        found = aws.ec2.get_instance_type_offerings(
-            location_type="availability-zone-id", filters=[{"name": "instance-type", "values": [instance_type]}]
-        )
-    return sorted(found.locations or [])
-
-
-def _zone(pool: str, wanted: str | None, instance_type: str, zones: dict[str, str]) -> Choice:
-    offered = [zone for zone in _offered(instance_type) if zone in zones.values()]
-    Problems([*rules.zone_problems(pool, wanted, instance_type, offered, zones)]).raise_any()
-    return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {instance_type}", offered)
+def _zone(account: lookups.Account, zones: dict[str, str], pool: str, wanted: str | None, type: str) -> Choice:
+    offered = lookups.offered_zones(account, zones, pool, wanted, type)
+    return Choice.fixed(wanted) if wanted else Choice(f"any in {min(zones)[:-1]} with {type}", offered)
 
 
 def _in_subnets(
@@ -205,7 +282,7 @@ def _in_subnets(
         )
     # The key leaves out what is free, which changes by the hour and must never move a pool.
     key = " ".join([zones.key, *sorted(item.id for item in roomy)])
-    home = [item for item in roomy if item.id in lookup(group.stored, "inputs.subnetIds", [])]
+    home = [item for item in roomy if group.stored and item.id in group.stored.subnet_ids]
     needed = max(0, nodes - (group.instances or 0 if home else 0)) * _ADDRESSES_PER_NODE
     chosen = next(
         (item for item in home or roomy if not needed or item.free_addresses - claimed[item.id] >= needed), None
@@ -220,18 +297,12 @@ def _in_subnets(
     return Choice(key, [f"{item.zone_id} {item.id}" for item in sorted(roomy, key=lambda item: item != chosen)])
 
 
-def _image(pool: str, wanted: str | None, settings: EksSettings) -> Choice:
-    image = wanted
-    if image is None:
-        with asking("the node image", rules.absent_image(settings.os, settings.version)):
-            image = aws.ssm.get_parameter(name=settings.image_parameter).value
-    root_device = "/dev/xvda"
+def _image(account: lookups.Account, pool: str, wanted: str | None, settings: EksSettings) -> Choice:
+    image = NodeImage(wanted or lookups.newest_image(account, settings))
     if settings.os == "ubuntu":
-        # The wrong name would add a second disk and leave the root small.
-        with asking(image, rules.absent_ami(pool, image, settings.region)):
-            found = aws.ec2.get_ami(filters=[{"name": "image-id", "values": [image]}], include_deprecated=True)
-        root_device = found.root_device_name
-    return Choice(f"{settings.region} {wanted or settings.image_parameter}", [f"{image} {root_device}"])
+        # The wrong device name would add a second disk and leave the root disk small.
+        image = NodeImage(image.id, lookups.root_device_of(account, pool, image.id, settings.region))
+    return Choice(f"{settings.region} {wanted or settings.image_parameter}", [" ".join(image)])
 
 
 def _addon_version(addon: str, version: str) -> str:
@@ -245,55 +316,12 @@ def _addon_version(addon: str, version: str) -> str:
 
 def _pin_problems(addon: str, pinned: str | None, settings: EksSettings) -> list[Problem]:
     """Through boto3, since the provider looks up only the default version and the newest."""
-    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other previews need no boto3.
+    from gpuyard.stacks.eks.account.through_boto3 import Boto3Account  # Other previews need no boto3.
+    from gpuyard.stacks.eks.clients import AWS_ERRORS
 
-    which = {"addonName": addon, "kubernetesVersion": settings.version}
     try:
-        listed = list(settings.clients(attempts=3).every("eks", "describe_addon_versions", "addons", **which))
+        listed = Boto3Account(settings.clients(attempts=3)).addon_versions(addon, settings.version)
     except AWS_ERRORS as error:
         pulumi.log.warn(f"cluster.addons.{addon}.version: not checked. {error}")
         return []
     return list(rules.addon_problems(addon, pinned, settings.version, listed))
-
-
-def _require_system_type(name: str, region: str) -> None:
-    architectures = []
-    with suppress(InputError), asking(name, "absent"):
-        architectures = aws.ec2.get_instance_type(instance_type=name).supported_architectures
-    Problems([*rules.system_type_problems(name, region, architectures)]).raise_any()
-
-
-def _reservation(pool: str, reservation_id: str, settings: EksSettings) -> Reservation:
-    with asking(reservation_id, rules.absent_reservation(pool, reservation_id, settings.region)):
-        # Despite its name and its documentation, this lookup does not filter out on-demand reservations.
-        found = aws.ec2.get_capacity_block_reservation(id=reservation_id)
-    reservation = Reservation(
-        id=reservation_id,
-        is_block=found.reservation_type == "capacity-block",
-        state=found.state,
-        instance_type=found.instance_type,
-        zone_id=found.availability_zone_id,
-        count=int(found.instance_count or 0),
-        available=int(found.available_instance_count or 0),
-        platform=found.instance_platform,
-        tenancy=found.tenancy,
-        start=datetime.fromisoformat(found.start_date) if found.start_date else None,
-        end=datetime.fromisoformat(found.end_date) if found.end_date else None,
-        placement_group_arn=found.placement_group_arn or None,
-    )
-    return (
-        _with_bought_count(reservation, settings) if reservation.is_waiting and not reservation.count else reservation
-    )
-
-
-def _with_bought_count(reservation: Reservation, settings: EksSettings) -> Reservation:
-    """The provider drops `aws:` tags, and one of those holds the size of a block that has not started."""
-    from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other previews need no boto3.
-
-    with suppress(*AWS_ERRORS):
-        ec2 = settings.clients(attempts=3)("ec2")
-        for entry in ec2.describe_capacity_reservations(CapacityReservationIds=[reservation.id])[
-            "CapacityReservations"
-        ]:
-            return Reservation.from_api(entry)
-    return reservation

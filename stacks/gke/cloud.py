@@ -33,7 +33,7 @@ class Gke:
 
     def __init__(self, stack: Stack) -> None:
         self._config, self._settings = stack.config, gke_settings(stack)
-        self._held, self._deployed = Unchanged(), stack.deployed
+        self._unchanged, self._deployed = Unchanged(), stack.deployed
 
     def facts(self) -> Mapping[str, Fact]:
         return {"K8s.server.version": Fact(self._settings.version, "cluster.version")}
@@ -56,7 +56,7 @@ class Gke:
         return gke_kubeconfig(made["name"], live.endpoint, live.master_auths[0].cluster_ca_certificate)
 
     def hold(self, unchanged: Unchanged) -> None:
-        self._held = unchanged
+        self._unchanged = unchanged
 
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
         settings = self._settings
@@ -78,7 +78,7 @@ class Gke:
                 "system_nodes": self._config.cluster.system_nodes,
                 "system_machine_type": settings.system_machine_type,
                 "public_cidrs": self._config.cluster.public_cidrs,
-                "keep_cluster": self._held.cluster,
+                "keep_cluster": self._unchanged.cluster,
             },
             # Private nodes need the NAT to pull images.
             pulumi.ResourceOptions(depends_on=[*after, network]),
@@ -110,7 +110,7 @@ class Gke:
                 "disk_gib": config.disk_gib,
                 "reservation": reservation,
                 "labels": config.labels,
-                "keep_nodes": name in self._held.pools,
+                "keep_nodes": name in self._unchanged.pools,
             },
             pulumi.ResourceOptions(depends_on=list(after)),
         )

@@ -8,7 +8,7 @@ import yaml
 
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
-from gpuyard.recipes.constraints import holds
+from gpuyard.recipes.constraints import satisfies
 from gpuyard.recipes.resolver import resolve
 from gpuyard.support.trees import leaves, merged, plain
 from tests.support import ROOT, assert_current
@@ -52,7 +52,7 @@ def test_constraints_differ_from_aicr_0_11_only_by_its_later_rules(reference):
     differing = []
     for case in json.loads((reference / "aicr/constraints.json").read_text()):
         try:
-            result = "pass" if holds(case["expression"], case["actual"]) else "fail"
+            result = "pass" if satisfies(case["expression"], case["actual"]) else "fail"
         except InputError:
             result = "error"
         if result != case["result"]:

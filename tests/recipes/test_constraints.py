@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import holds, is_too_coarse, loosens, metric_floor
+from gpuyard.recipes.constraints import is_too_coarse, loosens, metric_floor, satisfies
 
 
 @pytest.mark.parametrize(
@@ -25,13 +25,13 @@ from gpuyard.recipes.constraints import holds, is_too_coarse, loosens, metric_fl
     ],
 )
 def test_holds(expression, actual, result):
-    assert holds(expression, actual) is result
+    assert satisfies(expression, actual) is result
 
 
 @pytest.mark.parametrize("expression", ["", ">=", ">= soon", "1 ||", ">= 1.2.3.4", "=> 1.0", "≥ 1.0", ">= 0.9-x,<1.0"])
 def test_a_malformed_expression_is_an_error(expression):
     with pytest.raises(InputError):
-        holds(expression, "1.0")
+        satisfies(expression, "1.0")
 
 
 PIECES = st.sampled_from([">=", "<", "==", "=", "||", " ", "1.33", "v1", "-gke.", ".", "-", "٣", "9" * 30, "\n"])
@@ -42,7 +42,7 @@ TEXTS = st.lists(PIECES, max_size=6).map("".join)
 def test_any_expression_is_judged_or_refused_and_never_loosens_itself(expression, actual):
     assert not loosens(expression, expression, "K8s.server.version")
     with suppress(InputError):
-        assert holds(expression, actual) == holds(f"{expression} || {expression}", actual)
+        assert satisfies(expression, actual) == satisfies(f"{expression} || {expression}", actual)
 
 
 def test_a_short_version_cannot_settle_a_longer_floor():

@@ -15,7 +15,7 @@ BLOCK, EXPIRED = "cr-000000000000000a1", "cr-000000000000000e1"
 
 @pytest.fixture(autouse=True)
 def nothing_is_declared(monkeypatch):
-    monkeypatch.setattr(program, "Restarts", lambda *_: pytest.fail("the first resource was declared"))
+    monkeypatch.setattr(program, "Guard", lambda *_: pytest.fail("the first resource was declared"))
 
 
 def refusal(edits, **options):

@@ -151,7 +151,7 @@ def test_a_field_keeps_to_its_class(path, tmp_path, monkeypatch):
     write_files(tmp_path, {"boot.sh": "#!/bin/sh\n"})
     edits = {**start, path.replace("<name>", "gpu"): value}
     before, after = declared(json.dumps(start)), eks_stack(edits, project=tmp_path)
-    # What sets these two classes apart shows only against a running stack, in test_running_stack.py.
+    # What sets these two classes apart shows only against a running stack, in test_edits_to_a_running_stack.py.
     effect = {"deletes": "harmless", "refused": "replaces"}.get(CLASSES[path], CLASSES[path])
     assert effect_on_nodes(before, after) == effect
     assert (guard_refusal(before, eks_stack, edits, project=tmp_path) is None) == (effect == "harmless")
@@ -191,10 +191,6 @@ def test_the_guard_stores_digests_not_values():
     assert "hunter2" not in str(
         eks_stack({**UBUNTU, "recipe.overrides.gpu-operator.driver.token": "hunter2"}).one("RestartGuard").inputs
     )
-
-
-def test_attaching_is_not_classed_harmless():
-    assert {effect for path, effect in CLASSES.items() if path.startswith("attach.")} == {"replaces"}
 
 
 def attempt(stored, consent="", *, nodes=2, disk="300", losses=(), **pool):

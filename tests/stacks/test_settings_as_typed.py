@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuyard.cli.pools import Target
+from gpuyard.cli.pools import Connection
 from gpuyard.errors import InputError
 from gpuyard.project.files import Project
 from gpuyard.stacks.config.stack_file import load_file
@@ -130,7 +130,7 @@ def test_a_wait_that_the_timeout_would_cut_is_refused(config):
 
 
 def test_so_is_the_flag(monkeypatch):
-    monkeypatch.setattr("gpuyard.cli.validate.connect", lambda *_: Target(None, {}, None))
+    monkeypatch.setattr("gpuyard.cli.validate.connect", lambda *_: Connection(None, {}, None))
     done = gpuyard("validate", "--selector", "a=b", "--nodes", "1", "--node-wait", "2h")
     assert (done.exit_code, "longer --timeout" in done.stderr) == (2, True)
 

@@ -53,3 +53,12 @@ def test_every_label_in_a_stored_guard_record_is_still_produced(release, suffix)
     # These keys are phrases too. Under another one, a remembered zone or image would be looked up again.
     for label in stored.keys() & {"pools.gpu.zone", "pools.gpu.image"}:
         assert today[label][0] == stored[label][0], label
+
+
+@pytest.mark.parametrize(("release", "suffix"), [(release, end) for release, ends in RELEASES.items() for end in ends])
+def test_every_stored_component_is_still_declared_under_its_urn(release, suffix):
+    """A resource under another URN would be deleted and made again."""
+    stored = (FIXTURES / f"state-{release}{suffix}.urns").read_text().splitlines()
+    ours = {urn.split("::", 2)[2] for urn in stored if "gpuyard:" in urn.split("::")[2]}
+    assert ours
+    assert ours - {item.urn.split("::", 2)[2] for item in declared_today(suffix).resources} == set()

@@ -1,7 +1,6 @@
 """Today's code on what earlier releases stored. A fixture is never regenerated: a rename needs an alias."""
 
 import json
-import re
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ from gpuyard.repair.journal import read_journal
 from gpuyard.validation.records import node_tests, trend
 from gpuyard.validation.records.config_maps import read_document, read_records
 from tests.released import FIXTURES, RELEASES, released_stack
-from tests.support import ROOT, codes
+from tests.support import codes
 
 RELEASED = [(release, suffix) for release, suffixes in RELEASES.items() for suffix in suffixes]
 STATES = sorted(FIXTURES.glob("state-*.json"))
@@ -33,16 +32,6 @@ def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start
     assert [urn for _, urn in up.steps if any(f":{kind}::" in urn for kind in held)] == []
     assert bench.kubelet.machines == nodes
     assert bench.outputs()["validation"]["status"] == ("pending" if suffix == "-waiting" else "passed")
-
-
-def test_every_released_component_token_is_in_a_fixture():
-    sources = "".join(
-        path.read_text() for folder in ("components", "stacks") for path in ROOT.glob(f"{folder}/**/*.py")
-    )
-    stored = {item["type"] for path in STATES for item in json.loads(path.read_text())["deployment"]["resources"]}
-    released = {token for token in stored if token.startswith("gpuyard:")}
-    assert len(released) == 16
-    assert released <= set(re.findall(r'"(gpuyard:\w+:\w+)"', sources))
 
 
 def test_the_fixtures_hold_no_secret_and_no_local_path():

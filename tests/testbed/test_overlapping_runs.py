@@ -9,7 +9,7 @@ import pytest
 from gpuyard.project.files import Project
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.testbed.lifecycle import Testbed
-from gpuyard.testbed.lock import Hold
+from gpuyard.testbed.lock import RunLock
 from gpuyard.testbed.workspace import private_workspace
 from tests.testbed.runs import UP, assert_torn_down, command, gpus, read_until, running, stacks
 
@@ -69,7 +69,7 @@ def test_a_run_that_lost_its_hold_leaves_the_next_ones_alone_on_a_relative_backe
     monkeypatch.setenv("PULUMI_SKIP_UPDATE_CHECK", "true")
     bed = Testbed(Project(tmp_path), "a", print)
     with private_workspace(Project(tmp_path)) as workspace:
-        later = Hold(workspace, "lab", "a")
+        later = RunLock(workspace, "lab", "a")
         with bed.one_run():
             assert (bed.begin_command(), later.take("updating")) == (True, False)
             later.seize("updating")

@@ -12,16 +12,15 @@ from kubeflow_trainer_api.models import (
     TrainerV1alpha1TrainJob,
 )
 
-from gpuyard.cli import launching
 from gpuyard.clouds.hardware import GPUS
 from gpuyard.errors import InputError
 from gpuyard.fabric.mounts import Mount
 from gpuyard.kube.watching import Watcher
 from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.api_model import model_problems
-from gpuyard.rehearsal.aws.kinds import Kind
+from gpuyard.rehearsal.aws.kinds import ResourceKind
 from gpuyard.stacks.eks.fabric import EFA
-from gpuyard.training.kubernetes import Launch, Target
+from gpuyard.training.kubernetes import JobTarget, Launch
 from gpuyard.training.models import MODELS
 from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
@@ -72,7 +71,7 @@ def on_stack(monkeypatch):
         {"type": "pulumi-python:dynamic/gpuyard:Measurement", "outputs": {"spec": spec.model_dump_json()}},
     ]
     monkeypatch.setattr(Deployment, "of", lambda _: Deployment({"resources": resources}))
-    monkeypatch.setattr(launching, "_live_status", lambda *_: "passed")
+    monkeypatch.setattr("gpuyard.training.target._live_status", lambda *_: "passed")
     return lambda *flags: gpuyard("plan", "--model=llama3-8b", "--sequence=8k", "--stack=lab", *flags)
 
 
@@ -198,7 +197,7 @@ def test_the_train_job_and_its_runtime_keep_every_field_in_upstreams_schema():
     program = eks_stack({"recipe.os": "ubuntu", "recipe.platform": "kubeflow"})
     runtime = json.loads(json.dumps(program.one("ClusterTrainingRuntime").inputs), parse_float=lambda n: int(float(n)))
     spec = GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
-    target = Target(spec, "ml", "trainer", "bucket", "gpu", ["layer-1"])
+    target = JobTarget(spec, "ml", "trainer", "bucket", "gpu", ["layer-1"])
     plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 2, 8192))
     (job,) = Launch(plan, target, "run", "image", ["train.py"]).train_job()
     assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
@@ -211,7 +210,7 @@ def test_the_train_job_and_its_runtime_keep_every_field_in_upstreams_schema():
 def test_the_sagemaker_request_passes_botocores_model(capacity):
     done = gpuyard(*SAGEMAKER, *capacity, "--tokens=1b", "--env=RUN=a=$b", "--", "train.py", "--seed", "007")
     request = json.loads(done.stdout)
-    assert model_problems(Kind("sagemaker", "CreateTrainingJobRequest"), request) == []
+    assert model_problems(ResourceKind("sagemaker", "CreateTrainingJobRequest"), request) == []
     assert request["ResourceConfig"]["InstanceType"] == "ml.p6-b200.48xlarge"
     assert request["Environment"]["RUN"] == "a=$b"
     assert json.loads(request["HyperParameters"]["seed"]) == "007"

@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard.clouds.hardware import GPUS
 from gpuyard.training.forecast import forecast
-from gpuyard.training.memory import Layout, estimate
+from gpuyard.training.memory import Parallelism, estimate
 from gpuyard.training.models import MODELS, Model
 from gpuyard.training.search import Request
 from tests.support import ROOT, assert_current, gpuyard
@@ -30,7 +30,7 @@ QWEN_OUT_OF_MEMORY = [(64, 4, 8), (64, 8, 8), (8, 16, 1), (16, 16, 1), (16, 32, 
 
 
 def qwen_gib(batch, shard, tp, eager=True):
-    return sum(estimate(QWEN, 4096, Layout(shard, tp, 1, "full", batch, eager, eager)))
+    return sum(estimate(QWEN, 4096, Parallelism(shard, tp, 1, "full", batch, eager, eager)))
 
 
 @pytest.fixture(scope="module")

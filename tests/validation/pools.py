@@ -106,7 +106,7 @@ def command_line(pool):
     return ["--kubeconfig", "kubeconfig", "--pool", pool.name]
 
 
-def hold_a_gpu(pool, index=0):
+def use_a_gpu(pool, index=0):
     container = {"name": "train", "image": "x", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
     spec = {"nodeName": pool.machines[index].name, "containers": [container]}
     pool.kube.create("/api/v1/namespaces/default/pods", {"metadata": {"name": f"{pool.name}-{index}"}, "spec": spec})

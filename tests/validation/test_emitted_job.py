@@ -6,7 +6,7 @@ from gpuyard.clouds.hardware import GPUS
 from gpuyard.fabric.mounts import Mount
 from gpuyard.kube.client import condition, name_of
 from gpuyard.rehearsal.cluster.kubelet import pod_status
-from gpuyard.training.kubernetes import Launch, Target
+from gpuyard.training.kubernetes import JobTarget, Launch
 from gpuyard.training.models import MODELS
 from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
@@ -30,7 +30,7 @@ def namespace(pool):
 
 def test_it_binds_its_volumes_outlives_a_node_and_keeps_its_failed_pods(pool, namespace):
     kube, jobs = pool.kube, f"/apis/batch/v1/namespaces/{pool.name}/jobs"
-    target = Target(pool.add(2).settle().spec(mounts=MOUNTS), pool.name)
+    target = JobTarget(pool.add(2).settle().spec(mounts=MOUNTS), pool.name)
     plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 2, 8192))
     for item in Launch(plan, target, "train", "image", ["train.py"], restarts=0).indexed_job():
         own = {"Job": jobs, "PersistentVolume": "/api/v1/persistentvolumes"}

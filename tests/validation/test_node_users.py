@@ -5,7 +5,7 @@ import pytest
 from gpuyard.kube.node_users import jobs_by_node, node_users
 from gpuyard.rehearsal.cluster.charts import SLURM_WORKER
 from gpuyard.repair.leaving import cordon, jobs_after_cordon
-from gpuyard.validation.nodes.status import gpu_holders, pool_nodes
+from gpuyard.validation.nodes.status import pods_using_gpus, pool_nodes
 from tests.support import end_job, gpuyard, start_job
 from tests.validation.pools import command_line, eventually
 
@@ -55,7 +55,7 @@ def test_a_slurm_worker_is_work_only_while_it_runs_jobs_and_always_keeps_the_gat
     assert jobs_by_node(users(pool)) == {node: [worker]}, "Slinky has not said yet"
     kube.send("PATCH", f"/api/v1/namespaces/default/pods/{pool.name}", {"metadata": {"labels": {SLURM_WORKER: "true"}}})
     eventually(lambda: not jobs_by_node(users(pool)))
-    assert gpu_holders(kube, pool.spec(), pool_nodes(kube, pool.spec())) == {node: [worker]}
+    assert pods_using_gpus(kube, pool.spec(), pool_nodes(kube, pool.spec())) == {node: [worker]}
     assert users(pool)[node][0].awaits_jobs
 
     cordon(kube, node)

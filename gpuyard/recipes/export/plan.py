@@ -7,7 +7,7 @@ from gpuyard.errors import InputError, some, suggest
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.recipes.criteria import Criteria, normalise
-from gpuyard.recipes.export.target import Target
+from gpuyard.recipes.export.target import ExportTarget
 from gpuyard.recipes.export.translation import Translation, Tree, translate
 from gpuyard.recipes.resolver import resolve
 
@@ -25,7 +25,7 @@ class Export:
 
 def plan_export(ours: Catalog, onto: Catalog, service: str, accelerator: str) -> Export:
     """Every overlay names the accelerator and every file is new, so no other accelerator's recipe can change."""
-    target, export = Target(onto), Export()
+    target, export = ExportTarget(onto), Export()
     done: dict[str, Translation] = {}
     for name, criteria in _chosen(ours, target, service, accelerator).items():
         if "platform" in criteria and not target.platform_overlays(criteria):
@@ -55,7 +55,7 @@ def plan_export(ours: Catalog, onto: Catalog, service: str, accelerator: str) ->
     return export
 
 
-def _chosen(ours: Catalog, target: Target, service: str, accelerator: str) -> dict[str, Criteria]:
+def _chosen(ours: Catalog, target: ExportTarget, service: str, accelerator: str) -> dict[str, Criteria]:
     """Parents first. Overlays without an intent are folded into those with one, as the target's parents have one."""
     asked = normalise({"service": service, "accelerator": accelerator})
     found = {

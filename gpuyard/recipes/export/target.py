@@ -13,7 +13,7 @@ from gpuyard.support.yaml_reader import read_mapping
 _FIRST_ACCELERATORS = ("h100", "gb200", "b200", "a100", "l40")
 
 
-class Target:
+class ExportTarget:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         root = catalog.overlays[ROOT].file

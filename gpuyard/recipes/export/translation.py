@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from gpuyard.recipes.constraints import holds, loosens
-from gpuyard.recipes.export.target import Target
+from gpuyard.recipes.constraints import loosens, satisfies
+from gpuyard.recipes.export.target import ExportTarget
 from gpuyard.recipes.export.values import for_newer_chart, laid_over
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
@@ -31,7 +31,7 @@ class Translation:
     notes: list[str] = field(default_factory=list)
 
 
-def translate(ours: Recipe, target: Target) -> Translation:
+def translate(ours: Recipe, target: ExportTarget) -> Translation:
     theirs, result = resolve(target.catalog, ours.criteria, allow_partial=True), Translation()
     # The remedies of these speak of our chart versions, which stay behind.
     bare = [{key: value for key, value in item.items() if key != "remediation"} for item in ours.constraints]
@@ -63,7 +63,7 @@ def _never_looser(theirs: list[Any], ours: list[Any]) -> dict[str, Tree]:
     }
 
 
-def _phase(ours: Tree, theirs: Tree, target: Target) -> Tree:
+def _phase(ours: Tree, theirs: Tree, target: ExportTarget) -> Tree:
     """Whole, with what it inherits: early releases replace a phase where later ones merge it."""
     checks = [*theirs.get("checks", []), *(check for check in ours.get("checks", []) if check in target.checks)]
     inherited = theirs.get("constraints", [])
@@ -72,13 +72,13 @@ def _phase(ours: Tree, theirs: Tree, target: Target) -> Tree:
     return {key: value for key, value in phase.items() if value}
 
 
-def _add_component(result: Translation, name: str, ours: Recipe, theirs: Recipe, target: Target) -> None:
+def _add_component(result: Translation, name: str, ours: Recipe, theirs: Recipe, target: ExportTarget) -> None:
     own, other = ours.components[name], plain(theirs.components.get(name, {}))
     below, values = theirs.values(name) if other else {}, ours.values(name)
     chart = {key: own[key] for key in ("type", "source", "chart", "version", "namespace") if key in own}
     ref: Tree = {} if other else {"type": "Helm", **chart}
     floors = [item["value"] for item in ours.all_constraints if item["name"] == f"Deployment.{name}.version"]
-    if "version" in other and not all(holds(floor, other["version"]) for floor in floors):
+    if "version" in other and not all(satisfies(floor, other["version"]) for floor in floors):
         ref["version"] = own["version"]
         values = plain(merged(for_newer_chart(below, ours.catalog.registry.get(name, {}).get("images", [])), values))
         result.notes.append(
@@ -102,7 +102,7 @@ def _add_component(result: Translation, name: str, ours: Recipe, theirs: Recipe,
     result.components[name] = ref | _add_manifests(result, name, namespace, ours, target)
 
 
-def _add_manifests(result: Translation, name: str, namespace: str, ours: Recipe, target: Target) -> Tree:
+def _add_manifests(result: Translation, name: str, namespace: str, ours: Recipe, target: ExportTarget) -> Tree:
     lists: Tree = {}
     for key in ("preManifestFiles", "manifestFiles"):
         for reference in ours.components[name].get(key, []):
@@ -124,7 +124,7 @@ def _add_manifests(result: Translation, name: str, namespace: str, ours: Recipe,
     return lists
 
 
-def _borrow_platform(result: Translation, missing: list[str], theirs: Recipe, target: Target) -> None:
+def _borrow_platform(result: Translation, missing: list[str], theirs: Recipe, target: ExportTarget) -> None:
     """Set the platform up as the target does for another accelerator, with the charts that it has tested."""
     donors = target.platform_overlays(theirs.criteria)
     if not (missing and donors):

@@ -10,7 +10,7 @@ import botocore.loaders
 import botocore.model
 from pulumi.runtime.rpc import UNKNOWN
 
-from gpuyard.rehearsal.aws.kinds import Kind
+from gpuyard.rehearsal.aws.kinds import ResourceKind
 
 _TYPES = {"string": str, "timestamp": str, "integer": int, "long": int, "list": list, "structure": dict, "map": dict}
 
@@ -20,7 +20,7 @@ def service_model(service: str) -> Any:
     return botocore.model.ServiceModel(botocore.loaders.Loader().load_service_model(service, "service-2"), service)
 
 
-def model_problems(kind: Kind, inputs: dict[str, Any]) -> list[str]:
+def model_problems(kind: ResourceKind, inputs: dict[str, Any]) -> list[str]:
     shape = service_model(kind.service).shape_for(kind.shape)
     # EC2 takes tags in another part of the request.
     own = {
@@ -31,7 +31,7 @@ def model_problems(kind: Kind, inputs: dict[str, Any]) -> list[str]:
     return list(_problems(own, shape, kind, "input"))
 
 
-def _problems(value: Any, shape: Any, kind: Kind, path: str) -> Iterator[str]:
+def _problems(value: Any, shape: Any, kind: ResourceKind, path: str) -> Iterator[str]:
     if value == UNKNOWN:
         return
     if shape.type_name == "list" and isinstance(value, dict) and path.endswith(".tags"):
@@ -56,7 +56,7 @@ def _problems(value: Any, shape: Any, kind: Kind, path: str) -> Iterator[str]:
                 yield from _problems(item, shape.value, kind, f"{path}.{key}")
 
 
-def _members(value: dict[str, Any], shape: Any, kind: Kind, path: str) -> Iterator[str]:
+def _members(value: dict[str, Any], shape: Any, kind: ResourceKind, path: str) -> Iterator[str]:
     members = {name.lower(): member for name, member in shape.members.items()}
     given = set()
     for key, item in value.items():

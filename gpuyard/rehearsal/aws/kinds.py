@@ -8,7 +8,7 @@ from pulumi.runtime.rpc import UNKNOWN
 
 
 @dataclass(frozen=True)
-class Kind:
+class ResourceKind:
     service: str
     shape: str
     """botocore's name for the request."""
@@ -34,7 +34,7 @@ def _lustre_request(inputs: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_RULE = Kind(
+_RULE = ResourceKind(
     "ec2",
     "SecurityGroupRuleRequest",
     "sgr",
@@ -47,38 +47,38 @@ _TEMPLATE_DATA += " metadataOptions networkInterfaces placement tagSpecification
 
 # By `kind_of` the type's token.
 KINDS = {
-    "Vpc": Kind("ec2", "CreateVpcRequest", "vpc", {"enableDnsHostnames": "", "enableDnsSupport": ""}),
-    "Subnet": Kind("ec2", "CreateSubnetRequest", "subnet", {"mapPublicIpOnLaunch": ""}),
-    "RouteTable": Kind("ec2", "CreateRouteTableRequest", "rtb"),
-    "RouteTableAssociation": Kind("ec2", "AssociateRouteTableRequest", "rtbassoc", is_part=True),
-    "Route": Kind("ec2", "CreateRouteRequest", "r", mutable="natGatewayId gatewayId", is_part=True),
-    "InternetGateway": Kind("ec2", "CreateInternetGatewayRequest", "igw", {"vpcId": ""}, "vpcId"),
-    "Eip": Kind("ec2", "AllocateAddressRequest", "eipalloc"),
-    "NatGateway": Kind("ec2", "CreateNatGatewayRequest", "nat"),
-    "VpcEndpoint": Kind("ec2", "CreateVpcEndpointRequest", "vpce", mutable="routeTableIds"),
-    "SecurityGroup": Kind("ec2", "CreateSecurityGroupRequest", "sg", {"name": "GroupName"}, auto_name="name"),
+    "Vpc": ResourceKind("ec2", "CreateVpcRequest", "vpc", {"enableDnsHostnames": "", "enableDnsSupport": ""}),
+    "Subnet": ResourceKind("ec2", "CreateSubnetRequest", "subnet", {"mapPublicIpOnLaunch": ""}),
+    "RouteTable": ResourceKind("ec2", "CreateRouteTableRequest", "rtb"),
+    "RouteTableAssociation": ResourceKind("ec2", "AssociateRouteTableRequest", "rtbassoc", is_part=True),
+    "Route": ResourceKind("ec2", "CreateRouteRequest", "r", mutable="natGatewayId gatewayId", is_part=True),
+    "InternetGateway": ResourceKind("ec2", "CreateInternetGatewayRequest", "igw", {"vpcId": ""}, "vpcId"),
+    "Eip": ResourceKind("ec2", "AllocateAddressRequest", "eipalloc"),
+    "NatGateway": ResourceKind("ec2", "CreateNatGatewayRequest", "nat"),
+    "VpcEndpoint": ResourceKind("ec2", "CreateVpcEndpointRequest", "vpce", mutable="routeTableIds"),
+    "SecurityGroup": ResourceKind("ec2", "CreateSecurityGroupRequest", "sg", {"name": "GroupName"}, auto_name="name"),
     "SecurityGroupIngressRule": _RULE,
     "SecurityGroupEgressRule": _RULE,
-    "PlacementGroup": Kind("ec2", "CreatePlacementGroupRequest", "", {"name": "GroupName"}, auto_name="name"),
-    "LaunchTemplate": Kind(
+    "PlacementGroup": ResourceKind("ec2", "CreatePlacementGroupRequest", "", {"name": "GroupName"}, auto_name="name"),
+    "LaunchTemplate": ResourceKind(
         "ec2", "RequestLaunchTemplateData", "lt", {"name": "", "securityGroups": "Groups"}, _TEMPLATE_DATA, "name"
     ),
-    "Role": Kind(
+    "Role": ResourceKind(
         "iam",
         "CreateRoleRequest",
         renames={"name": "RoleName", "assumeRolePolicy": "AssumeRolePolicyDocument", "namePrefix": ""},
         mutable="assumeRolePolicy permissionsBoundary",
         auto_name="name",
     ),
-    "RolePolicyAttachment": Kind("iam", "AttachRolePolicyRequest", "attachment", {"role": "RoleName"}),
-    "RolePolicy": Kind(
+    "RolePolicyAttachment": ResourceKind("iam", "AttachRolePolicyRequest", "attachment", {"role": "RoleName"}),
+    "RolePolicy": ResourceKind(
         "iam",
         "PutRolePolicyRequest",
         renames={"name": "PolicyName", "role": "RoleName", "policy": "PolicyDocument"},
         mutable="policy",
         auto_name="name",
     ),
-    "Cluster": Kind(
+    "Cluster": ResourceKind(
         "eks",
         "CreateClusterRequest",
         "",
@@ -86,14 +86,14 @@ KINDS = {
         "version vpcConfig encryptionConfig",
         "name",
     ),
-    "NodeGroup": Kind(
+    "NodeGroup": ResourceKind(
         "eks",
         "CreateNodegroupRequest",
         renames={"nodeRoleArn": "nodeRole", "subnetIds": "subnets"},
         mutable="labels launchTemplate nodeRepairConfig releaseVersion scalingConfig taints updateConfig version",
         auto_name="nodeGroupName",
     ),
-    "Addon": Kind(
+    "Addon": ResourceKind(
         "eks",
         "CreateAddonRequest",
         "addon",
@@ -101,37 +101,37 @@ KINDS = {
         "addonVersion configurationValues podIdentityAssociations",
         is_part=True,
     ),
-    "AccessEntry": Kind("eks", "CreateAccessEntryRequest", "entry", is_part=True),
-    "AccessPolicyAssociation": Kind("eks", "AssociateAccessPolicyRequest", "association", is_part=True),
-    "PodIdentityAssociation": Kind(
+    "AccessEntry": ResourceKind("eks", "CreateAccessEntryRequest", "entry", is_part=True),
+    "AccessPolicyAssociation": ResourceKind("eks", "AssociateAccessPolicyRequest", "association", is_part=True),
+    "PodIdentityAssociation": ResourceKind(
         "eks", "CreatePodIdentityAssociationRequest", "identity", mutable="roleArn", is_part=True
     ),
-    "Tag": Kind(
+    "Tag": ResourceKind(
         "autoscaling", "CreateOrUpdateTagsType", "tag", {"autoscalingGroupName": "", "tag": "Tags"}, "tag", is_part=True
     ),
-    "ScheduledAction": Kind(
+    "ScheduledAction": ResourceKind(
         "autoscaling",
         "PutScheduledUpdateGroupActionType",
         "action",
         mutable="startTime minSize maxSize desiredCapacity",
         is_part=True,
     ),
-    "Bucket": Kind(
+    "Bucket": ResourceKind(
         "s3", "CreateBucketRequest", "", {"bucketPrefix": "", "forceDestroy": "", "tags": ""}, "forceDestroy", "bucket"
     ),
-    "BucketServerSideEncryptionConfiguration": Kind(
+    "BucketServerSideEncryptionConfiguration": ResourceKind(
         "s3", "ServerSideEncryptionConfiguration", "encryption", {"bucket": ""}, "rules", is_part=True
     ),
-    "LustreFileSystem": Kind(
+    "LustreFileSystem": ResourceKind(
         "fsx",
         "CreateFileSystemRequest",
         "fs",
         mutable="storageCapacity perUnitStorageThroughput dataCompressionType",
         request=_lustre_request,
     ),
-    "DataRepositoryAssociation": Kind("fsx", "CreateDataRepositoryAssociationRequest", "dra", mutable="s3"),
-    "ScheduleGroup": Kind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
-    "Schedule": Kind(
+    "DataRepositoryAssociation": ResourceKind("fsx", "CreateDataRepositoryAssociationRequest", "dra", mutable="s3"),
+    "ScheduleGroup": ResourceKind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
+    "Schedule": ResourceKind(
         "scheduler",
         "CreateScheduleInput",
         mutable="startDate scheduleExpression target",

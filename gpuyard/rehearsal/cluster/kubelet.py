@@ -174,7 +174,7 @@ class Kubelet:
         outcomes = nccl.all_reduce(machines, hosts, gpus, int(words[words.index("-e") + 1]), **links)
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):
-            outcomes = [nccl.Outcome(1, "ssh: Could not resolve hostname\n")] * len(pods)
+            outcomes = [nccl.SimulatedTest(1, "ssh: Could not resolve hostname\n")] * len(pods)
         self.tests_run += 1
         for pod, machine, (code, log) in zip(pods, machines, outcomes, strict=True):
             alone, together = (
@@ -182,9 +182,9 @@ class Kubelet:
             )
             log = checks_output(env, "BEFORE", machine, gpus, alone) + log
             log += checks_output(env, "TOGETHER", machine, gpus, together) if pod is pods[0] and code == 0 else ""
-            self._end(pod, nccl.Outcome(code, log + checks_output(env, "AFTER", machine, gpus, alone)))
+            self._end(pod, nccl.SimulatedTest(code, log + checks_output(env, "AFTER", machine, gpus, alone)))
 
-    def _end(self, pod: Object, outcome: nccl.Outcome) -> None:
+    def _end(self, pod: Object, outcome: nccl.SimulatedTest) -> None:
         is_lost = "lost-log" in self.machines[pod["spec"]["nodeName"]].faults
         self._logs[_log_path(pod, pod["spec"]["containers"][0]["name"])] = None if is_lost else outcome.log
         ended = {"terminated": {"exitCode": outcome.exit_code, "reason": "Error" if outcome.exit_code else "Completed"}}

@@ -14,7 +14,7 @@ _OVER_TCP = 4.0
 _LATENCY_MICROSECONDS = 40
 
 
-class Outcome(NamedTuple):
+class SimulatedTest(NamedTuple):
     exit_code: int
     log: str
 
@@ -27,7 +27,7 @@ def all_reduce(
     *,
     has_devices: bool = True,
     slow_leaves: frozenset[str] = frozenset(),
-) -> list[Outcome]:
+) -> list[SimulatedTest]:
     """One outcome for each pod, the launcher first."""
     on_tcp = [_is_on_tcp(machine, has_devices) for machine in machines]
     faults = {fault for machine in machines for fault in machine.faults}
@@ -59,17 +59,17 @@ def all_reduce(
         lines = [*(table if index == 0 else []), "NCCL version 2.27.7+simulated"]
         if code != 2:
             lines += ["Using network Socket"] if tcp else [*_network_lines(machine, spans_nodes), warning]
-        outcomes.append(Outcome(code if index == 0 else 0, "\n".join(lines) + "\n"))
+        outcomes.append(SimulatedTest(code if index == 0 else 0, "\n".join(lines) + "\n"))
     return outcomes
 
 
 def side_test(
     command: str, machines: Sequence[Machine], gpus: int, *, has_devices: bool, slow_leaves: frozenset[str]
-) -> Outcome:
+) -> SimulatedTest:
     """A short all-reduce that one of the pod's checks runs. Its variables say which links it may use."""
     words, over_fabric = command.split(), "NCCL_P2P_DISABLE=1" in command or "NCCL_TESTS_SPLIT_MASK" in command
     if not all(machine.nvswitch_is_up for machine in machines):
-        return Outcome(2, _ERROR_802)
+        return SimulatedTest(2, _ERROR_802)
     if not over_fabric:
         busbw = _in_node(machines[0])
     elif any(_is_on_tcp(machine, has_devices) for machine in machines):
@@ -77,13 +77,13 @@ def side_test(
     elif all(machine.fabric_is_open() for machine in machines):
         busbw = _HEALTHY_RAIL * machines[0].link_speed * _fabric_share(machines, slow_leaves)
     else:
-        return Outcome(124, "")
+        return SimulatedTest(124, "")
     smallest, largest = (int(words[words.index(flag) + 1]) for flag in ("-b", "-e"))
     wrong = any("wrong-values" in machine.faults for machine in machines)
     table = nccl_tests_log(
         [machine.name for machine in machines[:2]], gpus, largest, busbw, wrong=wrong, smallest=smallest
     )
-    return Outcome(int(wrong), "\n".join(table))
+    return SimulatedTest(int(wrong), "\n".join(table))
 
 
 def _is_on_tcp(machine: Machine, has_devices: bool) -> bool:

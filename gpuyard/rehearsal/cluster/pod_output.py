@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping
 
 from gpuyard.rehearsal.cluster.machine import Machine
-from gpuyard.rehearsal.cluster.nccl import Outcome
+from gpuyard.rehearsal.cluster.nccl import SimulatedTest
 
 _GPU = """\
 <gpu id="00000000:5{index}:00.0">
@@ -33,7 +33,7 @@ _GPU = """\
 
 
 def checks_output(
-    env: Mapping[str, str], phase: str, machine: Machine, gpus: int, run_nccl: Callable[[str], Outcome]
+    env: Mapping[str, str], phase: str, machine: Machine, gpus: int, run_nccl: Callable[[str], SimulatedTest]
 ) -> str:
     output = ""
     for name in (env.get(f"GPUYARD_{phase}") or "").split():
@@ -43,18 +43,18 @@ def checks_output(
     return output
 
 
-def _run(command: str, machine: Machine, gpus: int) -> Outcome:
+def _run(command: str, machine: Machine, gpus: int) -> SimulatedTest:
     if command.startswith("settled_gpus"):
-        return Outcome(0, gpu_report(machine, gpus))
+        return SimulatedTest(0, gpu_report(machine, gpus))
     if command.startswith("try_mount"):
-        return Outcome(0, "\n".join(f"ok {shlex.split(part)[1]}" for part in command.split("; ")))
+        return SimulatedTest(0, "\n".join(f"ok {shlex.split(part)[1]}" for part in command.split("; ")))
     if "nvlink -s" in command:
         links = "".join(f"\t Link {link}: 50 GB/s\n" for link in range(18 if machine.reports_nvswitch else 12))
-        return Outcome(0, "".join(f"GPU {index}: simulated GPU\n{links}" for index in range(gpus)))
+        return SimulatedTest(0, "".join(f"GPU {index}: simulated GPU\n{links}" for index in range(gpus)))
     if "/proc/driver/nvidia/params" in command:
         parameters = {"EnableGpuFirmware": "18", "GrdmaPciTopoCheckOverride": "0", **machine.module_parameters}
-        return Outcome(0, "\n".join(f"{name}: {value}" for name, value in parameters.items()))
-    return Outcome(127, "the rehearsal cannot run this command")
+        return SimulatedTest(0, "\n".join(f"{name}: {value}" for name, value in parameters.items()))
+    return SimulatedTest(127, "the rehearsal cannot run this command")
 
 
 def gpu_report(machine: Machine, gpus: int) -> str:
@@ -75,7 +75,7 @@ def gpu_report(machine: Machine, gpus: int) -> str:
     return f"<nvidia_smi_log>\n{header}\n{''.join(entries)}</nvidia_smi_log>"
 
 
-def dcgm_output(machine: Machine) -> Outcome:
+def dcgm_output(machine: Machine) -> SimulatedTest:
     """Made up from DCGM 4's field names. It finds the one fault that nothing else here does."""
     is_bad = "weak-memory" in machine.faults
     warnings = [{"error_severity": 2, "warning": "a memory mismatch was detected (simulated)"}] if is_bad else []
@@ -83,4 +83,4 @@ def dcgm_output(machine: Machine) -> Outcome:
         "name": "memory",
         "results": [{"entity_id": 0, "status": "Fail" if is_bad else "Pass", "warnings": warnings}],
     }
-    return Outcome(226 * is_bad, json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [test]}]}}))
+    return SimulatedTest(226 * is_bad, json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": [test]}]}}))

@@ -8,7 +8,7 @@ from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 
 
-class Presence:
+class ClusterTokens:
     """`tokens` holds what the clouds' token commands print, by cluster name."""
 
     def __init__(self, plane: ControlPlane, kubernetes: KubernetesBackend, tokens: Path) -> None:

@@ -7,7 +7,7 @@ import threading
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
 from gpuyard.rehearsal.cluster.kubelet import Kubelet
-from gpuyard.rehearsal.cluster.tokens import Presence
+from gpuyard.rehearsal.cluster.tokens import ClusterTokens
 from gpuyard.rehearsal.faults import Fault, boot, is_out_of_stock
 from gpuyard.rehearsal.gcp import rules
 from gpuyard.rehearsal.gcp.machines import machine_of
@@ -31,7 +31,7 @@ def look_up(token: str, args: Props) -> Props:
 
 class GoogleProject:
     def __init__(
-        self, kubelet: Kubelet, kubernetes: KubernetesBackend, presence: Presence, faults: list[Fault]
+        self, kubelet: Kubelet, kubernetes: KubernetesBackend, presence: ClusterTokens, faults: list[Fault]
     ) -> None:
         self._kubelet, self._kubernetes, self._presence, self._faults = kubelet, kubernetes, presence, faults
         self._lock = threading.RLock()

@@ -2,13 +2,18 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import BaseModel, FiniteFloat
 
+from gpuyard.kube.client import Kube
+from gpuyard.validation import gate
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import explain
+from gpuyard.validation.requested_run import as_requested
+from gpuyard.validation.stages.context import Progress
 
 MIN_RUNS = 3
 MARGIN = 0.05
@@ -32,6 +37,14 @@ class Calibration(BaseModel):
     environment: dict[str, Any] = {}
     simulated: bool = False
     measured_at: str | None = None
+
+
+def repeated_runs(kube: Kube, spec: GateSpec, runs: int, say: Progress) -> Iterator[Verdict]:
+    """Stops early at a verdict from which no threshold could be derived."""
+    spec, verdicts = as_requested(kube, spec), list[Verdict]()
+    while len(verdicts) < runs and not unfit(verdicts):
+        verdicts.append(gate.validate(kube, spec, say))
+        yield verdicts[-1]
 
 
 def calibration_of(verdicts: Sequence[Verdict]) -> Calibration:

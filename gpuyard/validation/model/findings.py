@@ -13,7 +13,7 @@ _UNMEASURED: dict[str, Status] = {"busy": "busy", "log-unread": "pending", "dcgm
 
 
 @dataclass(frozen=True)
-class Finding:
+class GateFinding:
     reason: Reason
     node: str | None = None
     """The node that shows it, or None for the pool."""
@@ -22,12 +22,12 @@ class Finding:
     """In place of the one that its code has."""
 
 
-def fault(code: str, message: str | None = None, node: str | None = None, action: Action | None = None) -> Finding:
-    return Finding(reason(code, message), node, action=action)
+def fault(code: str, message: str | None = None, node: str | None = None, action: Action | None = None) -> GateFinding:
+    return GateFinding(reason(code, message), node, action=action)
 
 
-def warning(code: str, message: str | None = None, node: str | None = None) -> Finding:
-    return Finding(reason(code, message), node, is_warning=True)
+def warning(code: str, message: str | None = None, node: str | None = None) -> GateFinding:
+    return GateFinding(reason(code, message), node, is_warning=True)
 
 
 def strongest(actions: Iterable[Action]) -> Action:
@@ -39,16 +39,16 @@ class Conclusion:
     status: Status = "passed"
     reasons: list[Reason] = field(default_factory=list)
     warnings: list[Reason] = field(default_factory=list)
-    against: dict[str, list[Finding]] = field(default_factory=dict)
+    against: dict[str, list[GateFinding]] = field(default_factory=dict)
     """By suspect."""
 
     def action(self, node: str) -> Action:
         return strongest(found.action or CODES[found.reason.code].action or "none" for found in self.against[node])
 
 
-def conclude(findings: Iterable[Finding], nodes: int) -> Conclusion:
+def conclude(findings: Iterable[GateFinding], nodes: int) -> Conclusion:
     """One reason for each code, in the order found. A fault on every node is the pool's, and blames none of them."""
-    by_code: dict[tuple[bool, str], list[Finding]] = defaultdict(list)
+    by_code: dict[tuple[bool, str], list[GateFinding]] = defaultdict(list)
     for found in findings:
         by_code[found.is_warning, found.reason.code].append(found)
     result = Conclusion()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 
 
 class Reading(NamedTuple):
@@ -114,7 +114,9 @@ def _text_at(gpu: ElementTree.Element, path: str) -> str:
     return ""
 
 
-def gpu_findings(report: GpuReport, *, expected: int = 0, has_nvswitch: bool = False, widest: int = 0) -> list[Finding]:
+def gpu_findings(
+    report: GpuReport, *, expected: int = 0, has_nvswitch: bool = False, widest: int = 0
+) -> list[GateFinding]:
     """`widest` is the widest PCIe link among the GPUs of other nodes."""
     found = []
     if len(report.gpus) != (wanted := expected or report.attached) or not report.gpus:
@@ -143,7 +145,7 @@ def gpu_findings(report: GpuReport, *, expected: int = 0, has_nvswitch: bool = F
     return found
 
 
-def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest: int) -> Iterator[Finding]:
+def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest: int) -> Iterator[GateFinding]:
     width, most = (_number(gpu.get(f"{which}_link_width")) for which in ("current", "max"))
     if 0 < width < widest:
         yield fault("pcie-width", f"GPU {index} has {width} PCIe lanes, and its peers {widest}")
@@ -161,7 +163,7 @@ def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest
         yield warning("gpu-warning", f"GPU {index} is limited to {limit} of {usual} W")
 
 
-def before_and_after(before: Sequence[Finding], after: Sequence[Finding]) -> list[Finding]:
+def before_and_after(before: Sequence[GateFinding], after: Sequence[GateFinding]) -> list[GateFinding]:
     """Either reading is enough, except for a slowdown, which a healthy GPU can show for a moment."""
     is_lasting = all(any(found.reason.code == "gpu-slowdown" for found in side) for side in (before, after))
     return [
@@ -172,7 +174,7 @@ def before_and_after(before: Sequence[Finding], after: Sequence[Finding]) -> lis
     ]
 
 
-def nvlink_findings(text: str, expected: int | None) -> Iterator[Finding]:
+def nvlink_findings(text: str, expected: int | None) -> Iterator[GateFinding]:
     """`expected` is for each GPU, where the hardware's count is known. Speeds differ between GPU models."""
     counts = [len(re.findall(r"Link \d+: [\d.]+ GB/s", part)) for part in re.split(r"(?m)^GPU \d+:", text)[1:]]
     if expected and not counts:

@@ -39,7 +39,7 @@ def release(kube: Kube, node: Object) -> None:
     _change(kube, node, lambda now: _patch(now, remove=(QUARANTINE_TAINT, UNTESTED_TAINT)))
 
 
-def hold_untested(kube: Kube, node: Object) -> None:
+def taint_untested(kube: Kube, node: Object) -> None:
     _change(kube, node, lambda now: {"metadata": {}, "spec": {"taints": _taints(now, UNTESTED_TAINT, ())}})
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from gpuyard.errors import InputError, some
 from gpuyard.kube.client import Object, condition, is_ready, labels_of, name_of
 from gpuyard.kube.watching import Watcher
-from gpuyard.recipes.constraints import BANDWIDTH, holds
+from gpuyard.recipes.constraints import BANDWIDTH, satisfies
 from gpuyard.validation.model.spec import TRANSPORT, GateSpec
 from gpuyard.validation.model.verdict import Check
 
@@ -142,7 +142,7 @@ def _run(name: str, cluster: Cluster) -> Check:
 def _unmet(expression: str, actual: dict[str, str]) -> Iterator[str]:
     for subject, value in actual.items():
         try:
-            if not holds(expression, value):
+            if not satisfies(expression, value):
                 yield f"{subject} has {value}, which does not meet {expression}"
         except InputError as error:
             yield f"{subject}: {error}"

@@ -1,42 +1,32 @@
 """Compare a pool's nodes with what was configured. The counts never come from what is found."""
 
-import re
 from collections.abc import Iterator, Mapping
 
+from gpuyard.clouds.registry import node_conditions
 from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
 from gpuyard.kube.node_users import node_users
 from gpuyard.labels import GPU_RESOURCE
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.nodes.quarantine import is_cordoned
 
 DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
 _DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
-# Those that EKS's node monitoring agent sets. They are absent where it does not run.
-_AGENT_CONDITIONS = (
-    "AcceleratedHardwareReady",
-    "NetworkingReady",
-    "KernelReady",
-    "ContainerRuntimeReady",
-    "StorageReady",
-)
-# NVIDIA says to ignore Xid 63, and that a reset cannot cure these.
-_HARMLESS_XIDS, _LASTING_XIDS = {63}, {54, 64, 157}
 
 
-def count_fault(nodes: list[Object], spec: GateSpec) -> Finding | None:
+def count_fault(nodes: list[Object], spec: GateSpec) -> GateFinding | None:
     found = f"{len(nodes)} nodes match {spec.label_selector}, and {spec.nodes} are configured."
     return (
         None if len(nodes) == spec.nodes else fault("missing-node" if len(nodes) < spec.nodes else "extra-node", found)
     )
 
 
-def node_faults(nodes: list[Object], spec: GateSpec) -> list[Finding]:
+def node_faults(nodes: list[Object], spec: GateSpec) -> list[GateFinding]:
     """All that keeps a node from being tested, some of which passes while it starts."""
     return [found for node in nodes for found in _faults_of(node, spec)]
 
 
-def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
+def _faults_of(node: Object, spec: GateSpec) -> Iterator[GateFinding]:
     name = name_of(node)
     if not is_ready(node):
         yield fault("node-not-ready", "not Ready", name)
@@ -59,7 +49,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[Finding]:
             yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
 
 
-def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
+def has_settled(node: Object, found: GateFinding, spec: GateSpec) -> bool:
     """Whether a fault is of a kind that does not pass while a node starts."""
     allocatable = node["status"].get("allocatable", {})
     return {
@@ -71,7 +61,7 @@ def has_settled(node: Object, found: Finding, spec: GateSpec) -> bool:
     }.get(found.reason.code, found.reason.code == "disk-pressure")
 
 
-def lasting_faults(nodes: list[Object], faults: list[Finding], spec: GateSpec) -> list[Finding]:
+def lasting_faults(nodes: list[Object], faults: list[GateFinding], spec: GateSpec) -> list[GateFinding]:
     """Those among a pool's faults that only a person or a repair will end."""
     by_name = {name_of(node): node for node in nodes}
     lasting = [found for found in faults if found.node and has_settled(by_name[found.node], found, spec)]
@@ -96,39 +86,22 @@ def _is_cordoned_by_hand(node: Object) -> bool:
     )
 
 
-def agent_findings(node: Object) -> Iterator[Finding]:
-    for kind in _AGENT_CONDITIONS:
-        if (state := condition(node, kind)).get("status") != "False":
-            continue
-        why, message = state.get("reason", ""), state.get("message", "")
-        said = f"{kind} is False, {why}: {message[:300]}"
-        xids = _xids(f"{why} {message}")
-        if _is_harmless(why, message):
-            yield warning("gpu-warning" if xids else "health-unknown", said, name_of(node))
-        else:
-            yield fault("node-condition", said, name_of(node), "replace" if xids & _LASTING_XIDS else "reboot")
-
-
-def _xids(text: str) -> set[int]:
-    return set(map(int, re.findall(r"XID-?(\d{1,4})", text)))
-
-
-def _is_harmless(why: str, message: str) -> bool:
-    """The reason is the latest fault's, and the message joins them all. One harmless fault must not hide another."""
-    if _xids(f"{why} {message}") - _HARMLESS_XIDS or (why.startswith("Nvidia") and not _xids(why)):
-        return False
-    others = [part for part in message.split("; ") if not _xids(part)]
-    if why.startswith("InterfaceNot"):
-        return bool(others) and all("ibp" in part for part in others)  # P6's idle NVSwitch bridges.
-    if why == "DCGMError":  # The agent's own trouble.
-        return not any(re.search("nvlink|double.?bit", part, re.IGNORECASE) for part in others)
-    return bool(_xids(f"{why} {message}")) and not any(others)
+def agent_findings(node: Object) -> Iterator[GateFinding]:
+    """From the node conditions that a cloud's monitoring agent sets."""
+    for kind, judge in node_conditions().items():
+        if (state := condition(node, kind)).get("status") == "False":
+            why, message = state.get("reason", ""), state.get("message", "")
+            said, meaning = f"{kind} is False, {why}: {message[:300]}", judge(why, message)
+            if meaning == "reboot" or meaning == "replace":
+                yield fault("node-condition", said, name_of(node), meaning)
+            else:
+                yield warning(meaning, said, name_of(node))
 
 
 def _is_from_this_boot(node: Object) -> bool:
     """After a reboot the agent's old word stands until it has started again."""
     since = condition(node, "Ready").get("lastTransitionTime") or ""
-    states = (condition(node, kind) for kind in _AGENT_CONDITIONS)
+    states = (condition(node, kind) for kind in node_conditions())
     return any((state.get("lastHeartbeatTime") or since) >= since for state in states if state.get("status") == "False")
 
 
@@ -155,7 +128,7 @@ def pool_nodes(kube: Kube, spec: GateSpec) -> dict[str, Object]:
     return {name_of(node): node for node in kube.items("/api/v1/nodes", labelSelector=spec.label_selector)}
 
 
-def gpu_holders(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, list[str]]:
+def pods_using_gpus(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, list[str]]:
     """By node, the pods that keep a test of this pool from its GPUs. An idle Slurm worker is one."""
     users = node_users(kube, nodes, spec.operator_namespace)
     pods = {name: [user.pod for user in own if user.tested_pool != spec.pool] for name, own in users.items()}

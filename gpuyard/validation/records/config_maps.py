@@ -19,7 +19,7 @@ from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.nodes.status import identity
 from gpuyard.validation.test_pods import manifests
 
-Kind = Literal["tested", "repairs", "history"]
+DocumentKind = Literal["tested", "repairs", "history"]
 """The pool's other ConfigMaps, which outlive any one verdict."""
 Model = TypeVar("Model", bound=BaseModel)
 _CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
@@ -77,11 +77,11 @@ def write_record(kube: Kube, record: Record) -> None:
     _put(kube, body)
 
 
-def write_document(kube: Kube, kind: Kind, pool: str, document: BaseModel) -> None:
+def write_document(kube: Kube, kind: DocumentKind, pool: str, document: BaseModel) -> None:
     _put(kube, {"metadata": {"name": f"{kind}-{pool}"}, "data": {f"{kind}.json": document.model_dump_json()}})
 
 
-def read_document(kube: Kube, kind: Kind, pool: str, model: type[Model]) -> Model:
+def read_document(kube: Kube, kind: DocumentKind, pool: str, model: type[Model]) -> Model:
     """An empty one if there is none."""
     found = kube.get(f"{_CONFIG_MAPS}/{kind}-{pool}")
     try:
@@ -103,7 +103,7 @@ def read_records(kube: Kube) -> dict[str, Record]:
 
 def delete_record(kube: Kube, pool: str) -> None:
     """With the last one goes all that the gate added to the cluster."""
-    for kind in ("verdict", *get_args(Kind)):
+    for kind in ("verdict", *get_args(DocumentKind)):
         kube.delete(f"{_CONFIG_MAPS}/{kind}-{pool}")
     namespace = f"/api/v1/namespaces/{GATE_NAMESPACE}"
     if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):

@@ -14,14 +14,14 @@ from gpuyard.validation.nodes.status import identity
 from gpuyard.validation.records.config_maps import Record, read_document, write_document
 from gpuyard.validation.records.current_verdict import needs_a_partner
 
-Outcome = Literal["passed", "failed", "undecided"]
+NodeTestOutcome = Literal["passed", "failed", "undecided"]
 
 
 class NodeTest(BaseModel):
     instance: str
     boot: str
     at: str
-    outcome: Outcome
+    outcome: NodeTestOutcome
     result: NodeResult = NodeResult()
 
 
@@ -63,7 +63,7 @@ def passed_nodes(verdict: Verdict) -> list[str]:
 
 
 def _tests_in(record: Record) -> dict[str, NodeTest]:
-    verdict, outcomes = record.verdict, dict[str, Outcome]()
+    verdict, outcomes = record.verdict, dict[str, NodeTestOutcome]()
     # Beside a suspect, the others are worth a test of their own at once.
     if verdict.status != "busy" and not verdict.suspects:
         outcomes |= dict.fromkeys(verdict.nodes, "undecided")

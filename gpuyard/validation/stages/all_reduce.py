@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.reasons import CODES, reason
 from gpuyard.validation.model.spec import GateSpec, Threshold
 from gpuyard.validation.model.verdict import Reason
@@ -17,18 +17,18 @@ from gpuyard.validation.test_pods.pod_checks import RAILS
 _SLOW_RAIL = 0.7
 
 
-def judge_all_reduce(inspection: Inspection) -> Iterator[Finding]:
+def judge_all_reduce(inspection: Inspection) -> Iterator[GateFinding]:
     spec, readings, runs = inspection.spec, inspection.readings, []
     for group in inspection.groups:
         run, reasons = judge_group(group, spec, spec.bar_for(len(group.nodes)))
         runs.append(run)
         if spec.crosses_fabric:
-            yield from map(Finding, reasons)
+            yield from map(GateFinding, reasons)
             continue
         (node,) = group.nodes
         readings.of(node).in_node_busbw = run.peak_busbw if run.complete else None
         if reasons and not any(found.node == node for found in inspection.faults):
-            yield Finding(reasons[0], node)
+            yield GateFinding(reasons[0], node)
             if not CODES[reasons[0].code].action and len(inspection.groups) > 1:
                 yield fault("node-test-failed", reasons[0].message, node)
     readings.run = min(runs, key=lambda run: run.busbw or 0)

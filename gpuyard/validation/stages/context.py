@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuyard.kube.client import Kube, Object, name_of
 from gpuyard.kube.watching import Watcher
-from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.model.verdict import Check, NodeResult, Pair
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.records.config_maps import Measured
@@ -46,13 +46,13 @@ class Inspection:
         """What the nodes that this run leaves out showed earlier."""
         self.started = time.monotonic()
         self.rounds = Rounds(kube, watcher, manifests, self.started + self.spec.timeout_seconds)
-        self.findings: list[Finding] = []
+        self.findings: list[GateFinding] = []
         self.readings = Readings()
         self.groups: list[GroupResult] = []
         """The first round's, once it has run to its end."""
 
     @property
-    def faults(self) -> list[Finding]:
+    def faults(self) -> list[GateFinding]:
         return [found for found in self.findings if not found.is_warning]
 
     @property

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.verdict import Action
 from gpuyard.validation.stages.context import Inspection
 
@@ -12,7 +12,7 @@ from gpuyard.validation.stages.context import Inspection
 _ACTIONS: dict[int, Action] = {2: "replace", 6: "reboot"}
 
 
-def run_dcgm(inspection: Inspection) -> Iterator[Finding]:
+def run_dcgm(inspection: Inspection) -> Iterator[GateFinding]:
     if not inspection.spec.dcgm_level or inspection.faults:
         return
     inspection.say(f"dcgmi diag at level {inspection.spec.dcgm_level} on each node")
@@ -23,7 +23,7 @@ def run_dcgm(inspection: Inspection) -> Iterator[Finding]:
             yield from (replace(item, node=pod.node) for item in found)
 
 
-def dcgm_findings(log: str) -> list[Finding]:
+def dcgm_findings(log: str) -> list[GateFinding]:
     """From the JSON of DCGM 4."""
     try:
         report = json.JSONDecoder().raw_decode(log[log.index("{") :])[0]["DCGM Diagnostic"]

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from gpuyard import __version__
 from gpuyard.kube.client import labels_of
-from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.nodes.status import DRIVER_VERSION
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.pod_checks import GPUS_BEFORE, MODULE_PARAMETERS
 
 
-def note_environment(inspection: Inspection) -> list[Finding]:
+def note_environment(inspection: Inspection) -> list[GateFinding]:
     """It needs no pod for what the nodes themselves say."""
     spec, nodes, pods = inspection.spec, inspection.live_nodes(), inspection.pods
     labels, infos = list(map(labels_of, nodes)), [node["status"].get("nodeInfo", {}) for node in nodes]

@@ -1,7 +1,7 @@
 """The first round: one pod on each node, which runs the node's own checks and then the all-reduce."""
 
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.model.findings import Finding
+from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.stages.occupancy import busy
 from gpuyard.validation.stages.storage import await_claims
@@ -9,7 +9,7 @@ from gpuyard.validation.stages.storage import await_claims
 _CORE = f"/api/v1/namespaces/{GATE_NAMESPACE}"
 
 
-def run_load(inspection: Inspection) -> list[Finding]:
+def run_load(inspection: Inspection) -> list[GateFinding]:
     spec, manifests, nodes = inspection.spec, inspection.manifests, inspection.readings.nodes
     inspection.kube.create(f"{_CORE}/secrets", manifests.secret())
     inspection.kube.create(f"{_CORE}/services", manifests.service())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Check
@@ -15,7 +15,7 @@ from gpuyard.validation.test_pods.jobs import PodResult
 from gpuyard.validation.test_pods.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVLINKS
 
 
-def judge_nodes(inspection: Inspection) -> list[Finding]:
+def judge_nodes(inspection: Inspection) -> list[GateFinding]:
     spec, readings, pods = inspection.spec, inspection.readings, inspection.pods
     reports = {pod.node: report for pod in pods if (report := pod.read(GPUS_BEFORE))}
     widest = max((report.widest_link for report in reports.values()), default=0)
@@ -35,7 +35,7 @@ def judge_nodes(inspection: Inspection) -> list[Finding]:
     return [*of_gpus, *of_fabric, *(fault("log-unread", pod.log_error, pod.node) for pod in unread)]
 
 
-def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[Finding]:
+def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[GateFinding]:
     sides = []
     for check in (GPUS_BEFORE, GPUS_AFTER):
         section, report = pod.section(check), pod.read(check)
@@ -59,17 +59,17 @@ def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[Find
         yield from nvlink_findings(links, spec.hardware.nvlinks)
 
 
-def fabric_use(pod: PodResult, spec: GateSpec, finished: bool) -> Iterator[Finding]:
+def fabric_use(pod: PodResult, spec: GateSpec, finished: bool) -> Iterator[GateFinding]:
     """A run that did not finish may have ended before NCCL chose a network."""
     fabric, evidence = spec.fabric, pod.evidence
     if not fabric.proof or evidence.transport == "socket":
-        yield from map(Finding, judge.transport_faults(evidence, fabric.transport, finished))
+        yield from map(GateFinding, judge.transport_faults(evidence, fabric.transport, finished))
     elif finished and fabric.proof not in pod.all_reduce_log:
         remedy = "Check the fabric profile's image, mounts and proof."
-        yield Finding(reason("transport-unproven", f"NCCL's log lacks {fabric.proof!r}.", remedy))
+        yield GateFinding(reason("transport-unproven", f"NCCL's log lacks {fabric.proof!r}.", remedy))
     if evidence.transport == "socket":
         return
     if spec.hardware.gpudirect and (line := evidence.gpudirect_off):
-        yield Finding(judge.quoted("gpudirect-off", line))
+        yield GateFinding(judge.quoted("gpudirect-off", line))
     if evidence.adapters and evidence.adapters < spec.devices_per_node:
         yield fault("missing-adapter", f"NCCL opened {evidence.adapters} of its {spec.devices_per_node} adapters")

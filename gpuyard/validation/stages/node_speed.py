@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping
 
-from gpuyard.validation.model.findings import Finding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.stages.context import Inspection
@@ -13,7 +13,7 @@ SLOW = 0.7
 """Of the peers' figure, or the published one. Half a fabric gives 0.55."""
 
 
-def compare_nodes(inspection: Inspection) -> list[Finding]:
+def compare_nodes(inspection: Inspection) -> list[GateFinding]:
     readings, published = inspection.readings, inspection.spec.published.node
     in_node, own_fabric = (
         {pod.node: run for pod in inspection.pods if (run := pod.read(check))} for check in (IN_NODE, OWN_FABRIC)
@@ -47,7 +47,7 @@ def _speed(run: Run) -> float | None:
     return run.peak_busbw if run.complete else None
 
 
-def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterator[Finding]:
+def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterator[GateFinding]:
     """A test that fails on every node may be one that this image or cloud cannot run."""
     any_works = bool(peers) or any(run.complete for run in runs.values())
     for node, run in runs.items():
@@ -62,7 +62,7 @@ def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterato
 
 def _slow(
     speeds: Mapping[str, float | None], peers: list[float], code: str, where: str, published: float | None
-) -> Iterator[Finding]:
+) -> Iterator[GateFinding]:
     known = {node: speed for node, speed in speeds.items() if speed}
     usual = statistics.median_high([*known.values(), *peers]) if known else 0
     for node, speed in known.items():

@@ -2,14 +2,14 @@
 
 from gpuyard.errors import some
 from gpuyard.labels import POOL_LABEL
-from gpuyard.validation.model.findings import Finding, fault
-from gpuyard.validation.nodes.status import gpu_holders, pool_nodes
+from gpuyard.validation.model.findings import GateFinding, fault
+from gpuyard.validation.nodes.status import pods_using_gpus, pool_nodes
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.cleanup import delete_objects
 from gpuyard.validation.test_pods.manifests import RUN_LABEL
 
 
-def require_idle(inspection: Inspection) -> list[Finding]:
+def require_idle(inspection: Inspection) -> list[GateFinding]:
     # This run holds the pool's lease, so no other that is alive has objects here.
     delete_objects(
         inspection.kube, f"{POOL_LABEL}={inspection.spec.pool},{RUN_LABEL},{RUN_LABEL}!={inspection.manifests.run}"
@@ -17,8 +17,8 @@ def require_idle(inspection: Inspection) -> list[Finding]:
     return busy(inspection)
 
 
-def busy(inspection: Inspection) -> list[Finding]:
+def busy(inspection: Inspection) -> list[GateFinding]:
     kube, spec = inspection.kube, inspection.spec
-    holders = gpu_holders(kube, spec, pool_nodes(kube, spec))
+    holders = pods_using_gpus(kube, spec, pool_nodes(kube, spec))
     users = sorted(pod for node in inspection.readings.nodes for pod in holders.get(node, []))
     return [fault("busy", f"GPUs are in use by {some(users)}.")] if users else []

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.stages.all_reduce import judge_group
 from gpuyard.validation.stages.blame import UNKNOWN, Nodes, find_blame
@@ -11,7 +11,7 @@ from gpuyard.validation.stages.node_health import fabric_use
 from gpuyard.validation.test_pods.jobs import GroupResult
 
 
-def search_pairs(inspection: Inspection) -> list[Finding]:
+def search_pairs(inspection: Inspection) -> list[GateFinding]:
     spec, readings = inspection.spec, inspection.readings
     faults = [found for found in inspection.faults if found.reason.code != "log-unread"]
     if not (faults and spec.crosses_fabric) or any(
@@ -23,7 +23,7 @@ def search_pairs(inspection: Inspection) -> list[Finding]:
     readings.pairs = blame.pairs
     return [
         *(fault("bad-node", evidence, node) for node, evidence in blame.bad_nodes.items()),
-        *map(Finding, blame.reasons),
+        *map(GateFinding, blame.reasons),
     ]
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from gpuyard.kube.client import KubeError, Object, labels_of, name_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.topology.labels import switches_of
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nodes.recipe_checks import OF_VERSIONS, Cluster, run_checks
@@ -16,7 +16,7 @@ from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.pod_failures import Patience, events_by_object, stuck_before_start
 
 
-def await_readiness(inspection: Inspection) -> list[Finding]:
+def await_readiness(inspection: Inspection) -> list[GateFinding]:
     """A fault that will not pass ends the wait early, and is then reported alone: the other nodes may be starting."""
     spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
     # With nothing to wait for, the test's own pods pull the image just as soon.
@@ -36,7 +36,7 @@ class _Wait:
     def __init__(self, inspection: Inspection) -> None:
         self._inspection, self._patience, self._said = inspection, Patience(inspection.spec), ""
         self._crashes: dict[tuple[str, int], str | None] = {}
-        self.faults: list[Finding] = []
+        self.faults: list[GateFinding] = []
 
     def is_over(self) -> bool:
         spec, nodes = self._inspection.spec, self._inspection.live_nodes()
@@ -66,7 +66,7 @@ class _Wait:
         self.faults = roots + [found for found in of_others if not (roots and found.reason.code == "check-failed")]
         return not faults
 
-    def _failed_checks(self, nodes: list[Object]) -> list[Finding]:
+    def _failed_checks(self, nodes: list[Object]) -> list[GateFinding]:
         results = run_checks(Cluster(self._inspection.watcher, self._inspection.spec, nodes))
         self._inspection.readings.checks = {check.name: check for check in results}
         failed = [f"{check.name}: {check.detail}." for check in results if check.status == "failed"]
@@ -76,14 +76,14 @@ class _Wait:
         results = self._inspection.readings.checks.values()
         return any(check.status == "failed" and check.name in OF_VERSIONS for check in results)
 
-    def _stuck_pullers(self) -> Iterator[Finding]:
+    def _stuck_pullers(self) -> Iterator[GateFinding]:
         watcher, run = self._inspection.watcher, self._inspection.manifests.run
         events = events_by_object(watcher)
         for pod in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/pods", labelSelector=f"gpuyard/pull={run}"):
             if stuck := stuck_before_start(pod, events[name_of(pod)], "pull"):
                 yield stuck
 
-    def _crashed_validators(self) -> Iterator[Finding]:
+    def _crashed_validators(self) -> Iterator[GateFinding]:
         """With fabric manager down the GPUs stay allocatable, and only the operator's validator shows error 802."""
         pods = f"/api/v1/namespaces/{self._inspection.spec.operator_namespace}/pods"
         validators = "app in (nvidia-operator-validator,nvidia-cuda-validator)"
@@ -94,7 +94,7 @@ class _Wait:
                     if key not in self._crashes:
                         self._crashes[key] = self._cause(f"{pods}/{name_of(pod)}/log", status["name"])
                     if line := self._crashes[key]:
-                        yield Finding(judge.quoted("fabric-manager", line), pod["spec"].get("nodeName"))
+                        yield GateFinding(judge.quoted("fabric-manager", line), pod["spec"].get("nodeName"))
 
     def _cause(self, log: str, container: str) -> str | None:
         with suppress(KubeError):

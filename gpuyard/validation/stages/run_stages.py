@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.watching import Watcher
 from gpuyard.support.timestamps import rfc3339
-from gpuyard.validation.model.findings import Conclusion, Finding, conclude, fault, warning
+from gpuyard.validation.model.findings import Conclusion, GateFinding, conclude, fault, warning
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Check, NodeResult, Suspect, Verdict
@@ -37,7 +37,7 @@ from gpuyard.validation.test_pods.manifests import RUN_LABEL, RunManifests, prio
 
 
 class Stage(NamedTuple):
-    run: Callable[[Inspection], Iterable[Finding]]
+    run: Callable[[Inspection], Iterable[GateFinding]]
     is_needed: bool = False
     """Whether a fault that it finds leaves the later stages nothing to work on."""
 
@@ -103,7 +103,7 @@ def _keep_logs(inspection: Inspection, folder: Path) -> bool:
     return bool(inspection.rounds.logs)
 
 
-def verdict_of(spec: GateSpec, findings: list[Finding], readings: Readings) -> Verdict:
+def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) -> Verdict:
     """With no figure from a test pod."""
     conclusion = conclude(findings, max(spec.nodes, len(readings.nodes)))
     verdict = unmeasured(spec, conclusion.status, conclusion.reasons)

@@ -1,12 +1,12 @@
 """Confirm that the nodes which were measured are still the pool's."""
 
 from gpuyard.errors import some
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.records.config_maps import Measured
 from gpuyard.validation.stages.context import Inspection
 
 
-def confirm_same_nodes(inspection: Inspection) -> list[Finding]:
+def confirm_same_nodes(inspection: Inspection) -> list[GateFinding]:
     readings = inspection.readings
     before, readings.measured = readings.measured, Measured.of(inspection.spec, inspection.live_nodes())
     # The driver's label can arrive a little after the GPUs do, which is no change.

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.manifests import RUN_LABEL
 from gpuyard.validation.test_pods.pod_checks import MOUNTS
@@ -13,7 +13,7 @@ _CLAIMS = f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims"
 _BIND_SECONDS = 60
 
 
-def claim_volumes(inspection: Inspection) -> list[Finding]:
+def claim_volumes(inspection: Inspection) -> list[GateFinding]:
     """First of all, since the binder can take 15 seconds, and the nodes are still starting."""
     for item in inspection.manifests.volumes():
         inspection.kube.create(_CLAIMS if "namespace" in item["metadata"] else "/api/v1/persistentvolumes", item)
@@ -31,7 +31,7 @@ def await_claims(inspection: Inspection) -> None:
         inspection.watcher.wait(are_bound, time.monotonic() + min(_BIND_SECONDS, inspection.rounds.seconds_left))
 
 
-def judge_mounts(inspection: Inspection) -> Iterator[Finding]:
+def judge_mounts(inspection: Inspection) -> Iterator[GateFinding]:
     for pod in inspection.pods:
         if (lines := pod.read(MOUNTS)) is None:
             continue

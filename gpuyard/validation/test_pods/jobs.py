@@ -11,12 +11,12 @@ from typing import Any
 from gpuyard.kube.client import Kube, KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nccl.run import Evidence
 from gpuyard.validation.nodes.status import node_faults
 from gpuyard.validation.test_pods.manifests import RUN_LABEL, TEST_LABEL, RunManifests
-from gpuyard.validation.test_pods.pod_checks import PodCheck, Section, Value, split_log
+from gpuyard.validation.test_pods.pod_checks import LogSection, PodCheck, Value, split_log
 from gpuyard.validation.test_pods.pod_failures import Patience, container_state, events_by_object, pod_obstacle
 
 _JOBS = f"/apis/batch/v1/namespaces/{GATE_NAMESPACE}/jobs"
@@ -43,7 +43,7 @@ class PodResult:
     _readings: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
-    def _parts(self) -> tuple[str, dict[str, Section]]:
+    def _parts(self) -> tuple[str, dict[str, LogSection]]:
         return split_log(self.log)
 
     @property
@@ -54,7 +54,7 @@ class PodResult:
     def evidence(self) -> Evidence:
         return read_evidence(self.all_reduce_log)
 
-    def section(self, check: PodCheck) -> Section | None:
+    def section(self, check: PodCheck) -> LogSection | None:
         return self._parts[1].get(check.name)
 
     def read(self, check: PodCheck[Value]) -> Value | None:
@@ -70,7 +70,7 @@ class GroupResult:
     job: str
     nodes: list[str]
     pods: list[PodResult] = field(default_factory=list)
-    obstacles: list[Finding] = field(default_factory=list)
+    obstacles: list[GateFinding] = field(default_factory=list)
     """Why the test never ran, or was broken off."""
     overdue: bool = False
 
@@ -135,7 +135,7 @@ class Rounds:
             by_job[labels_of(pod).get("batch.kubernetes.io/job-name")].append(pod)
         return by_job
 
-    def _obstacles(self, results: list[GroupResult], pods: dict[str, list[Object]]) -> dict[str, list[Finding]]:
+    def _obstacles(self, results: list[GroupResult], pods: dict[str, list[Object]]) -> dict[str, list[GateFinding]]:
         """By job, the nearest to the root: a node's trouble before what that did to the pods.
 
         Each collection has its own watch, so a pod's end can show before its cause, and a Job can come and go between
@@ -168,7 +168,7 @@ class Rounds:
                 found[job] = [_refused(refusal)] if refusal else stuck[job] or deleted[job]
         return found
 
-    def _deleted_pods(self, job: str, pods: list[Object]) -> list[Finding]:
+    def _deleted_pods(self, job: str, pods: list[Object]) -> list[GateFinding]:
         seen = self._seen_pods[job]
         seen |= {name_of(pod): pod["spec"].get("nodeName", "") for pod in pods}
         gone = seen.keys() - map(name_of, filter(_is_staying, pods))
@@ -198,7 +198,7 @@ def _is_staying(item: Object | None) -> bool:
     return item is not None and "deletionTimestamp" not in item["metadata"]
 
 
-def _is_final(obstacles: list[Finding]) -> bool:
+def _is_final(obstacles: list[GateFinding]) -> bool:
     return any(found.reason.code in _FINAL for found in obstacles)
 
 
@@ -206,7 +206,7 @@ def _index(pod: Object) -> int:
     return int(pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"])
 
 
-def _unstarted(result: GroupResult, pods: list[Object]) -> list[Finding]:
+def _unstarted(result: GroupResult, pods: list[Object]) -> list[GateFinding]:
     """The launcher gives up on a peer that never comes, and that says nothing of the peer's hardware."""
     waiting = [pod for pod in pods if not {"running", "terminated"} & container_state(pod).keys()]
     if not (waiting or (result.overdue and len(pods) < len(result.nodes))):
@@ -215,5 +215,5 @@ def _unstarted(result: GroupResult, pods: list[Object]) -> list[Finding]:
     return [fault("deadline", f"The test pods had not all started in time{f' on {nodes}' if nodes else ''}.")]
 
 
-def _refused(detail: str) -> Finding:
+def _refused(detail: str) -> GateFinding:
     return fault("admission-refused", f"The cluster refused the test pods: {detail}")

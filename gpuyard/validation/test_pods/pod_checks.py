@@ -18,7 +18,7 @@ _SECTION = re.compile(r"(?ms)^gpuyard-begin: (\S+)\n(.*?)(?:^gpuyard-end: \1 (\d
 _GIB = 2**30
 
 
-class Section(NamedTuple):
+class LogSection(NamedTuple):
     text: str
     status: int | None
     """None if the pod ended in the middle of it."""
@@ -30,12 +30,12 @@ class PodCheck(Generic[Value]):
     phase: Phase
     command: Callable[[GateSpec], str | None]
     """Bash, which may use pod.sh's functions. None where the check does not apply."""
-    read: Callable[[Section], Value]
+    read: Callable[[LogSection], Value]
 
 
-def split_log(log: str) -> tuple[str, dict[str, Section]]:
+def split_log(log: str) -> tuple[str, dict[str, LogSection]]:
     """The all-reduce's own lines, and each check's by name."""
-    sections = {match[1]: Section(match[2], int(match[3]) if match[3] else None) for match in _SECTION.finditer(log)}
+    sections = {match[1]: LogSection(match[2], int(match[3]) if match[3] else None) for match in _SECTION.finditer(log)}
     return _SECTION.sub("", log), sections
 
 
@@ -73,14 +73,14 @@ def _mounts(spec: GateSpec) -> str | None:
     return "; ".join(tests) or None
 
 
-def _read_run(section: Section) -> Run:
+def _read_run(section: LogSection) -> Run:
     run = next(read_runs(section.text.splitlines()), Run())
     if section.status == 124:
         run.evidence.signatures.setdefault("hang", "it was stopped at its time limit")
     return run
 
 
-def _read_parameters(section: Section) -> dict[str, str]:
+def _read_parameters(section: LogSection) -> dict[str, str]:
     pairs = re.findall(r'(?m)^(\w+): "?(.*?)"?$', section.text) if section.status == 0 else []
     return {f"NVreg_{name}": value for name, value in pairs}
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from gpuyard.kube.client import Object, condition
 from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.validation.model.findings import Finding, fault
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.test_pods.manifests import CONTAINER
 
@@ -42,7 +42,7 @@ def container_state(pod: Object, name: str = CONTAINER) -> Object:
     return next((status.get("state", {}) for status in statuses if status["name"] == name), {})
 
 
-def stuck_before_start(pod: Object, events: dict[str, str], container: str = CONTAINER) -> Finding | None:
+def stuck_before_start(pod: Object, events: dict[str, str], container: str = CONTAINER) -> GateFinding | None:
     """What holds up any pod of ours, with or without GPUs."""
     node, waiting = pod["spec"].get("nodeName"), container_state(pod, container).get("waiting", {})
     if "Image" in waiting.get("reason", ""):
@@ -57,7 +57,7 @@ def stuck_before_start(pod: Object, events: dict[str, str], container: str = CON
     return None
 
 
-def pod_obstacle(pod: Object, events: dict[str, str]) -> Finding | None:
+def pod_obstacle(pod: Object, events: dict[str, str]) -> GateFinding | None:
     status, state, node = pod.get("status", {}), container_state(pod), pod["spec"].get("nodeName")
     scheduled, disrupted = condition(pod, "PodScheduled"), condition(pod, "DisruptionTarget")
     if scheduled.get("reason") == "Unschedulable":

@@ -6,7 +6,7 @@ from gpuyard.errors import GpuyardError
 from gpuyard.labels import OWNER_TAG, TESTBED_TAG
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.config.model import StackConfig
-from gpuyard.stacks.eks.account.reservations import Reservation
+from gpuyard.stacks.eks.account.through_boto3 import Boto3Account
 from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients
 from gpuyard.stacks.eks.config.resolved import eks_settings
 
@@ -20,15 +20,12 @@ def shortages(stack: Stack) -> list[str]:
 
 def _shortages(aws: Clients, config: StackConfig) -> Iterator[str]:
     for id in sorted({pool.reservation for pool in config.pools.values() if pool.reservation}):
-        found = aws.find(
-            "InvalidCapacityReservationId", "ec2", "describe_capacity_reservations", CapacityReservationIds=[id]
-        )
-        for reservation in map(Reservation.from_api, found["CapacityReservations"] if found else []):
-            sizes = [pool.nodes for pool in config.pools.values() if pool.reservation == id]
-            wanted = sum(reservation.count if nodes is None else nodes for nodes in sizes)
-            # The program has its own answer to a block that has not started, has ended or is too small.
-            if reservation.state != "active" or not reservation.available < wanted <= reservation.count:
-                continue
+        # The program has its own answer to a block that is missing, has not started, has ended or is too small.
+        if not (reservation := Boto3Account(aws).reservation(id)) or reservation.state != "active":
+            continue
+        sizes = [pool.nodes for pool in config.pools.values() if pool.reservation == id]
+        wanted = sum(reservation.count if nodes is None else nodes for nodes in sizes)
+        if reservation.available < wanted <= reservation.count:
             free = reservation.available + _own_nodes(aws, config, id)
             if free < wanted:
                 yield f"{id} has {free} of its {reservation.count} slots free for this testbed, which needs {wanted}."

@@ -1,27 +1,17 @@
 """What EKS says today of the cluster and the node groups that this stack made. State may say otherwise."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import pulumi_aws as aws
 
-from gpuyard.components.aws.node_group_retry import ATTEMPT_TAG, Attempt
-from gpuyard.errors import InputError
-from gpuyard.project.state import Deployment
-from gpuyard.stacks.contract.lookup_errors import asking
-from gpuyard.support.trees import lookup
-
-NAME = "gpuyard"
-"""Of the stack's network, cluster and other single components."""
-SYSTEM_GROUP = f"{NAME}-system"
-CLUSTER, NODE_GROUP = "aws:eks/cluster:Cluster", "aws:eks/nodeGroup:NodeGroup"
+from gpuyard.components.aws.node_group_retry import Attempt
+from gpuyard.stacks.contract.lookup_errors import asking, unless_absent
+from gpuyard.stacks.eks.state import SYSTEM_GROUP, EksState, StoredCluster, StoredGroup
 
 
 @dataclass(frozen=True)
 class Group:
-    stored: dict[str, Any]
-    """Its entry in state."""
+    stored: StoredGroup | None
     live: aws.eks.GetNodeGroupResult | None = None
     instances: int | None = None
     """None if its cluster is out of sight, as after an edit of the region."""
@@ -42,42 +32,38 @@ class Group:
 
     @property
     def attempt(self) -> Attempt:
-        number = int(lookup(self.stored, "inputs.tags", {}).get(ATTEMPT_TAG, 1))
+        number = self.stored.attempt if self.stored else 1
         return Attempt(number + 1, is_new=True) if self.hopeless else Attempt(number)
 
 
 @dataclass(frozen=True)
-class Running:
-    stored_cluster: dict[str, Any] | None = None
-    cluster: aws.eks.GetClusterResult | None = None
-    groups: dict[str, Group] = field(default_factory=dict)
+class LiveState:
+    stored_cluster: StoredCluster | None
+    cluster: aws.eks.GetClusterResult | None
+    groups: dict[str, Group]
     """By their names in Pulumi."""
 
     def pool(self, name: str) -> Group:
         # Without a cluster of ours, another cloud may have made a pool of this name.
-        return self.groups.get(f"{name}-nodes", Group({}, instances=0 if self.stored_cluster else None))
+        return self.groups.get(f"{name}-nodes", Group(None, instances=0 if self.stored_cluster else None))
 
     @property
     def system(self) -> Group:
-        return self.groups.get(SYSTEM_GROUP, Group({}))
+        return self.groups.get(SYSTEM_GROUP, Group(None))
 
 
-def look_up_running(deployed: Deployment) -> Running:
-    stored, cluster = deployed.all(CLUSTER).get(NAME), None
-    if stored:
-        with suppress(InputError), asking(f"the cluster {stored['id']}", "absent"):
-            cluster = aws.eks.get_cluster(name=stored["id"])
-    return Running(stored, cluster, {name: _group(item) for name, item in deployed.all(NODE_GROUP).items()})
+def look_up_live_state(state: EksState) -> LiveState:
+    made = state.cluster
+    cluster = unless_absent(f"the cluster {made.name}", lambda: aws.eks.get_cluster(name=made.name)) if made else None
+    return LiveState(made, cluster, {name: _group(stored) for name, stored in state.groups.items()})
 
 
-def _group(stored: dict[str, Any]) -> Group:
-    cluster, _, name = stored["id"].partition(":")
-    try:
-        with asking(f"the node groups of {cluster}", "absent"):
-            names = aws.eks.get_node_groups(cluster_name=cluster).names or []
-    except InputError:
+def _group(stored: StoredGroup) -> Group:
+    cluster, name = stored.cluster, stored.name
+    listed = unless_absent(f"the node groups of {cluster}", lambda: aws.eks.get_node_groups(cluster_name=cluster))
+    if listed is None:
         return Group(stored)
-    if name not in names:
+    if name not in (listed.names or []):
         return Group(stored, instances=0, hopeless="it has been deleted")
     with asking(f"the node group {name}"):
         live = aws.eks.get_node_group(cluster_name=cluster, node_group_name=name)
@@ -99,8 +85,3 @@ def _instances(scaling_group: str) -> int:
         instance_state_names=["pending", "running"],
     )
     return len(found.ids or [])
-
-
-def stored_addon(deployed: Deployment, addon: str) -> dict[str, Any]:
-    """Its inputs in the last update, or nothing."""
-    return deployed.all("aws:eks/addon:Addon").get(f"{NAME}-{addon}", {}).get("inputs", {})

@@ -2,7 +2,6 @@
 
 import ipaddress
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import pulumi_aws as aws
@@ -10,9 +9,9 @@ import pulumi_aws as aws
 from gpuyard.components.aws.cluster import oidc_issuer_of
 from gpuyard.components.aws.roles import SERVICES
 from gpuyard.errors import InputError
-from gpuyard.recipes.constraints import holds
+from gpuyard.recipes.constraints import satisfies
 from gpuyard.stacks.config.loading import Problems
-from gpuyard.stacks.contract.lookup_errors import asking
+from gpuyard.stacks.contract.lookup_errors import asking, unless_absent
 from gpuyard.stacks.eks.account.problems import absent_cluster
 from gpuyard.stacks.eks.config.storage import EksStorageConfig
 
@@ -53,17 +52,17 @@ def supplied_cluster(name: str, storage: EksStorageConfig) -> SuppliedCluster:
         problems.found.append(f"cluster.name: {name} is {found.status}. Wait until it is ACTIVE.")
     if network.ip_family != "ipv4":
         problems.found.append(f"cluster.name: {name} is an IPv6 cluster. Use an IPv4 one.")
-    cni = _addon_version(name, "vpc-cni")
+    cni = installed_addon(name, "vpc-cni")
     if not cni and any(compute.enabled for compute in found.compute_configs or []):
         problems.found.append(
             f"cluster.name: {name} uses Auto Mode, whose networking does not serve managed node groups. "
             "Install the vpc-cni, kube-proxy and coredns add-ons."
         )
-    if cni and not holds(">= 1.20", cni):
+    if cni and not satisfies(">= 1.20", cni):
         problems.found.append(f"cluster.name: its vpc-cni is {cni}, and EFA-only interfaces need 1.20. Upgrade it.")
     needed = storage.drivers | ({"storage.checkpoints": "eks-pod-identity-agent"} if storage.checkpoints else {})
     for path, addon in needed.items():
-        if not _addon_version(name, addon):
+        if not installed_addon(name, addon):
             problems.found.append(f"{path}: {name} lacks the {addon} add-on. Install it.")
     problems.raise_any()
     vpc = found.vpc_config
@@ -149,10 +148,9 @@ def require_trust(roles: Mapping[str, str]) -> None:
     problems.raise_any()
 
 
-def _addon_version(cluster: str, addon: str) -> str | None:
-    with suppress(InputError), asking(f"the {addon} add-on", "absent"):
-        return aws.eks.get_addon(cluster_name=cluster, addon_name=addon).addon_version
-    return None
+def installed_addon(cluster: str, addon: str) -> str | None:
+    found = unless_absent(f"the {addon} add-on", lambda: aws.eks.get_addon(cluster_name=cluster, addon_name=addon))
+    return found.addon_version if found else None
 
 
 def _subnet(id: str) -> Subnet:

@@ -6,34 +6,30 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.recipes.constraints import holds
-from gpuyard.stacks.eks.account.live_state import Group, Running
+from gpuyard.recipes.constraints import satisfies
+from gpuyard.stacks.eks.account.live_state import Group, LiveState
 from gpuyard.stacks.eks.config.resolved import EksSettings
-from gpuyard.support.trees import lookup
 
 _REMEDY = "AWS refused an earlier update, or it was changed by hand. Run `pulumi up --refresh` to ask for it again."
 
 
-def confirmed_version(cluster: aws.eks.Cluster, running: Running) -> pulumi.Output[str]:
-    """The cluster's version. It fails if the cluster differed from its state, and still does after Pulumi's turn.
-
-    A pool that waits for it is not deleted to make way for one that EKS would refuse.
-    """
-    if not (running.cluster and running.stored_cluster) or pulumi.runtime.is_dry_run():
-        return cluster.version
-    stored = running.stored_cluster["outputs"]
-    vpc = stored.get("vpcConfig", {})
-    believed = stored.get("version"), vpc.get("endpointPublicAccess"), vpc.get("publicAccessCidrs")
-    if not any(_differences(running.cluster, *believed)):
-        return cluster.version
-    live = aws.eks.get_cluster_output(name=cluster.name)
-    now = cluster.version, cluster.vpc_config.endpoint_public_access, cluster.vpc_config.public_access_cidrs
-    return pulumi.Output.all(live, *now).apply(lambda known: _fail(list(_differences(*known))) or known[1])
+def confirmed_version(cluster: aws.eks.Cluster, live: LiveState) -> pulumi.Output[str]:
+    """The cluster's version, which fails if the cluster still differs from its state. Pools wait for it."""
+    stored = None if pulumi.runtime.is_dry_run() else live.stored_cluster
+    if (
+        live.cluster
+        and stored
+        and any(_differences(live.cluster, stored.version, stored.is_public, stored.public_cidrs))
+    ):
+        now = cluster.version, cluster.vpc_config.endpoint_public_access, cluster.vpc_config.public_access_cidrs
+        known = pulumi.Output.all(aws.eks.get_cluster_output(name=cluster.name), *now)
+        return known.apply(lambda values: _fail(list(_differences(*values))) or values[1])
+    return cluster.version
 
 
 def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> pulumi.Output[None]:
     """The same for a group's node count. Whatever uses the result is left alone if that fails."""
-    stored = lookup(group.stored, "outputs.scalingConfig.desiredSize")
+    stored = group.stored and group.stored.desired_size
     if not group.live or group.live.scaling_configs[0].desired_size == stored or pulumi.runtime.is_dry_run():
         return pulumi.Output.from_input(None)
 
@@ -76,7 +72,7 @@ def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) 
 
 def _differences(live: aws.eks.GetClusterResult, version: str | None, is_public: Any, cidrs: Any) -> Iterator[str]:
     # A newer one is EKS's own upgrade, which no update could undo.
-    if version and not holds(f">= {version}", live.version):
+    if version and not satisfies(f">= {version}", live.version):
         yield f"cluster.version: Pulumi's state says {version}, and EKS runs {live.version}."
     actual = _admitted(live.vpc_config.endpoint_public_access, live.vpc_config.public_access_cidrs)
     if actual != (believed := _admitted(is_public, cidrs)):

@@ -9,7 +9,7 @@ from gpuyard.components.aws.addons import MONITORING_AGENT
 from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, toleration
 from gpuyard.stacks.config import fields
 from gpuyard.stacks.config.fields import Name, Text, matching
-from gpuyard.stacks.config.model import ClusterConfig, PoolConfig, RoleArn, Section, StackConfig, setting
+from gpuyard.stacks.config.model import ClusterConfig, PoolConfig, RoleArn, Section, StackConfig, Tags, setting
 from gpuyard.stacks.eks.config.storage import EksStorageConfig
 
 
@@ -27,6 +27,7 @@ def _taint(given: Any) -> Any:
 
 
 class EksPoolConfig(PoolConfig):
+    instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     extra_security_group_ids: list[Annotated[Name, fields.aws_id("sg")]] = setting(
         "restarts",
         "More security groups for the nodes, such as the one that admits DNS on your own cluster.",
@@ -65,6 +66,11 @@ class EksPoolConfig(PoolConfig):
         return taints
 
     @property
+    def extra_groups(self) -> list[str]:
+        """In a fixed order, so that reordering `extraSecurityGroupIds` restarts nothing."""
+        return sorted(set(self.extra_security_group_ids))
+
+    @property
     def tolerations(self) -> list[dict[str, str]]:
         return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.taints]
 
@@ -100,6 +106,10 @@ AddonName = Annotated[Text, matching(r"[a-z0-9][\w-]{0,99}", "Give an EKS add-on
 
 
 class EksClusterConfig(ClusterConfig):
+    admin_roles: list[RoleArn] = setting(
+        "harmless", "IAM roles to make cluster admins. Leave out the cluster's creator, who is one.", []
+    )
+    instance_tags: Tags = setting("harmless", "Tags for CPU nodes and for volumes of the EBS driver.", {})
     api_cidrs: list[fields.Cidr] = setting(
         "harmless",
         "Address ranges outside the VPC that may reach the private Kubernetes API, such as a VPN's.",
@@ -113,6 +123,14 @@ class EksConfig(StackConfig):
     pools: dict[fields.ShortName, EksPoolConfig] = Field(min_length=1)  # pyright: ignore[reportIncompatibleVariableOverride]
     cluster: EksClusterConfig = EksClusterConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
     storage: EksStorageConfig = EksStorageConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
+    kms_key_arn: (
+        Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
+    ) = setting(
+        "restarts",
+        "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
+        None,
+        if_blank="so no key of yours would encrypt the data",
+    )
 
     @property
     def repairs_itself(self) -> bool:

@@ -17,8 +17,8 @@ from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.paths import given_under
 from gpuyard.stacks.eks.config.model import EksConfig, eks_config
 from gpuyard.stacks.eks.hardware import efa_on_every_card
+from gpuyard.stacks.eks.state import EksState
 from gpuyard.support.files import read_text
-from gpuyard.support.trees import lookup
 
 if TYPE_CHECKING:
     from gpuyard.stacks.eks.clients import Clients
@@ -177,9 +177,9 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
 
 def _has_both_repairs(stack: Stack, pool: str) -> bool:
     """A stack that was deployed with both must still update. gpuyard's own repair then stands down."""
-    group = stack.deployed.all("aws:eks/nodeGroup:NodeGroup").get(f"{pool}-nodes")
+    group = EksState(stack.deployed).groups.get(f"{pool}-nodes")
     spec = stack.deployed.specs.get(pool)
-    return bool(lookup(group, "inputs.nodeRepairConfig.enabled") and spec and spec.repair_budget)
+    return bool(group and group.auto_repair and spec and spec.repair_budget)
 
 
 def _boot_script(stack: Stack, path: str, file: str | None) -> str | None:

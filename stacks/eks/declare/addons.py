@@ -8,19 +8,16 @@ from gpuyard.components.aws.addons import MOUNTPOINT_DRIVER
 from gpuyard.components.aws.cluster import Addon
 from gpuyard.components.aws.datasets import DatasetReader
 from gpuyard.components.aws.s3_location import S3Location
-from gpuyard.project.state import Deployment
-from gpuyard.stacks.eks.account.live_state import NAME, stored_addon
-from gpuyard.stacks.eks.config.model import EksConfig
-from gpuyard.stacks.eks.declare.cluster import Rules
+from gpuyard.stacks.eks.plan import EksPlan
+from gpuyard.stacks.eks.state import NAME
 
 
-def further_addons(
-    config: EksConfig, deployed: Deployment, rules: Rules, after: Sequence[pulumi.Resource]
-) -> dict[str, Addon]:
+def further_addons(plan: EksPlan, after: Sequence[pulumi.Resource]) -> dict[str, Addon]:
+    config = plan.config
     addons = {
         name: Addon(
             addon.version,
-            addon.configuration or ({} if stored_addon(deployed, name).get("configurationValues") else None),
+            addon.configuration or ({} if plan.state.addon_is_configured(name) else None),
             (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
         )
         for name, addon in config.addons.items()
@@ -32,8 +29,8 @@ def further_addons(
             {
                 "locations": list(map(S3Location.parse, config.storage.datasets.values())),
                 "kms_key_arn": config.kms_key_arn,
-                "roles": rules.roles,
-                "tags": rules.tags,
+                "roles": plan.roles,
+                "tags": plan.tags,
             },
             pulumi.ResourceOptions(depends_on=list(after)),
         )

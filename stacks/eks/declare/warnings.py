@@ -5,8 +5,9 @@ import shlex
 import pulumi
 from pulumi.resource import DependencyResource
 
-from gpuyard.stacks.eks.account.live_state import NODE_GROUP, Group
+from gpuyard.stacks.eks.account.live_state import Group
 from gpuyard.stacks.eks.config.resolved import EksSettings
+from gpuyard.stacks.eks.state import NODE_GROUP
 
 
 def node_access(settings: EksSettings) -> str:

@@ -6,18 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from gpuyard.errors import InputError, Problem
-from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.paths import given_under
-from gpuyard.stacks.contract.doctor import Check, Finding, Result, results
-from gpuyard.stacks.eks.account import problems as rules
-from gpuyard.stacks.eks.account.live_state import CLUSTER, NAME
-from gpuyard.stacks.eks.account.reservations import Reservation
+from gpuyard.stacks.contract.doctor import DoctorCheck, Finding, Result, results
+from gpuyard.stacks.eks.account import lookups, problems as rules
+from gpuyard.stacks.eks.account.through_boto3 import Boto3Account
 from gpuyard.stacks.eks.account.token_role import token_role_problems
 from gpuyard.stacks.eks.clients import AWS_ERRORS
 from gpuyard.stacks.eks.config.model import eks_config
 from gpuyard.stacks.eks.config.resolved import eks_settings
 from gpuyard.stacks.eks.doctor.quota import check_cpu_quota, check_quota
 from gpuyard.stacks.eks.doctor.storage import check_file_system, price_file_system
+from gpuyard.stacks.eks.state import EksState
 from gpuyard.support.timestamps import rfc3339
 
 _LEFT_TO_PREVIEW = (
@@ -32,12 +32,12 @@ class AccountChecks:
             raise InputError("aws:assumeRoles: doctor cannot read a secret. Make it plain text, or use aws:profile.")
         self._stack, self._settings = stack, eks_settings(stack)
         self._aws = self._settings.clients(attempts=2)
-        self._pools = stack.config.pools
+        self._account, self._config, self._pools = Boto3Account(self._aws), eks_config(stack.config), stack.config.pools
         self._sizes = {name: pool.nodes for name, pool in self._pools.items() if pool.nodes is not None}
 
     def examine(self) -> list[Finding]:
-        local: dict[str, Check] = {}
-        remote: dict[str, Check] = {"kubernetes version": self._version}
+        local: dict[str, DoctorCheck] = {}
+        remote: dict[str, DoctorCheck] = {"kubernetes version": self._version}
         vcpus: Counter[str] = Counter()
         for name, pool in self._pools.items():
             if pool.reservation:
@@ -51,7 +51,7 @@ class AccountChecks:
             # The pools share an accelerator, and so a family.
             instance_type = next(iter(self._settings.instance_types.values())).name
             remote[f"{market} vCPU quota"] = partial(check_quota, self._aws, market, needed, instance_type)
-        config = eks_config(self._stack.config)
+        config = self._config
         if not config.cluster.name:
             remote["Standard vCPU quota"] = self._cpu_pool
             remote["cluster"] = self._own_cluster
@@ -98,18 +98,14 @@ class AccountChecks:
     def _cpu_pool(self) -> Iterator[Result]:
         cluster = self._stack.config.cluster
         name = cluster.system_instance_type
-        found = self._aws.find("InvalidInstanceType", "ec2", "describe_instance_types", InstanceTypes=[name])
-        record = next(iter(found["InstanceTypes"] if found else []), {})
-        architectures = record.get("ProcessorInfo", {}).get("SupportedArchitectures", [])
-        if problems := list(rules.system_type_problems(name, self._settings.region, architectures)):
-            return results(problems)
-        return check_cpu_quota(self._aws, name, cluster.system_nodes * record["VCpuInfo"]["DefaultVCpus"])
+        lookups.require_x86(self._account, name, self._settings.region)
+        vcpus = self._account.instance_type(name)["VCpuInfo"]["DefaultVCpus"]
+        return check_cpu_quota(self._aws, name, cluster.system_nodes * vcpus)
 
     def _addon(self, name: str) -> Iterator[Result]:
-        version = self._settings.version
-        listed = self._aws.every("eks", "describe_addon_versions", "addons", addonName=name, kubernetesVersion=version)
-        pinned = eks_config(self._stack.config).addons[name].version
-        return results(rules.addon_problems(name, pinned, version, listed), f"EKS offers {name} for {version}.")
+        version, pinned = self._settings.version, self._config.addons[name].version
+        offered = self._account.addon_versions(name, version)
+        return results(rules.addon_problems(name, pinned, version, offered), f"EKS offers {name} for {version}.")
 
     def _supplied_cluster(self) -> Iterator[Result]:
         name = self._stack.config.cluster.name
@@ -121,10 +117,10 @@ class AccountChecks:
         return results([rules.absent_cluster(name or "")])
 
     def _own_cluster(self) -> Iterator[Result]:
-        made = self._stack.deployed.all(CLUSTER).get(NAME)
-        if made and (found := self._aws.find("ResourceNotFound", "eks", "describe_cluster", name=made["id"])):
-            return results(self._new_groups(made["id"], found["cluster"]["version"]))
-        return results(rules.creator_problems(self._stack.config.cluster.admin_roles, self._caller))
+        made = EksState(self._stack.deployed).cluster
+        if made and (found := self._aws.find("ResourceNotFound", "eks", "describe_cluster", name=made.name)):
+            return results(self._new_groups(made.name, found["cluster"]["version"]))
+        return results(rules.creator_problems(self._config.cluster.admin_roles, self._caller))
 
     def _new_groups(self, cluster: str, live_version: str) -> list[Problem]:
         """Of the pools that have no node group yet. The preview also knows which edits would make one again."""
@@ -154,36 +150,19 @@ class AccountChecks:
 
     def _zone(self, name: str) -> Iterator[Result]:
         instance_type, wanted = self._settings.instance_types[name].name, self._pools[name].zone
-        offerings = self._aws.every(
-            "ec2",
-            "describe_instance_type_offerings",
-            "InstanceTypeOfferings[].Location",
-            LocationType="availability-zone-id",
-            Filters=[{"Name": "instance-type", "Values": [instance_type]}],
+        offered = lookups.offered_zones(
+            self._account, lookups.ordinary_zones(self._account), name, wanted, instance_type
         )
-        ordinary = [{"Name": "opt-in-status", "Values": ["opt-in-not-required"]}]
-        listed = self._aws.every("ec2", "describe_availability_zones", "AvailabilityZones", Filters=ordinary)
-        zones = {zone["ZoneName"]: zone["ZoneId"] for zone in listed}
-        offered = sorted(set(offerings) & set(zones.values()))
-        fine = f"{instance_type} is offered in {', '.join(offered)}. An offering does not promise stock."
-        return results(rules.zone_problems(name, wanted, instance_type, offered, zones), fine)
+        yield "ok", f"{instance_type} is offered in {', '.join(offered)}. An offering does not promise stock.", ""
 
     def _reservation(self, name: str) -> Iterator[Result]:
         pool = self._pools[name]
-        query = {"CapacityReservationIds": [pool.reservation]}
-        found = self._aws.find("InvalidCapacityReservationId", "ec2", "describe_capacity_reservations", **query)
-        if not (found and found.get("CapacityReservations")):
-            yield from results([rules.absent_reservation(name, pool.reservation or "", self._settings.region)])
-            return
-        reservation = Reservation.from_api(found["CapacityReservations"][0])
+        reservation = lookups.reservation_of(self._account, name, pool.reservation or "", self._settings.region)
         self._sizes.setdefault(name, reservation.count)
         sharing = [other for other in self._pools.values() if other.reservation == pool.reservation]
         wanted = sum(reservation.count if other.nodes is None else other.nodes for other in sharing)
         instance_type = self._settings.instance_types[name].name
-        problems = list(reservation.mismatches(name, pool, instance_type, wanted, self._stack.now))
-        if problems:
-            yield from results(problems)
-            return
+        Problems([*reservation.mismatches(name, pool, instance_type, wanted, self._stack.now)]).raise_any()
         until = f", usable until {rfc3339(reservation.usable_until)}" if reservation.usable_until else ""
         start = f", from {rfc3339(reservation.start)}" if reservation.is_waiting and reservation.start else ""
         yield "ok", f"{reservation.count} nodes in {reservation.zone_id}{start}{until}.", ""
@@ -197,22 +176,21 @@ class AccountChecks:
     def _image(self, name: str) -> Iterator[Result]:
         pinned, settings = self._pools[name].image, self._settings
         if pinned and settings.os == "ubuntu":
-            found = self._aws.find("InvalidAMIID", "ec2", "describe_images", ImageIds=[pinned], IncludeDeprecated=True)
-            if found and found["Images"]:
-                yield "ok", f"{pinned} exists.", ""
-            else:
-                yield from results([rules.absent_ami(name, pinned, settings.region)])
-        elif found := self._aws.find("ParameterNotFound", "ssm", "get_parameter", Name=settings.image_parameter):
-            newest = found["Parameter"]["Value"]
+            lookups.root_device_of(self._account, name, pinned, settings.region)
+            yield "ok", f"{pinned} exists.", ""
+        else:
+            newest = lookups.newest_image(self._account, settings)
             caveat = f" The pinned {pinned} is checked only by EKS." if pinned and pinned != newest else ""
             yield "ok", f"The newest is {newest}.{caveat}", ""
-        else:
-            yield from results([rules.absent_image(settings.os, settings.version)])
 
 
-def run_check(name: str, check: Check) -> list[Finding]:
+def run_check(name: str, check: DoctorCheck) -> list[Finding]:
     try:
         return [Finding(name, *result) for result in check()]
+    except InputError as error:
+        if not (refused := [item for item in error.problems if isinstance(item, Problem)]):
+            raise  # The stack file itself is at fault, and not the account.
+        return [Finding(name, *result) for result in results(refused)]
     except AWS_ERRORS as error:
         return [Finding(name, "unknown", str(error), "Allow that call, or check this by hand.")]
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from gpuyard.labels import EXPIRY_TAG
 from gpuyard.stacks.contract.sweep import SweepReport, SweepScope
 from gpuyard.stacks.eks.clients import AWS_ERRORS, Clients, error_code
-from gpuyard.stacks.eks.sweep.listing import STAGES, Item, Lister, is_gone
+from gpuyard.stacks.eks.sweep.listing import STAGES, AwsResource, Lister, is_gone
 from gpuyard.stacks.eks.sweep.ownership import Ownership, deadline_of
 from gpuyard.support.timestamps import rfc3339
 
@@ -38,11 +38,11 @@ class Sweep:
     ) -> None:
         self._aws, self._ownership, self._say, self._sleep = aws, Ownership(owner), say, sleep
         self._report = SweepReport()
-        self._last_seen: dict[str, list[Item]] = {}
+        self._last_seen: dict[str, list[AwsResource]] = {}
         self._unlisted: set[str] = set()
 
     def expired(self, now: datetime, *, delete: bool) -> SweepReport:
-        def is_expired(testbed: str, items: list[Item]) -> bool:
+        def is_expired(testbed: str, items: list[AwsResource]) -> bool:
             try:
                 deadline = deadline_of(items)
             except ValueError:
@@ -61,7 +61,7 @@ class Sweep:
         """Whatever its deadline."""
         return self._run(lambda testbed, _: testbed == id, delete=True)
 
-    def _run(self, select: Callable[[str, list[Item]], bool], delete: bool) -> SweepReport:
+    def _run(self, select: Callable[[str, list[AwsResource]], bool], delete: bool) -> SweepReport:
         report, found = self._report, self._list(_EVERYTHING)
         report.expired = {testbed: _names(items) for testbed, items in sorted(found.items()) if select(testbed, items)}
         if not (delete and report.expired):
@@ -85,12 +85,12 @@ class Sweep:
             report.left_behind += [name for testbed in targets for name in _names(found.get(testbed, []))]
         return report
 
-    def _clear(self, stage: dict[str, Lister], targets: set[str], found: dict[str, list[Item]]) -> set[str]:
+    def _clear(self, stage: dict[str, Lister], targets: set[str], found: dict[str, list[AwsResource]]) -> set[str]:
         """Delete one stage and wait until it is gone. Returns the testbeds that still have some of it."""
-        asked: set[Item] = set()
-        refused: dict[Item, str] = {}
-        waiting: dict[Item, str] = {}
-        reasons: dict[Item, str] = {}
+        asked: set[AwsResource] = set()
+        refused: dict[AwsResource, str] = {}
+        waiting: dict[AwsResource, str] = {}
+        reasons: dict[AwsResource, str] = {}
         for attempt in range(_STAGE_SECONDS // _POLL_SECONDS):
             present = {
                 item: testbed for testbed in sorted(targets) for item in found.get(testbed, []) if item.kind in stage
@@ -119,7 +119,7 @@ class Sweep:
                 self._error(f"{item.kind} {item.id} was still in use after {_STAGE_SECONDS // 60} minutes.{why}")
         return {*refused.values(), *waiting.values()}
 
-    def _list(self, listers: dict[str, Lister]) -> dict[str, list[Item]]:
+    def _list(self, listers: dict[str, Lister]) -> dict[str, list[AwsResource]]:
         for kind, lister in listers.items():
             items = []
             try:
@@ -148,5 +148,5 @@ def sweep_of(scope: SweepScope) -> Sweep:
     return Sweep(clients, scope.owner, scope.say)
 
 
-def _names(items: Iterable[Item]) -> list[str]:
+def _names(items: Iterable[AwsResource]) -> list[str]:
     return [f"{item.kind} {item.id}" for item in items]

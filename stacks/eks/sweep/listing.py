@@ -15,7 +15,7 @@ _GONE_STATES = ("deleted", "terminated")
 
 
 @dataclass(frozen=True)
-class Item:
+class AwsResource:
     kind: str
     id: str
     tags: dict[str, str] = field(compare=False)
@@ -25,7 +25,7 @@ class Item:
     """Error codes that, for this kind alone, mean "ask again later"."""
 
 
-Lister = Callable[[Clients], Iterable[Item]]
+Lister = Callable[[Clients], Iterable[AwsResource]]
 
 
 def is_gone(error: Exception) -> bool:
@@ -49,7 +49,7 @@ def _unless_gone(call: Callable[..., Any], **parameters: Any) -> Any:
 def _ec2(
     kind: str, listing: str, expression: str, id_field: str, delete: str | Callable[[Any, dict], object]
 ) -> Lister:
-    def lister(aws: Clients) -> Iterator[Item]:
+    def lister(aws: Clients) -> Iterator[AwsResource]:
         ec2 = aws("ec2")
         for entry in aws.every("ec2", listing, expression):
             state = entry.get("State", "")
@@ -63,7 +63,9 @@ def _ec2(
                 )
             else:
                 call = partial(delete, ec2, entry)
-            yield Item(kind, entry[id_field], _tags(entry.get("Tags") or entry.get("TagSet")), call, entry.get("VpcId"))
+            yield AwsResource(
+                kind, entry[id_field], _tags(entry.get("Tags") or entry.get("TagSet")), call, entry.get("VpcId")
+            )
 
     return lister
 
@@ -83,14 +85,14 @@ def _delete_security_group(ec2: Any, group: dict) -> None:
     ec2.delete_security_group(GroupId=group["GroupId"])
 
 
-def _clusters(aws: Clients) -> Iterator[Item]:
+def _clusters(aws: Clients) -> Iterator[AwsResource]:
     eks = aws("eks")
     for name in aws.every("eks", "list_clusters", "clusters"):
         if found := _unless_gone(eks.describe_cluster, name=name):
-            yield Item("cluster", name, found["cluster"].get("tags", {}), partial(eks.delete_cluster, name=name))
+            yield AwsResource("cluster", name, found["cluster"].get("tags", {}), partial(eks.delete_cluster, name=name))
 
 
-def _node_groups(aws: Clients) -> Iterator[Item]:
+def _node_groups(aws: Clients) -> Iterator[AwsResource]:
     for cluster in _clusters(aws):
         names = _unless_gone(
             lambda name=cluster.id: list(aws.every("eks", "list_nodegroups", "nodegroups", clusterName=name))
@@ -101,10 +103,12 @@ def _node_groups(aws: Clients) -> Iterator[Item]:
             found = _unless_gone(aws("eks").describe_nodegroup, clusterName=cluster.id, nodegroupName=name)
             if found:
                 own = found["nodegroup"].get("tags", {})
-                yield Item("node group", f"{cluster.id}/{name}", own if OWNER_TAG in own else cluster.tags, delete)
+                yield AwsResource(
+                    "node group", f"{cluster.id}/{name}", own if OWNER_TAG in own else cluster.tags, delete
+                )
 
 
-def _pod_identities(aws: Clients) -> Iterator[Item]:
+def _pod_identities(aws: Clients) -> Iterator[AwsResource]:
     """One left on a supplied cluster would hold its service account against the next testbed."""
     eks = aws("eks")
     for cluster in (item.id for item in _clusters(aws) if TESTBED_TAG not in item.tags):
@@ -119,16 +123,16 @@ def _pod_identities(aws: Clients) -> Iterator[Item]:
             which = {"clusterName": cluster, "associationId": id}
             if found := _unless_gone(eks.describe_pod_identity_association, **which):
                 tags, delete = found["association"].get("tags", {}), eks.delete_pod_identity_association
-                yield Item("pod identity association", f"{cluster}/{id}", tags, partial(delete, **which))
+                yield AwsResource("pod identity association", f"{cluster}/{id}", tags, partial(delete, **which))
 
 
-def _classic_balancers(aws: Clients) -> Iterator[Item]:
+def _classic_balancers(aws: Clients) -> Iterator[AwsResource]:
     elb = aws("elb")
     for entry in aws.every("elb", "describe_load_balancers", "LoadBalancerDescriptions"):
         name = entry["LoadBalancerName"]
         if found := _unless_gone(elb.describe_tags, LoadBalancerNames=[name]):
             tags = _tags(found["TagDescriptions"][0].get("Tags"))
-            yield Item(
+            yield AwsResource(
                 "classic load balancer",
                 name,
                 tags,
@@ -138,32 +142,32 @@ def _classic_balancers(aws: Clients) -> Iterator[Item]:
 
 
 def _elbv2(kind: str, noun: str) -> Lister:
-    def lister(aws: Clients) -> Iterator[Item]:
+    def lister(aws: Clients) -> Iterator[AwsResource]:
         elb, call = aws("elbv2"), kind.replace(" ", "_")
         for entry in aws.every("elbv2", f"describe_{call}s", f"{noun}s"):
             arn = entry[f"{noun}Arn"]
             if found := _unless_gone(elb.describe_tags, ResourceArns=[arn]):
                 delete = partial(getattr(elb, f"delete_{call}"), **{f"{noun}Arn": arn})
-                yield Item(kind, arn, _tags(found["TagDescriptions"][0].get("Tags")), delete, entry.get("VpcId"))
+                yield AwsResource(kind, arn, _tags(found["TagDescriptions"][0].get("Tags")), delete, entry.get("VpcId"))
 
     return lister
 
 
-def _schedule_groups(aws: Clients) -> Iterator[Item]:
+def _schedule_groups(aws: Clients) -> Iterator[AwsResource]:
     scheduler = aws("scheduler")
     for group in aws.every("scheduler", "list_schedule_groups", "ScheduleGroups"):
         if group["Name"] != "default" and (
             found := _unless_gone(scheduler.list_tags_for_resource, ResourceArn=group["Arn"])
         ):
             delete = partial(scheduler.delete_schedule_group, Name=group["Name"])
-            yield Item("schedule group", group["Name"], _tags(found.get("Tags")), delete)
+            yield AwsResource("schedule group", group["Name"], _tags(found.get("Tags")), delete)
 
 
-def _file_systems(aws: Clients) -> Iterator[Item]:
+def _file_systems(aws: Clients) -> Iterator[AwsResource]:
     for entry in aws.every("fsx", "describe_file_systems", "FileSystems"):
         tags, delete = _tags(entry.get("Tags")), partial(_delete_file_system, aws("fsx"), entry)
         # FSx answers BadRequest while an import from S3, or an export, is under way.
-        yield Item("file system", entry["FileSystemId"], tags, delete, busy=("BadRequest",))
+        yield AwsResource("file system", entry["FileSystemId"], tags, delete, busy=("BadRequest",))
 
 
 def _delete_file_system(fsx: Any, entry: dict) -> None:
@@ -172,13 +176,13 @@ def _delete_file_system(fsx: Any, entry: dict) -> None:
         fsx.delete_file_system(FileSystemId=entry["FileSystemId"])
 
 
-def _roles(aws: Clients) -> Iterator[Item]:
+def _roles(aws: Clients) -> Iterator[AwsResource]:
     for role in aws.every("iam", "list_roles", "Roles"):
         name = role["RoleName"]
         # Tags take a call for each role, and the policy allows it only for names like ours.
         found = "gpuyard-" in name and _unless_gone(aws("iam").list_role_tags, RoleName=name)
         if found and (tags := _tags(found["Tags"])).get(REGION_TAG) == aws.region:
-            yield Item("role", name, tags, partial(_delete_role, aws, name))
+            yield AwsResource("role", name, tags, partial(_delete_role, aws, name))
 
 
 def _delete_role(aws: Clients, name: str) -> None:

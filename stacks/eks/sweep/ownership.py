@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, TESTBED_TAG
-from gpuyard.stacks.eks.sweep.listing import Item
+from gpuyard.stacks.eks.sweep.listing import AwsResource
 from gpuyard.support.timestamps import instant
 
 # How Kubernetes controllers and EKS mark what they make for a cluster.
@@ -33,7 +33,7 @@ class Ownership:
     _by_cluster: dict[str, str] = field(default_factory=dict)
     _by_vpc: dict[str, str] = field(default_factory=dict)
 
-    def group(self, items: Iterable[Item]) -> dict[str, list[Item]]:
+    def group(self, items: Iterable[AwsResource]) -> dict[str, list[AwsResource]]:
         """By testbed id. Whatever belongs to none is left out."""
         items = [item for item in items if not (item.kind == "network interface" and _FSX_TAG in item.tags)]
         for item in items:
@@ -45,10 +45,10 @@ class Ownership:
                 grouped[testbed].append(item)
         return grouped
 
-    def _tagged(self, item: Item) -> str | None:
+    def _tagged(self, item: AwsResource) -> str | None:
         return item.tags.get(TESTBED_TAG) if item.tags.get(OWNER_TAG) == self.owner else None
 
-    def _made_for_testbed(self, item: Item) -> str | None:
+    def _made_for_testbed(self, item: AwsResource) -> str | None:
         if OWNER_TAG in item.tags or TESTBED_TAG in item.tags:
             return None
         if item.kind in _MADE_BY_GUARDDUTY and item.tags.get("GuardDutyManaged") == "true":
@@ -56,7 +56,7 @@ class Ownership:
             return self._by_vpc.get(item.vpc or "")
         return self._made_by_cluster(item) if item.kind in _MADE_BY_CLUSTERS else None
 
-    def _made_by_cluster(self, item: Item) -> str | None:
+    def _made_by_cluster(self, item: AwsResource) -> str | None:
         clusters = [item.tags[key] for key in _CLUSTER_NAME_TAGS if key in item.tags]
         # "shared" marks something that a cluster only uses.
         clusters += [
@@ -69,6 +69,6 @@ class Ownership:
         return named or (self._by_vpc.get(item.vpc or "") if ours else None)
 
 
-def deadline_of(items: Iterable[Item]) -> datetime | None:
+def deadline_of(items: Iterable[AwsResource]) -> datetime | None:
     """The latest, since an extension reaches the tags one by one. Raises ValueError if any cannot be read."""
     return max((instant(item.tags[EXPIRY_TAG]) for item in items if EXPIRY_TAG in item.tags), default=None)

@@ -1,19 +1,29 @@
-"""What `gpuyard plan` learns from a running stack: its GPUs, how many, and for how long."""
+"""Where a planned job will run: a running stack's pool, with its GPUs, its storage, its queue and its time left."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from gpuyard.clouds.hardware import GPUS
-from gpuyard.errors import InputError, suggest
+from gpuyard.clouds.registry import DEFAULT_CLOUD, default_instance_type, profile_for
+from gpuyard.errors import GpuyardError, InputError, suggest
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.kube.client import Kube
+from gpuyard.labels import POOL_LABEL
 from gpuyard.project.files import Project
 from gpuyard.project.state import Deployment
 from gpuyard.support.timestamps import instant, rfc3339
 from gpuyard.support.trees import lookup
+from gpuyard.training.kubernetes import JobTarget
 from gpuyard.training.plan import Plan
 from gpuyard.training.search import GPUS_PER_NODE
 from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.records.config_maps import read_records
+from gpuyard.validation.records.current_verdict import current_verdict
+
+Warn = Callable[[list[str]], None]
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,29 @@ class StackPool:
         first = lookup(self.deployment.outputs, "cluster.storage.first_namespace") or self.own_namespace
         return [] if namespace == first else [namespace]
 
+    def target(self, plan: Plan, namespace: str | None, warn: Warn, *, needs_kubeflow: bool) -> JobTarget:
+        deployment, spec, pool, outputs = self.deployment, self.spec, self.spec.pool, self.deployment.outputs
+        if plan.request.nodes > spec.nodes or plan.request.gpus != plan.request.nodes * spec.gpus_per_node:
+            raise InputError(
+                f"--nodes: pool {pool} has {spec.nodes} nodes of {spec.gpus_per_node} GPUs, so the job would not start."
+            )
+        if needs_kubeflow and "kubeflow-trainer" not in lookup(outputs, "recipe.charts", {}):
+            raise InputError("--emit trainjob: the stack lacks Kubeflow. Set recipe.platform, or use --emit job.")
+        if (status := _live_status(deployment, pool)) != "passed":
+            warn([f"The verdict on pool {pool} is {status}, so these pod settings are unproven."])
+        storage = lookup(outputs, "cluster.checkpoints")
+        namespace = namespace or self.own_namespace
+        target = JobTarget(spec, namespace, checkpoint_scope=self.checkpoint_scope(namespace))
+        if storage and storage["namespace"] == target.namespace:
+            target = replace(target, service_account=storage["service_account"], bucket=storage["bucket"])
+        elif storage:
+            warn([f"Only jobs in {storage['namespace']} can reach the checkpoint bucket, so this one goes without it."])
+        if queue := lookup(outputs, f"pools.{pool}.queue"):
+            target = replace(target, queue=queue["name"], levels=queue["levels"])
+            if queue["namespace"] != target.namespace:
+                warn([f"The job runs in {target.namespace}, which needs a LocalQueue named {queue['name']}."])
+        return target
+
     def time_warnings(self, plan: Plan) -> list[str]:
         reserved = lookup(self.deployment.outputs, f"pools.{self.spec.pool}.usable_until")
         named = {"the pool's reservation": reserved, "the stack's deadline": self.deployment.deadline}
@@ -97,3 +130,28 @@ def _selected() -> Deployment | None:
         if is_running:
             raise
     return None
+
+
+def _live_status(deployment: Deployment, pool: str) -> str:
+    """The cluster's record, since `gpuyard validate` may have run, or a node gone, since the last update."""
+    try:
+        kube = Kube(deployment.kubeconfig or "", patient=False)
+        record = read_records(kube).get(pool)
+        return current_verdict(kube, record, deployment.specs[pool]).status if record else "not recorded"
+    except GpuyardError as error:
+        return f"unknown ({error})"
+
+
+def default_target(plan: Plan, pool: str | None, namespace: str | None, warn: Warn) -> JobTarget:
+    hardware, pool = default_instance_type(DEFAULT_CLOUD, plan.request.gpu.name), pool or "gpu"
+    assert hardware
+    warn([f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket."])
+    spec = PoolShape(
+        pool=pool,
+        selector={POOL_LABEL: pool},
+        nodes=plan.request.nodes,
+        gpus_per_node=hardware.gpus,
+        devices_per_node=hardware.fabric_devices,
+        fabric=profile_for(hardware),
+    )
+    return JobTarget(spec, namespace or "default")

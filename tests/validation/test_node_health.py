@@ -19,7 +19,7 @@ from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.test_pods import pod_failures
 from gpuyard.validation.test_pods.manifests import TEST_LABEL, RunManifests
 from tests.support import codes, gpuyard
-from tests.validation.pools import TEST_POD, command_line, eventually, hold_a_gpu
+from tests.validation.pools import TEST_POD, command_line, eventually, use_a_gpu
 
 pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
 RUNNING = pod_status(TEST_POD, "Running", {"running": {}})
@@ -118,7 +118,7 @@ def test_the_monitoring_agents_conditions_count_but_not_its_own_trouble(pool):
 
 def test_a_failure_stands_until_its_node_is_gone(pool):
     failed = pool.add(2).add(faults=["bad-gpu"]).validate()
-    hold_a_gpu(pool)
+    use_a_gpu(pool)
     for changes in ({}, {"threshold": Threshold(busbw=1, source="an edit")}):
         again = validate(pool.kube, pool.spec(**changes), log_folder=pool.folder)
         assert (again.status, again.suspects, again.warnings[-1].code) == ("failed", failed.suspects, "earlier-failure")

@@ -270,7 +270,9 @@ def test_two_watches_tell_a_bad_condition_once_and_repair_it_once(block, monkeyp
 
 
 def test_a_watch_outlasts_an_outage(block):
-    with patch("gpuyard.cli.watch.look", side_effect=[KubeError("Unauthorized.", 401), [], KeyboardInterrupt]) as look:
+    with patch(
+        "gpuyard.repair.watch.look", side_effect=[KubeError("Unauthorized.", 401), [], KeyboardInterrupt]
+    ) as look:
         done = gpuyard("watch", "--kubeconfig=kubeconfig", "--interval=1s")
     assert (done.exit_code, look.call_count, "Unauthorized" in done.stderr) == (130, 3, True)
 

@@ -1,0 +1,98 @@
+"""Install the charts, and everything else that must be in the cluster before a GPU node starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pulumi
+
+from gpuyard.components.kubernetes.operands import Operands, OperandsArgs
+from gpuyard.components.kubernetes.platform import Platform
+from gpuyard.components.kubernetes.volumes import Volumes
+from gpuyard.digest import digest
+from gpuyard.fabric.mounts import Mount
+from gpuyard.stacks.config.fields import seconds
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.cloud import (
+    Cloud,
+    ClusterHandle,
+    KeepsData,
+    PoolPlan,
+)
+from gpuyard.stacks.declare.schedulers import job_namespaces, with_pool_objects
+from gpuyard.validation.model.spec import GateSpec
+
+_NAME = "gpuyard"
+
+
+@dataclass(frozen=True)
+class Charts:
+    platform: Platform
+    mounts: list[pulumi.Output[Mount]]
+    before_pools: list[pulumi.Resource]
+
+
+def install_charts(
+    stack: Stack,
+    cloud: Cloud,
+    cluster: ClusterHandle,
+    plans: Mapping[str, PoolPlan],
+    specs: Mapping[str, GateSpec],
+    after: Sequence[pulumi.Resource],
+) -> Charts:
+    namespaces, ready = job_namespaces(stack), [*after, *cluster.ready]
+    mounts = [
+        mount.apply(lambda known: known.model_copy(update={"namespaces": namespaces}))
+        for mount in cluster.mounts.values()
+    ]
+    steps = with_pool_objects(stack, plans, specs, mounts)
+    platform = Platform(
+        _NAME,
+        {"steps": steps, "secret_components": secret_components(stack), "deleted_with": cluster.owned},
+        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=ready),
+    )
+    before_pools = [*ready, platform]
+    if charts := _charts_with_operands(stack):
+        wait, advice = seconds(stack.config.validation.node_wait), how_to_reach(cluster)
+        operands: OperandsArgs = {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": advice}
+        before_pools.append(Operands(_NAME, operands, pulumi.ResourceOptions(depends_on=[platform])))
+    if mounts:
+        # Pulumi deletes the longest chains of dependencies first. While this chain is short, even a pool that does not
+        # depend on the data's guard, such as a departing pool, is deleted before the volumes.
+        made_by = [platform] if {step.namespace for step in stack.steps} & set(namespaces) else []
+        volumes = Volumes(
+            _NAME,
+            {
+                "kubeconfig": cluster.kubeconfig,
+                "mounts": cluster.mounts,
+                "namespaces": namespaces,
+                "deleted_with": cluster.owned,
+            },
+            pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[*ready, *made_by]),
+        )
+        before_pools.append(volumes)
+    if isinstance(cloud, KeepsData):
+        before_pools += cloud.guard_data(list(before_pools))
+    return Charts(platform, mounts, before_pools)
+
+
+def how_to_reach(cluster: ClusterHandle) -> pulumi.Output[str]:
+    return pulumi.Output.concat("Reach the cluster with: ", cluster.access_command)
+
+
+def secret_components(stack: Stack) -> list[str]:
+    """Pulumi says that an object holds a secret, but not where, so every overridden component counts."""
+    if "gpuyard:recipe" not in stack.raw.secret_keys:
+        return []
+    return [step.name for step in stack.steps if stack.recipe.components[step.name].get("overrides")]
+
+
+def _charts_with_operands(stack: Stack) -> dict[str, str]:
+    """The namespaces in which an operator starts workloads, each with a digest of its charts."""
+    registry = stack.recipe.catalog.registry
+    namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
+    return {
+        namespace: digest(
+            [[step.chart and step.chart.revision, step.values] for step in stack.steps if step.namespace == namespace]
+        )
+        for namespace in sorted(namespaces)
+    }
