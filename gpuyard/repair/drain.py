@@ -10,9 +10,9 @@ DRAIN_SECONDS = 600
 
 
 def drain(kube: Kube, node: Object) -> None:
-    """Disruption budgets are kept to. A pod that outlasts the wait stops the repair."""
+    """Evict the node's pods, respecting disruption budgets. Raises if a pod remains after DRAIN_SECONDS."""
     name, deadline = name_of(node), time.monotonic() + DRAIN_SECONDS
-    # A budget's refusal looks like a busy server, and retrying it in the client would hold up every other pod.
+    # A budget's refusal looks like a busy server, and retrying it in the client would delay every other pod.
     evicting = Kube(kube.kubeconfig, patient=False)
     refusals: dict[str, str | None] = {}
     with Watcher(kube) as watcher:
@@ -33,13 +33,13 @@ def drain(kube: Kube, node: Object) -> None:
 
 
 def must_go(pod: Object) -> bool:
-    """Whether a drain of its node would evict it."""
+    """Whether draining the pod's node would evict the pod."""
     owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", [])}
     return not (has_finished(pod) or owners & {"DaemonSet", "Node"})
 
 
 def _evict(kube: Kube, pod: Object) -> str | None:
-    """Why the cluster will not evict it yet, if so."""
+    """Ask to evict the pod. Returns the cluster's reason if it refuses for now, and otherwise None."""
     namespace, name = pod["metadata"]["namespace"], name_of(pod)
     path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
     eviction = {

@@ -1,4 +1,4 @@
-"""A pool's repairs, written to the cluster before each is asked for, so that any machine can finish one."""
+"""A pool's repairs. Each is stored in the cluster before the cloud is called, so that any machine can finish it."""
 
 from typing import Literal
 
@@ -22,9 +22,9 @@ class Repair(BaseModel):
     boot: str = ""
     group: str = ""
     others: list[str] = []
-    """Until it is done, the pool's other instances, which tell the replacement apart."""
+    """The pool's other instances, kept until the repair is done. An instance not among them is the replacement."""
     replacement: str = ""
-    """Its instance id."""
+    """The instance id of the replacement."""
 
 
 class Journal(BaseModel):

@@ -15,7 +15,7 @@ SLURM_DRAIN_SECONDS = 120
 
 
 def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
-    """By node, the jobs that got there before its cordon took effect. No other can arrive after this returns."""
+    """The jobs that reached each node before its cordon took effect. No new job can arrive after this returns."""
     deadline = time.monotonic() + SLURM_DRAIN_SECONDS
     while True:
         time.sleep(_BINDING_SECONDS)
@@ -36,7 +36,7 @@ def cordon(kube: Kube, node: str, *, lift: bool = False) -> None:
 
 
 def first_to_leave(instances: Iterable[str], nodes: Mapping[str, Object], jobs: Mapping[str, list[str]]) -> list[str]:
-    """A pool's instances, those whose loss hurts least first. `nodes` and `jobs` are by node name."""
+    """Sort a pool's instances so that the cheapest to lose come first. `nodes` and `jobs` are keyed by node name."""
     by_instance = {instance_of(node): node for node in nodes.values()}
 
     def cost(instance: str) -> tuple[int, bool, list[str], bool, bool, str]:

@@ -14,33 +14,33 @@ from gpuyard.validation.model.spec import GateSpec
 
 @dataclass(frozen=True)
 class Capacity:
-    """What would stand behind a replacement."""
+    """Whether a reservation guarantees a replacement instance, and when that reservation ends."""
 
     is_reserved: bool = False
     ends_at: datetime | None = None
 
 
 class NodeActions(Protocol):
-    """Made from the pool's `CloudAccess.settings`, its name and the cluster's address. Each may raise GpuyardError."""
+    """Built from `CloudAccess.settings`, the pool's name and the cluster's URL. Any method may raise GpuyardError."""
 
     def capacity(self) -> Capacity: ...
 
     def group_of(self, instance: str) -> str:
-        """What would launch its replacement. Raises unless the instance is this pool's, in this cluster."""
+        """The group that would launch a replacement. Raises unless the instance is in this pool and this cluster."""
         ...
 
     def reboot(self, instance: str) -> None: ...
 
     def terminate(self, instance: str) -> None:
-        """So that its group launches another."""
+        """Terminate the instance in such a way that its group launches a replacement."""
         ...
 
     def is_leaving(self, instance: str) -> bool:
-        """Whether it has been terminated, by anyone."""
+        """Whether the instance has been terminated, by gpuyard or by anyone else."""
         ...
 
     def advance(self, group: str, instance: str) -> str:
-        """Remove what holds up a drained instance's end, and say what its replacement is waiting for."""
+        """Unblock the termination of a drained instance, and say what its replacement is waiting for."""
         ...
 
 
@@ -60,7 +60,7 @@ class ReportsStatus(Protocol):
 
 
 def cloud_status(kube: Kube, spec: GateSpec) -> CloudStatus:
-    """Whoever has only a kubeconfig cannot ask the cloud, and still gets the rest of the status."""
+    """A cloud error becomes a note, so that a user with only a kubeconfig still gets the cluster's status."""
     try:
         actions = node_actions_for(kube, spec)
         return actions.status() if isinstance(actions, ReportsStatus) else CloudStatus()

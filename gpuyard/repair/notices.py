@@ -37,7 +37,7 @@ class Notice:
 
 
 def announce(kube: Kube, notice: Notice, webhook: str | None, say: Progress) -> bool:
-    """False if it has been told already, by any watch. That is forgotten with the Event, usually after an hour."""
+    """Send a notice, or return False if any watch has already sent it. It is sent again once its Event expires."""
     now, namespace = rfc3339(datetime.now(UTC)), "default"
     # `kubectl describe node` looks for the name as the uid, which is how the kubelet writes it.
     subject = {"kind": "Node", "name": notice.node, "uid": notice.node}
@@ -63,7 +63,7 @@ def announce(kube: Kube, notice: Notice, webhook: str | None, say: Progress) -> 
 
 
 def _post(webhook: str, notice: Notice) -> str | None:
-    """Its address is a secret, and urllib3's errors quote it."""
+    """Returns what went wrong, or None. urllib3's own errors are hidden, because they quote the secret URL."""
     try:
         body = {"text": notice.text, **asdict(notice)}
         status = urllib3.request("POST", webhook, json=body, timeout=10, retries=_RETRY, redirect=False).status

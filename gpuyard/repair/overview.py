@@ -66,7 +66,7 @@ def _health(node: Object, spec: GateSpec, test: NodeTest | None, codes: list[str
         "held": has_taint(node, UNTESTED_TAINT),
         "cordoned": is_cordoned(node),
     }
-    detail = ", ".join([*(mark for mark, holds in marks.items() if holds), *(codes or faults)[:2]])
+    detail = ", ".join([*(mark for mark, is_set in marks.items() if is_set), *(codes or faults)[:2]])
     if codes is not None or (test and test.outcome == "failed"):
         return "suspect", detail
     if test is None:

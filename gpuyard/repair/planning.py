@@ -44,7 +44,7 @@ class RepairStep:
     suspect: Suspect
     action: Literal["reboot", "replace", "quarantine"]
     why: str
-    """For a quarantine, why it goes no further."""
+    """The evidence for a reboot or replacement. For a quarantine, why the node is not repaired."""
     done: bool = False
 
 
@@ -70,14 +70,14 @@ def plan(situation: Situation, limits: Limits) -> list[RepairStep]:
 
 
 def _did_not_cure(repair: Repair, suspect: Suspect, now: datetime) -> bool:
-    """Whether it was a reboot of this instance: for the same fault within a month, or for any within a day."""
+    """Whether `repair` rebooted this instance: within a month for the same fault, or within a day for any fault."""
     days = 30 if set(repair.codes) & set(suspect.codes) else 1
     is_recent = now - repair.started_at < timedelta(days=days)
     return is_recent and (repair.instance_id, repair.action) == (suspect.instance_id, "reboot")
 
 
 def _pointless(suspect: Suspect, situation: Situation) -> str | None:
-    """No flag overrules these."""
+    """Why repairing this suspect cannot help, or None. No flag overrules these reasons."""
     verdict = situation.verdict
     if shared := [item.code for item in verdict.reasons if item.code in _NOT_A_NODES_FAULT]:
         return f"The verdict is also {shared[0]}, so the fault may not be this node's."
@@ -95,7 +95,7 @@ def _pointless(suspect: Suspect, situation: Situation) -> str | None:
 
 
 def _is_same_host(suspect: Suspect, replaced: Repair) -> bool:
-    """A node that never ran a test pod shows no UUID. It is then known by failing as its forerunner did."""
+    """Compare GPU UUIDs. Without them, a replacement that fails as its predecessor did counts as the same host."""
     if suspect.gpu_uuids and replaced.gpu_uuids:
         return bool(set(suspect.gpu_uuids) & set(replaced.gpu_uuids))
     return replaced.replacement == suspect.instance_id and bool(set(suspect.codes) & set(replaced.codes))
@@ -128,5 +128,5 @@ def _forbidden(suspect: Suspect, action: str, situation: Situation, limits: Limi
     if capacity.ends_at and capacity.ends_at - situation.now <= _LAST_HOUR and not limits.in_last_hour:
         return "Its reservation is in its last hour, too late for a repair to pay. To go on, give --in-last-hour."
     if action == "replace" and not (capacity.is_reserved or limits.allow_unreserved):
-        return "No reservation holds its place, so the cloud may have no other. To risk that, give --allow-unreserved."
+        return "No reservation guarantees a replacement for this node. To risk getting none, give --allow-unreserved."
     return None

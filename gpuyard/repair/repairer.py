@@ -1,4 +1,4 @@
-"""Carry out a pool's repairs, one node at a time, and measure it after each."""
+"""Carry out a pool's repairs, one node at a time, and measure the pool after each repair."""
 
 import json
 import time
@@ -31,7 +31,7 @@ from gpuyard.validation.stages.context import Progress
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
 
 REBOOT_SECONDS, REPLACE_SECONDS = 20 * 60, 45 * 60
-# For a health agent to start again, and take back what it said before a reboot.
+# Time for a health agent to restart, and clear the node conditions that it set before the reboot.
 _AGENT_SECONDS = 300
 
 
@@ -40,15 +40,15 @@ class RepairResult:
     verdict: Verdict
     steps: list[RepairStep] = field(default_factory=list)
     error: str | None = None
-    """What broke the repair off. Running it again goes on from there."""
+    """The error that interrupted the repair. The next run resumes from that point."""
 
 
 @contextmanager
 def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease]:
-    """Raises LeaseTaken if a live process has it. A dead one's is waited out."""
+    """Take the pool's repair lease. Raises LeaseTaken if a live process has it, and waits for a dead one's to end."""
     ensure_namespace(kube)
-    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").locked(lease.LEASE_SECONDS + 2, say) as held:
-        yield held
+    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").locked(lease.LEASE_SECONDS + 2, say) as turn:
+        yield turn
 
 
 class Repairer:
@@ -87,7 +87,7 @@ class Repairer:
             return RepairResult(self._standing(), self._done, str(error))
 
     def resume(self) -> bool:
-        """Finish what an earlier run had asked of the cloud. What it had only meant to ask is decided afresh."""
+        """Finish a repair that an earlier run began. If the cloud never got the request, forget that repair."""
         journal = read_journal(self._kube, self._spec.pool)
         if (repair := journal.unfinished) is None:
             return False
@@ -143,7 +143,7 @@ class Repairer:
         return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
 
     def _update_taints(self, verdict: Verdict) -> None:
-        """On attached nodes the gate itself changes none."""
+        """Quarantine suspects and release passed nodes. The gate does not do this itself on attached nodes."""
         nodes = pool_nodes(self._kube, self._spec)
         tests = last_tests(self._kube, self._spec.pool, read_records(self._kube).get(self._spec.pool), nodes)
         for name, node in nodes.items():
@@ -188,7 +188,7 @@ class Repairer:
         return repair
 
     def _save_evidence(self, suspect: Suspect, node: Object) -> Path:
-        """The node's disks go with it, and the next run overwrites the cluster's record."""
+        """Save the verdict and logs: a replaced node loses its disks, and the next run overwrites the record."""
         record = read_records(self._kube)[self._spec.pool]
         folder = self._folder / f"repair-{suspect.instance_id}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
         files = {"verdict.json": record.verdict.model_dump_json(indent=2), "node.json": json.dumps(node, indent=2)}
@@ -220,7 +220,7 @@ class Repairer:
             node = nodes.get(repair.instance_id)
             return is_leaving or (node is not None and identity(node)["boot"] != repair.boot and is_ready(node))
 
-        def has_fresh_word(nodes: dict[str, Object]) -> bool:
+        def agent_has_caught_up(nodes: dict[str, Object]) -> bool:
             node = nodes.get(repair.instance_id)
             return node is None or not is_ready(node) or all(found.is_warning for found in agent_findings(node))
 
@@ -229,10 +229,10 @@ class Repairer:
             is_leaving = self._actions.is_leaving(repair.instance_id)
             return f"waiting for {repair.node} to start again"
 
-        # One that does not come back is still a suspect, and is then replaced.
+        # A node that does not come back is still a suspect, and is then replaced.
         self._wait(is_over, ask_cloud, REBOOT_SECONDS)
         if not is_leaving:
-            self._wait(has_fresh_word, lambda: f"waiting for the health agent of {repair.node}", _AGENT_SECONDS)
+            self._wait(agent_has_caught_up, lambda: f"waiting for the health agent of {repair.node}", _AGENT_SECONDS)
         return not self._actions.is_leaving(repair.instance_id)
 
     def _await_replacement(self, repair: Repair) -> None:
@@ -248,7 +248,7 @@ class Repairer:
         repair.replacement = min(arrived, default="")
 
     def _wait(self, is_back: Callable[[dict[str, Object]], bool], progress: Callable[[], str], seconds: float) -> bool:
-        """The cluster is watched. The cloud is asked often at first, and then every 15 seconds."""
+        """Watch the nodes until `is_back` or the timeout. `progress` is called often at first, then every 15 s."""
         started, said, asked, told = time.monotonic(), "", 0.0, 0.0
         with Watcher(self._kube) as watcher:
             while (waited := time.monotonic() - started) < seconds:

@@ -19,7 +19,7 @@ _RETRY = timedelta(minutes=15)
 
 
 def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
-    """New, rebooted, or perhaps recovered. Any other suspect waits for its repair, and a cordon for its owner."""
+    """The nodes due for a test: new, rebooted or perhaps recovered. Other suspects and cordoned nodes are left out."""
     record, nodes = read_records(kube).get(spec.pool), pool_nodes(kube, spec)
     tests = last_tests(kube, spec.pool, record, nodes)
     suspects = {item.node: item for item in standing_verdict(kube, spec, record).suspect_details}
@@ -29,7 +29,7 @@ def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
         is_old = test is None or datetime.now(UTC) - datetime.fromisoformat(test.at) > _RETRY
         if suspect is None:
             return test is None or (test.outcome != "passed" and is_old)
-        # The node itself shows when these have passed. The other faults that no repair cures are tried now and then.
+        # A node's status shows when these two faults clear. Other faults that no repair cures are retested at times.
         has_cleared = bool(suspect.codes) and set(suspect.codes) <= {"node-not-ready", "disk-pressure"}
         return (has_cleared or (suspect.action == "none" and is_old)) and not node_faults([nodes[name]], spec)
 
@@ -37,7 +37,7 @@ def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
 
 
 def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdict | None:
-    """The whole pool if it is whole and idle, or else its untested nodes that are. None if there are none."""
+    """Test the whole pool if it is complete and idle, or else its idle untested nodes. None if nothing was tested."""
     nodes = pool_nodes(kube, spec)
     work = pods_using_gpus(kube, spec, nodes)
     run = as_requested(kube, spec).model_copy(update={"quarantines": True})

@@ -29,7 +29,7 @@ from gpuyard.validation.stages.run_stages import new_run, verdict_of
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER
 
 BUDGET_PERIOD = timedelta(days=1)
-# A node that is only rebooting, or being replaced, is silent for less.
+# How long a node must be NotReady to count as faulty. A reboot or a replacement takes less time.
 _SILENCE = timedelta(minutes=10)
 
 
@@ -119,7 +119,7 @@ def look(
 
 
 def _judge_conditions(kube: Kube, spec: GateSpec, say: Progress) -> Verdict | None:
-    """From what the nodes report, which needs no GPU. None unless there is a fault that the record lacks."""
+    """Judge the nodes by their status, which needs no GPU. None unless that shows a fault not yet recorded."""
     nodes = pool_nodes(kube, spec)
     faults = [found for node in nodes.values() for found in node_faults([node], spec) if _is_lasting(node, found, spec)]
     if not faults:
@@ -147,5 +147,5 @@ def _is_lasting(node: Object, found: GateFinding, spec: GateSpec) -> bool:
     if found.reason.code == "node-not-ready":
         since = condition(node, "Ready").get("lastTransitionTime")
         return bool(since and datetime.now(UTC) - datetime.fromisoformat(since) > _SILENCE)
-    # The kubelet taints a node that is short of disk, and lifts that by itself.
+    # The kubelet taints a node that is short of disk, and removes that taint by itself.
     return found.reason.code != "disk-pressure" and has_settled(node, found, spec)

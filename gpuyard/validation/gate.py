@@ -39,9 +39,9 @@ def validate(
     *,
     own_spec: GateSpec | None = None,
 ) -> Verdict:
-    """Always gives a verdict, and records it if the cluster can be reached.
+    """Test the pool. Always returns a verdict, and records that verdict if the cluster can be reached.
 
-    `own_spec` is the pool's own, where `spec` has been changed for this one run: by flags, or with `narrowed_to`.
+    Pass the pool's unchanged spec as `own_spec` if flags or `narrowed_to` have changed `spec` for this run.
     """
     manifests, own_spec, verdict = new_run(spec), own_spec or spec, None
     if why := spec.skipped or spec.pending:
@@ -72,7 +72,7 @@ def validate(
 
 @contextmanager
 def turn_at(kube: Kube, manifests: RunManifests, say: Progress) -> Iterator[None]:
-    """One run at a time uses a pool's GPUs or writes its record."""
+    """Lock the pool, so that only one run at a time uses its GPUs or writes its record."""
     spec = manifests.spec
     with Lease(kube, GATE_NAMESPACE, f"gate-{spec.pool}", manifests.labels).locked(spec.timeout_seconds, say):
         yield
@@ -100,19 +100,19 @@ def _measure(
     log_folder: Path,
 ) -> Record:
     spec, is_trial = manifests.spec, _is_trial(manifests.spec, own_spec)
-    # An earlier pass must not outlive this run, however it ends. A failure must.
+    # An earlier pass must not outlive this run, however the run ends. An earlier failure must stay on record.
     if not (is_trial or spec.only or (standing and found_a_fault(standing))):
         write_record(kube, Record(own_spec, unmeasured(own_spec, "pending", [reason("unfinished")])))
     nodes = pool_nodes(kube, spec)
-    held = {name for name in spec.only or nodes if name in nodes and quarantine.is_quarantined(nodes[name])}
-    for name in held if spec.quarantines else ():
+    quarantined = {name for name in spec.only or nodes if name in nodes and quarantine.is_quarantined(nodes[name])}
+    for name in quarantined if spec.quarantines else ():
         quarantine.cordon_instead(kube, nodes[name])
     record = inspect(kube, manifests, say, log_folder, _peers(kube, spec, earlier, nodes) if spec.only else ())
     if len(spec.only) == 1 and record.verdict.status == "passed":
         record.verdict = _unless_doubted(kube, record)
     record.spec, verdict = own_spec, record.verdict
     rest = [name for name in verdict.nodes if name not in verdict.suspects]
-    if verdict.suspects and rest and set(verdict.suspects) <= held and not (verdict.usable or spec.only):
+    if verdict.suspects and rest and set(verdict.suspects) <= quarantined and not (verdict.usable or spec.only):
         say(f"measuring the other {len(rest)} nodes without the quarantined")
         second = inspect(kube, RunManifests(spec.narrowed_to(rest), manifests.run + "b"), say, log_folder)
         note_tests(kube, earlier, second, nodes)
@@ -137,14 +137,14 @@ def _add_usable_nodes(record: Record, without_suspects: Record) -> None:
 
 
 def _keep_unseen_suspects(verdict: Verdict, standing: Verdict) -> None:
-    """This run may have stopped before it came to them."""
+    """Carry over the earlier suspects that this run did not test, since it may have stopped early."""
     unseen = [item for item in standing.suspect_details if item.node not in verdict.node_results]
     codes = {code for item in unseen for code in item.codes}
     add_suspects(verdict, unseen, [item for item in standing.reasons if item.code in codes])
 
 
 def _unless_doubted(kube: Kube, alone: Record) -> Verdict:
-    """A host that failed only beside others passes every test of its own, also when it comes back as a new node."""
+    """Fail a single-node pass if the same host has failed in pairs, even under another node name."""
     ((node, result),) = alone.verdict.node_results.items()
     if not result.gpu_uuid or result.gpu_uuid not in hosts_that_failed_in_pairs(kube, alone.spec.pool):
         return alone.verdict
@@ -177,7 +177,7 @@ def _mark_nodes(kube: Kube, spec: GateSpec, earlier: Record | None, record: Reco
 
 
 def _settle(kube: Kube, new: Record, spec: GateSpec, earlier: Record | None, standing: Verdict | None) -> Verdict:
-    """Record what now holds for the pool, and give this run's answer."""
+    """Decide whether the new verdict replaces the recorded verdict, and return the verdict to report for this run."""
     verdict = new.verdict
     has_measured = verdict.status == "passed" or found_a_fault(verdict)
     if standing and found_a_fault(standing) and not has_measured:

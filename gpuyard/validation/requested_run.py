@@ -38,10 +38,8 @@ class Overrides:
             raise InputError(f"--min-busbw: {self.min_busbw} is no bandwidth. Give GB/s, such as 350.")
 
     def applied_to(self, spec: GateSpec) -> GateSpec:
-        fabric, timeout = (
-            _read_profile(self.fabric) if self.fabric else spec.fabric,
-            self.timeout or spec.timeout_seconds,
-        )
+        fabric = _read_profile(self.fabric) if self.fabric else spec.fabric
+        timeout = self.timeout or spec.timeout_seconds
         if (self.node_wait or 0) > timeout:
             raise InputError(
                 f"--node-wait: the gate would end first, after {timeout:.0f} s. Give a longer --timeout too."
@@ -94,7 +92,7 @@ def pool_of(nodes: list[str], specs: list[GateSpec], kube: Kube) -> GateSpec:
     for spec in specs:
         if set(nodes) <= members[spec.pool]:
             return spec
-    raise InputError("--node: these nodes are in different pools. Test each pool's apart.")
+    raise InputError("--node: these nodes are in different pools. Test one pool's nodes at a time.")
 
 
 def _read_profile(name: str) -> FabricProfile:

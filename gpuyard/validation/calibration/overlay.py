@@ -1,4 +1,4 @@
-"""A calibration as an overlay, and the pools that such an overlay speaks for."""
+"""Write a calibration as an overlay, and decide which pools such an overlay applies to."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ _NODES, _TYPE, _SIMULATED = "gpuyard/nodes", "gpuyard/instance-type", "gpuyard/s
 
 
 def overlay_of(result: Calibration, criteria: Mapping[str, str], applied: Sequence[str]) -> dict[str, Any]:
-    """Its base is the most specific overlay that it was measured under, so that it merges after them all."""
+    """The new overlay's base is the most specific overlay that was applied, so that the new overlay merges last."""
     criteria = {key: value for key, value in criteria.items() if value != "any"}
     name = f"{_PREFIX}{'-'.join(criteria.values())}-{result.nodes}-nodes{'-simulated' if result.simulated else ''}"
     notes = {
@@ -43,7 +43,7 @@ def overlay_of(result: Calibration, criteria: Mapping[str, str], applied: Sequen
 def threshold_for(
     recipe: Recipe, resolved: Threshold | None, nodes: int, instance_type: str | None, *, simulated: bool
 ) -> Threshold | None:
-    """`resolved`, unless that is a calibration's: one holds only for its own hardware, and for no larger pool."""
+    """The pool's threshold. A calibrated threshold applies only to the same hardware, and to no larger pool."""
     plain, fitting, is_calibrated = None, [], False
     for overlay in (
         recipe.catalog.overlays[name] for name in recipe.applied_overlays if name in recipe.catalog.overlays

@@ -1,4 +1,4 @@
-"""Derive a threshold from repeated measurements, and compare two sets of them."""
+"""Derive a threshold from repeated measurements, and compare two sets of measurements."""
 
 import math
 import statistics
@@ -17,7 +17,7 @@ from gpuyard.validation.stages.context import Progress
 
 MIN_RUNS = 3
 MARGIN = 0.05
-"""Below the slowest run. It is also the most that the runs may spread."""
+"""How far the threshold is set below the slowest run, and also the largest spread allowed between runs."""
 _SIGNS_OF_ILL_HEALTH = ("below-published", "slow-rail")
 
 

@@ -8,7 +8,7 @@ from gpuyard.errors import some
 from gpuyard.validation.model.reasons import CODES, reason
 from gpuyard.validation.model.verdict import ACTIONS, Action, Reason, Status
 
-# These leave the pool unmeasured, and say nothing against it.
+# These codes mean that the pool was not measured, and not that it is faulty.
 _UNMEASURED: dict[str, Status] = {"busy": "busy", "log-unread": "pending", "dcgm-unread": "pending"}
 
 
@@ -16,10 +16,10 @@ _UNMEASURED: dict[str, Status] = {"busy": "busy", "log-unread": "pending", "dcgm
 class GateFinding:
     reason: Reason
     node: str | None = None
-    """The node that shows it, or None for the pool."""
+    """The node that the finding is about, or None for the whole pool."""
     is_warning: bool = False
     action: Action | None = None
-    """In place of the one that its code has."""
+    """Overrides the action that CODES gives for the reason's code."""
 
 
 def fault(code: str, message: str | None = None, node: str | None = None, action: Action | None = None) -> GateFinding:
@@ -40,14 +40,14 @@ class Conclusion:
     reasons: list[Reason] = field(default_factory=list)
     warnings: list[Reason] = field(default_factory=list)
     against: dict[str, list[GateFinding]] = field(default_factory=dict)
-    """By suspect."""
+    """The findings against each suspect node."""
 
     def action(self, node: str) -> Action:
         return strongest(found.action or CODES[found.reason.code].action or "none" for found in self.against[node])
 
 
 def conclude(findings: Iterable[GateFinding], nodes: int) -> Conclusion:
-    """One reason for each code, in the order found. A fault on every node is the pool's, and blames none of them."""
+    """One reason for each code, in the order found. A fault on every node is the pool's, and blames no node."""
     by_code: dict[tuple[bool, str], list[GateFinding]] = defaultdict(list)
     for found in findings:
         by_code[found.is_warning, found.reason.code].append(found)

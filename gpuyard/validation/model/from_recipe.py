@@ -37,7 +37,7 @@ def recipe_demands(
             if item["name"] not in {BANDWIDTH, *settled, *pinned} - {f"Deployment.{OPERATOR}.version"}
         },
         "operator_namespace": namespaces.get(OPERATOR) or operator_namespace or OPERATOR,
-        # kube-system also holds what is not the recipe's.
+        # kube-system also contains workloads that the recipe did not install.
         "platform_namespaces": sorted(set(namespaces.values()) - {"kube-system"}),
         "expected_resources": [
             ExpectedResource(kind=item["kind"], name=item["name"], namespace=item.get("namespace") or step.namespace)

@@ -12,7 +12,7 @@ class Code(NamedTuple):
     meaning: str
     remedy: str = ""
     action: Action | None = None
-    """None if it never makes a node a suspect."""
+    """None if this code never makes a node a suspect."""
 
 
 _AGAIN = "Validate again."
@@ -25,10 +25,12 @@ CODES = {
     "disabled": Code("validation.enabled is false"),
     "empty-pool": Code("The pool has no nodes"),
     "not-started": Code("The pool's Capacity Block has not started", "Run `pulumi up` once its nodes have arrived."),
-    "busy": Code("Other pods hold GPUs of the pool", "Nothing was evicted. Validate again once they have finished."),
+    "busy": Code(
+        "Other pods are using the pool's GPUs", "Nothing was evicted. Validate again once they have finished."
+    ),
     "unfinished": Code("A validation is running, or was interrupted", _AGAIN),
     "stale": Code("The nodes or the settings have changed since the last verdict", _AGAIN),
-    "no-record": Code("The cluster holds no verdict for the pool", "Run `gpuyard validate`."),
+    "no-record": Code("The cluster has no verdict for the pool", "Run `gpuyard validate`."),
     "no-capacity": Code("The cloud had no instances, or the quota is too low", "Try again, or use a reservation."),
     "not-reached": Code("The update failed before the gate", "Read the update's error."),
     "cluster-error": Code(
@@ -63,7 +65,7 @@ CODES = {
         "Otherwise check the node's interfaces.",
         "replace",
     ),
-    "check-failed": Code("One of the recipe's checks does not hold", "Read that pod's log."),
+    "check-failed": Code("One of the recipe's checks fails", "Read that pod's log."),
     "pool-changed": Code("Nodes came, went or rebooted during the test", _AGAIN),
     # The test pods.
     "no-pod-address": Code(
@@ -110,7 +112,7 @@ CODES = {
     "gpu-needs-reset": Code("A GPU asks for a reset, or has a memory repair pending", _REBOOT, "reboot"),
     "gpu-ecc": Code("A GPU has had an uncorrectable memory error since it started", _REBOOT, "reboot"),
     "gpu-memory-failed": Code("A GPU's memory cannot be repaired", _REPLACE, "replace"),
-    "gpu-slowdown": Code("A GPU's hardware is holding its clocks down, over heat or power", _REPLACE, "replace"),
+    "gpu-slowdown": Code("A GPU's hardware is throttling its clocks, because of heat or power", _REPLACE, "replace"),
     "pcie-width": Code("A GPU's PCIe link is narrower than its peers'", _REPLACE, "replace"),
     "nvlink-down": Code("A GPU has NVLinks down", _REBOOT, "reboot"),
     "dcgm-failed": Code("DCGM's diagnostic asks for a GPU to be isolated or reset", _REPLACE, "replace"),
@@ -131,7 +133,7 @@ CODES = {
         "replace",
     ),
     "values-unchecked": Code("The run did not check its results", "Run with `-c 1`."),
-    "no-run": Code("The log holds no all-reduce run"),
+    "no-run": Code("The log contains no all-reduce run"),
     "incomplete": Code("The run did not finish"),
     "exit-status": Code("mpirun exited with an error"),
     "corrupt-log": Code("The table cannot be read, or its columns do not add up"),
@@ -185,10 +187,8 @@ CODES = {
     ),
     "rdma-link": Code(
         "An RDMA transfer failed, as it does over a bad link or route",
-        (
-            "Check the port, cable and switch of the adapter and the peer that the line names. On RoCE, check "
-            "the GID index."
-        ),
+        "Check the port, cable and switch of the adapter and the peer that the line names. On RoCE, check "
+        "the GID index.",
     ),
     "peer-died": Code(
         "A peer died or could not be reached",
@@ -251,7 +251,7 @@ CODES = {
     "gpu-warning": Code("A GPU shows something that is worth watching, and no confirmed fault"),
     "health-unknown": Code("Part of a node's health could not be read. That is not a clean result"),
     "checks-not-run": Code("The recipe names checks that gpuyard cannot run"),
-    "earlier-pass": Code("Nothing was measured, and the earlier pass still holds"),
+    "earlier-pass": Code("Nothing was measured, and the earlier pass still stands"),
     "earlier-failure": Code("Nothing was measured, so the earlier failure still stands"),
     "trial-run": Code("Flags changed what was measured, so the pool's recorded verdict was left as it was"),
     "not-recorded": Code("The verdict could not be saved in the cluster"),
@@ -263,6 +263,6 @@ CODES = {
 
 
 def reason(code: str, message: str | None = None, remedy: str | None = None) -> Reason:
-    """By default, with the table's own words."""
+    """The Reason for a code. Its message and remedy default to those in CODES."""
     known = CODES[code]
     return Reason(code=code, message=message or f"{known.meaning}.", remedy=known.remedy if remedy is None else remedy)

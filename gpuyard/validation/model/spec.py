@@ -14,7 +14,7 @@ TRANSPORT = "nccl-transport"
 """The check for hardware with no published bandwidth: the nodes must all-reduce over their fabric, at any speed."""
 DCGM_IMAGE = "nvcr.io/nvidia/cloud-native/dcgm:4.6.0-1-ubuntu24.04"
 HEALTHY_PAIR = 0.8
-"""Of the published figure for two nodes."""
+"""The fraction of the published two-node bandwidth that a healthy pair reaches."""
 _LARGEST_GIB = 16
 DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
 
@@ -77,13 +77,13 @@ class Hardware(StrictModel, frozen=True):
 
     @property
     def largest_bytes(self) -> int:
-        """Where the sweep of message sizes ends. nccl-tests holds three buffers of it, and CUDA needs some room."""
+        """The largest message of the sweep. nccl-tests allocates three buffers of this size, and CUDA needs room."""
         fitting = (self.gpu_memory_gib - 2) / 3 if self.gpu_memory_gib else _LARGEST_GIB
         return 2 ** (int(max(1 / 16, min(fitting, _LARGEST_GIB)) * 2**30).bit_length() - 1)
 
 
 class CloudAccess(StrictModel, frozen=True):
-    """How a repair reaches the pool's cloud. It is stored in the cluster, so it holds no secret."""
+    """How a repair reaches the pool's cloud. It is stored in the cluster, so it must contain no secret."""
 
     node_actions: str
     """The `module:name` that a CloudDefinition gives."""
@@ -94,23 +94,23 @@ class GateSpec(PoolShape, frozen=True):
     """A pool, and what the gate demands of it."""
 
     threshold: Threshold | None = None
-    """Without one, or the nccl-transport check, each node is tested alone."""
+    """With neither a threshold nor the nccl-transport check, each node is tested alone."""
     checks: list[str] = []
     constraints: dict[str, str] = {}
     operator_namespace: str = "gpu-operator"
     platform_namespaces: list[str] = []
     expected_resources: list[ExpectedResource] = []
     platform_digest: str = ""
-    """Of the charts, versions and values that the measurement rests on."""
+    """A digest of the charts, versions and values that the measurement rests on."""
     published: Published = Published()
     hardware: Hardware = Hardware()
     replace_command: str = DRAIN_COMMAND
-    """May hold {node} and {instance_id}."""
+    """May contain {node} and {instance_id}."""
     reboot_command: str = ""
     holds_pair_bar: bool = False
     """Whether two nodes must also reach the bar for a healthy pair. Half a fabric can clear a ring's threshold."""
     dcgm_level: int = 0
-    """Of `dcgmi diag`. 0 leaves it out."""
+    """The level of `dcgmi diag` to run. 0 skips the diagnostic."""
     dcgm_image: str = DCGM_IMAGE
     timeout_seconds: float = 3600
     node_wait_seconds: float = 1800
@@ -127,7 +127,7 @@ class GateSpec(PoolShape, frozen=True):
     """Whether the cloud repairs these nodes, so that gpuyard must not do so unattended."""
     cloud: CloudAccess | None = None
     only: list[str] = []
-    """The nodes of one run, where it leaves the rest of the pool alone."""
+    """If given, this run tests only these nodes, and leaves the pool's other nodes alone."""
 
     def narrowed_to(self, nodes: list[str]) -> "GateSpec":
         return self.model_copy(update={"only": nodes, "nodes": len(nodes), "pending": None})
@@ -141,7 +141,7 @@ class GateSpec(PoolShape, frozen=True):
         return self.nodes > 1 and self.needs_fabric
 
     def bar_for(self, nodes: int) -> Threshold | None:
-        """What an all-reduce across that many of its nodes must reach."""
+        """The threshold for an all-reduce across this many of the pool's nodes."""
         pair = round(self.published.pair * HEALTHY_PAIR) if self.published.pair and self.holds_pair_bar else 0
         if nodes == 2 and self.threshold and pair > self.threshold.busbw:
             return Threshold(

@@ -46,9 +46,9 @@ class NodeResult(BaseModel):
 
     in_node_busbw: float | None = None
     own_fabric_busbw: float | None = None
-    """Among its own GPUs, through its fabric adapters."""
+    """An all-reduce among the node's own GPUs, forced through its fabric adapters."""
     gpu_uuid: str | None = None
-    """The lowest of its GPUs', which tells a host that has been seen before."""
+    """The lowest of the node's GPU UUIDs. It identifies a physical host that returns under another name."""
 
 
 class PastVerdict(BaseModel):
@@ -85,7 +85,7 @@ class Verdict(BaseModel):
     fingerprint: str | None = None
     measured_at: str | None = None
     rail_busbw: float | None = None
-    """Across the nodes with no help from NVLink, for the slowest GPU."""
+    """The slowest GPU's bandwidth across the nodes, with no help from NVLink."""
     node_results: dict[str, NodeResult] = {}
     environment: dict[str, Any] = {}
     """The instance type, image, kernel, driver, NCCL and so on. A value that differs between nodes lists them all."""
@@ -93,7 +93,7 @@ class Verdict(BaseModel):
     """In a pool that has failed, the nodes that passed without its suspects."""
     quarantined: list[str] = []
     is_partial: bool = False
-    """Whether it speaks only of `nodes`, and not of their whole pool."""
+    """Whether the verdict covers only `nodes`, and not their whole pool."""
     history: list[PastVerdict] = Field(default=[], exclude=True)
     """Filled in for a report, and never stored with the verdict."""
 
@@ -107,6 +107,6 @@ def worst(verdicts: list[Verdict]) -> Verdict:
 
 
 def across_pools(verdicts: dict[str, Verdict], without: set[str] | None = None) -> dict[str, object]:
-    """A stack's verdict as JSON: its worst pool's, with all of them under `pools`."""
+    """A stack's verdict as JSON: the verdict of its worst pool, with every pool's verdict under `pools`."""
     pools = {name: verdict.model_dump(mode="json", exclude=without) for name, verdict in verdicts.items()}
     return {**worst(list(verdicts.values())).model_dump(mode="json", exclude=without), "pools": pools}

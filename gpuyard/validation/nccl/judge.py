@@ -30,10 +30,10 @@ class Expectation:
 
 
 def faults(run: Run, expected: Expectation) -> list[Reason]:
-    """Why the run does not pass. Empty only if it does."""
+    """The reasons why the run fails. The list is empty only if the run passes."""
     found = [*_completeness(run, expected), *_correctness(run), *_shape(run, expected)]
     if run.complete and "test-error" in run.evidence.signatures:
-        found.append(reason("test-error", "The table is whole, but the log also holds a run that crashed."))
+        found.append(reason("test-error", "The table is whole, but the log also contains a run that crashed."))
     if expected.nodes > 1 and expected.transport != "any":
         found += transport_faults(run.evidence, expected.transport, run.complete)
     if run.complete and run.busbw is not None and expected.threshold and not expected.threshold.met_by(run.busbw):
@@ -76,12 +76,12 @@ def distinct(reasons: Iterable[Reason]) -> list[Reason]:
 
 
 def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) -> Verdict:
-    """The verdict on a log. If it holds several all-reduce runs, each must pass, and the worst is shown."""
+    """The verdict on a log. If the log contains several all-reduce runs, each must pass, and the worst is shown."""
     chosen, found, unfinished = None, [], Evidence()
     for run in runs:
         if run.collective == "all_reduce" or (run.collective is None and not run.rows):
             own = faults(run, expected)
-            # Among runs that never got to a figure, the one that says the most.
+            # Among runs that reached no bandwidth figure, prefer a run that lists its hosts.
             rank = (not own, run.busbw or 0, not run.hosts)
             if chosen is None or rank < (not found, chosen.busbw or 0, not chosen.hosts):
                 chosen, found = run, own

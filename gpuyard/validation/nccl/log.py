@@ -48,7 +48,7 @@ _REPEATING = (_Stage.RANKS, _Stage.ROWS, _Stage.FOOTER)
 
 
 def read_runs(lines: Iterable[str]) -> Iterator[Run]:
-    """Yield each run as it ends. A log with known errors but no run gives one empty run that holds them."""
+    """Yield each run as it ends. A log with known errors but no run gives one empty run with those errors."""
     reader = _Reader()
     for line in _unwrapped(lines):
         reader.read_line(_ANYWHERE.sub("", line).rstrip())
@@ -59,7 +59,7 @@ def read_runs(lines: Iterable[str]) -> Iterator[Run]:
 
 
 def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
-    """Docker's log driver wraps each line in JSON, and `-J` writes a whole run as one line of it."""
+    """Docker's log driver wraps each line in JSON, and `-J` writes a whole run as one line of JSON."""
     for line in lines:
         if line.startswith('{"'):
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):

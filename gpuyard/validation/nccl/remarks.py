@@ -17,7 +17,6 @@ _LONGEST_QUOTE = 400
 
 
 def read_remark(line: str, evidence: Evidence) -> None:
-    """Add what the line says to `evidence`."""
     quote = line.strip()[:_LONGEST_QUOTE]
     if "NET/" in line or "Using network" in line or "Selected " in line:
         evidence.networks.update(name for name, pattern in _NETWORKS.items() if pattern.search(line))

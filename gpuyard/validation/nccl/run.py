@@ -48,7 +48,7 @@ class Evidence:
     channels: dict[tuple[str, bool], str] = field(default_factory=dict)
     """The first network channel of each host, with GPUDirect and without."""
     adapters: int | None = None
-    """The fewest that any rank opened."""
+    """The fewest fabric adapters that any rank opened."""
     nccl_version: str | None = None
 
     def add(self, other: "Evidence") -> None:
@@ -61,13 +61,13 @@ class Evidence:
 
     @property
     def gpudirect_off(self) -> str | None:
-        """The line that shows it. A healthy host may have some channels without GPUDirect, but not all."""
+        """The log line that shows GPUDirect to be off. A healthy host may lack it on some channels, but not on all."""
         plain = (line for (host, _), line in self.channels.items() if (host, True) not in self.channels)
         return self.signatures.get("gpudirect-off") or next(plain, None)
 
     @property
     def transport(self) -> str:
-        """One rank on sockets holds back all the others, so that wins."""
+        """The network that NCCL used. One rank on sockets slows all the others, so sockets take precedence."""
         return next((name for name in ("socket", "ib", "efa") if name in self.networks), "unknown")
 
 
@@ -76,7 +76,7 @@ class Run:
     named_collective: str | None = None
     max_bytes: int | None = None
     reduced_max_bytes: int | None = None
-    """What nccl-tests lowered it to, for want of GPU memory."""
+    """The size to which nccl-tests lowered `max_bytes`, for lack of GPU memory."""
     step: tuple[int, str] | None = None
     hosts: dict[int, str] = field(default_factory=dict)
     """By rank."""

@@ -10,7 +10,7 @@ class Signature(NamedTuple):
     only_with: str = ""
     """A pattern that the line must also match."""
     explains: tuple[str, ...] = ()
-    """Vaguer codes that are left out beside this one."""
+    """Vaguer codes that are not reported when this signature matches."""
 
 
 _TRANSFER = ("completed with error",)

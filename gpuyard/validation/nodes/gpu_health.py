@@ -13,7 +13,7 @@ from gpuyard.validation.model.findings import GateFinding, fault, warning
 class Reading(NamedTuple):
     label: str
     paths: tuple[str, ...]
-    """Under <gpu>. Drivers differ, so any one that is present will do."""
+    """XML paths under <gpu>. Drivers differ, so only one of the paths needs to be present."""
     is_healthy: Callable[[str], bool]
     code: str
 
@@ -84,13 +84,13 @@ class GpuReport:
 
 
 def read_report(text: str) -> GpuReport | None:
-    """None unless the text holds a whole report. Its DOCTYPE is cut off, so no entity can be defined."""
+    """None unless the text contains a whole report. Its DOCTYPE is cut off, so no entity can be defined."""
     start, end = text.find("<nvidia_smi_log>"), text.rfind("</nvidia_smi_log>")
-    try:
-        root = ElementTree.fromstring(f"{text[start:end]}</nvidia_smi_log>") if 0 <= start < end else None
-    except ElementTree.ParseError:
+    if not 0 <= start < end:
         return None
-    if root is None:
+    try:
+        root = ElementTree.fromstring(f"{text[start:end]}</nvidia_smi_log>")
+    except ElementTree.ParseError:
         return None
     gpus = [
         {
@@ -106,7 +106,7 @@ def read_report(text: str) -> GpuReport | None:
 
 
 def _text_at(gpu: ElementTree.Element, path: str) -> str:
-    """At any depth. This is several times faster than a search for `.//path`."""
+    """The text at `path`, at any depth under the GPU. This is several times faster than a search for `.//path`."""
     first, _, rest = path.partition("/")
     for element in gpu.iter(first):
         if (found := element.find(rest) if rest else element) is not None:
@@ -164,7 +164,7 @@ def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest
 
 
 def before_and_after(before: Sequence[GateFinding], after: Sequence[GateFinding]) -> list[GateFinding]:
-    """Either reading is enough, except for a slowdown, which a healthy GPU can show for a moment."""
+    """A fault in either reading counts. A slowdown must be in both, since a healthy GPU can show one briefly."""
     is_lasting = all(any(found.reason.code == "gpu-slowdown" for found in side) for side in (before, after))
     return [
         warning("gpu-warning", f"{found.reason.message}, in one reading of two")
@@ -175,7 +175,7 @@ def before_and_after(before: Sequence[GateFinding], after: Sequence[GateFinding]
 
 
 def nvlink_findings(text: str, expected: int | None) -> Iterator[GateFinding]:
-    """`expected` is for each GPU, where the hardware's count is known. Speeds differ between GPU models."""
+    """`expected` is the number of NVLinks on each GPU, if known. Speeds differ between GPU models."""
     counts = [len(re.findall(r"Link \d+: [\d.]+ GB/s", part)) for part in re.split(r"(?m)^GPU \d+:", text)[1:]]
     if expected and not counts:
         yield warning("health-unknown", "nvidia-smi does not give the state of the NVLinks")

@@ -1,4 +1,4 @@
-"""Keep new work off a node, and let it back. Nothing here evicts a pod."""
+"""Keep new work off a node, and later return the node to service. Nothing here evicts a pod."""
 
 from collections.abc import Callable, Mapping
 
@@ -6,7 +6,7 @@ from gpuyard.kube.client import Kube, KubeError, Object, labels_of, name_of
 from gpuyard.labels import QUARANTINE_TAINT, UNTESTED_TAINT, WORKER_LABEL
 
 _CORDON = "gpuyard/cordon"
-"""Set while a cordon stands in for the taint. It says whether that cordon is ours to lift."""
+"""An annotation, set while a cordon replaces the taint. Its value says whether gpuyard may lift that cordon."""
 _TRIES = 10
 
 
@@ -23,7 +23,7 @@ def quarantined_among(nodes: Mapping[str, Object]) -> list[str]:
 
 
 def is_cordoned(node: Object) -> bool:
-    """For any reason but a quarantine."""
+    """Whether the node is cordoned for any reason other than a quarantine."""
     return bool(node["spec"].get("unschedulable")) and not is_quarantined(node)
 
 
@@ -69,7 +69,7 @@ def _patch(node: Object, add: str | None = None, remove: tuple[str, ...] = ()) -
 
 
 def _change(kube: Kube, node: Object, make_patch: Callable[[Object], Object]) -> None:
-    """A patch replaces all taints, so it holds only for the version that it was made from."""
+    """A patch replaces all taints, so it is valid only for the version of the node that it was made from."""
     path, uid = f"/api/v1/nodes/{name_of(node)}", node["metadata"]["uid"]
     for tries_left in reversed(range(_TRIES)):
         patch = make_patch(node)

@@ -1,4 +1,4 @@
-"""The checks and constraints that overlays name, held against the live cluster."""
+"""Run the checks and constraints that overlays name against the live cluster."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -45,11 +45,9 @@ class Cluster:
             return
         status = item.get("status", {})
         if kind == "DaemonSet":
-            # Another pool's nodes may still be starting, and must not hold this pool back.
-            ready, wanted = (
-                status.get("numberReady", 0),
-                max(1, min(status.get("desiredNumberScheduled", 0), len(self.nodes))),
-            )
+            # Another pool's nodes may still be starting, and must not delay this pool.
+            ready = status.get("numberReady", 0)
+            wanted = max(1, min(status.get("desiredNumberScheduled", 0), len(self.nodes)))
         else:
             ready, wanted = status.get("readyReplicas", 0), item["spec"].get("replicas", 1)
         if ready < wanted:
@@ -115,11 +113,11 @@ _LIVE: dict[str, Callable[[Cluster], Iterator[str]]] = {
 }
 IMPLEMENTED = (*_LIVE, *MEASURED)
 OF_VERSIONS = ("gpu-operator-version", _OPERATOR_VERSION, *_NODE_FACTS)
-"""No waiting makes one of these pass."""
+"""The version checks. Waiting cannot make a failed version check pass."""
 
 
 def names(spec: GateSpec) -> list[str]:
-    """Every check, and every constraint that is not part of one."""
+    """Every check, and every constraint that no check already covers."""
     covered = {_OPERATOR_VERSION} if "gpu-operator-version" in spec.checks else set()
     return list(dict.fromkeys([*spec.checks, *(name for name in spec.constraints if name not in covered)]))
 

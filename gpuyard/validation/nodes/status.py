@@ -1,4 +1,4 @@
-"""Compare a pool's nodes with what was configured. The counts never come from what is found."""
+"""Compare a pool's nodes with what was configured. Expected counts always come from the spec."""
 
 from collections.abc import Iterator, Mapping
 
@@ -22,7 +22,7 @@ def count_fault(nodes: list[Object], spec: GateSpec) -> GateFinding | None:
 
 
 def node_faults(nodes: list[Object], spec: GateSpec) -> list[GateFinding]:
-    """All that keeps a node from being tested, some of which passes while it starts."""
+    """The faults that keep nodes from being tested. Some of these faults clear as a node finishes starting."""
     return [found for node in nodes for found in _faults_of(node, spec)]
 
 
@@ -50,7 +50,7 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[GateFinding]:
 
 
 def has_settled(node: Object, found: GateFinding, spec: GateSpec) -> bool:
-    """Whether a fault is of a kind that does not pass while a node starts."""
+    """Whether a fault will persist, as opposed to clearing when the node finishes starting."""
     allocatable = node["status"].get("allocatable", {})
     return {
         "node-not-ready": condition(node, "Ready").get("status") == "Unknown",
@@ -62,12 +62,12 @@ def has_settled(node: Object, found: GateFinding, spec: GateSpec) -> bool:
 
 
 def lasting_faults(nodes: list[Object], faults: list[GateFinding], spec: GateSpec) -> list[GateFinding]:
-    """Those among a pool's faults that only a person or a repair will end."""
+    """The faults that only a person or a repair can clear."""
     by_name = {name_of(node): node for node in nodes}
     lasting = [found for found in faults if found.node and has_settled(by_name[found.node], found, spec)]
     if len(nodes) <= spec.nodes:
         return lasting
-    # A pool of our own may just have been scaled in. In any other, a node that is leaving is cordoned or not Ready.
+    # A pool that gpuyard made may just have been scaled in. In other pools, a leaving node is cordoned or not Ready.
     staying = sum(is_ready(node) and not node["spec"].get("unschedulable") for node in nodes)
     is_oversize = staying > spec.nodes and not spec.quarantines
     extra = [found for found in faults if found.reason.code == "extra-node" and is_oversize]
@@ -75,7 +75,7 @@ def lasting_faults(nodes: list[Object], faults: list[GateFinding], spec: GateSpe
 
 
 def _is_cordoned_by_hand(node: Object) -> bool:
-    """An operator that cordons a node, to tune or upgrade it, also lets it back."""
+    """Only a cordon made with kubectl lasts. A Kubernetes operator that cordons a node also uncordons it."""
     return (
         any(
             entry.get("manager", "").startswith("kubectl")
@@ -99,14 +99,14 @@ def agent_findings(node: Object) -> Iterator[GateFinding]:
 
 
 def _is_from_this_boot(node: Object) -> bool:
-    """After a reboot the agent's old word stands until it has started again."""
+    """After a reboot, the health agent's old conditions stay on the node until the agent has restarted."""
     since = condition(node, "Ready").get("lastTransitionTime") or ""
     states = (condition(node, kind) for kind in node_conditions())
     return any((state.get("lastHeartbeatTime") or since) >= since for state in states if state.get("status") == "False")
 
 
 def identity(node: Object) -> dict[str, str]:
-    """What must stay the same for a measurement of this node to hold."""
+    """What must stay the same for a measurement of this node to stay valid."""
     info = node["status"].get("nodeInfo", {})
     return {
         "instance": node["spec"].get("providerID", ""),
@@ -129,7 +129,7 @@ def pool_nodes(kube: Kube, spec: GateSpec) -> dict[str, Object]:
 
 
 def pods_using_gpus(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, list[str]]:
-    """By node, the pods that keep a test of this pool from its GPUs. An idle Slurm worker is one."""
+    """By node, the pods that occupy GPUs which this pool's test needs. An idle Slurm worker counts."""
     users = node_users(kube, nodes, spec.operator_namespace)
     pods = {name: [user.pod for user in own if user.tested_pool != spec.pool] for name, own in users.items()}
     return {name: own for name, own in pods.items() if own}

@@ -1,4 +1,4 @@
-"""Each pool's last verdict, kept in a ConfigMap with what it was about."""
+"""Each pool's last verdict, stored in a ConfigMap with the settings and nodes that were measured."""
 
 import base64
 import gzip
@@ -24,12 +24,12 @@ DocumentKind = Literal["tested", "repairs", "history"]
 Model = TypeVar("Model", bound=BaseModel)
 _CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
-# A ConfigMap holds 1 MiB in all.
+# A ConfigMap can store 1 MiB in all.
 _MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 500_000, 400_000
 
 
 class Measured(BaseModel):
-    """What a verdict was about."""
+    """What a verdict measured: a digest of each input, and the identity of each node."""
 
     inputs: dict[str, str] = {}
     nodes: dict[str, dict[str, str]] = {}
@@ -82,7 +82,7 @@ def write_document(kube: Kube, kind: DocumentKind, pool: str, document: BaseMode
 
 
 def read_document(kube: Kube, kind: DocumentKind, pool: str, model: type[Model]) -> Model:
-    """An empty one if there is none."""
+    """Returns an empty model if the ConfigMap does not exist."""
     found = kube.get(f"{_CONFIG_MAPS}/{kind}-{pool}")
     try:
         return model.model_validate_json(found["data"][f"{kind}.json"]) if found else model()
@@ -102,7 +102,7 @@ def read_records(kube: Kube) -> dict[str, Record]:
 
 
 def delete_record(kube: Kube, pool: str) -> None:
-    """With the last one goes all that the gate added to the cluster."""
+    """Delete a pool's ConfigMaps. After the last pool's, also delete the gate's PriorityClass and namespace."""
     for kind in ("verdict", *get_args(DocumentKind)):
         kube.delete(f"{_CONFIG_MAPS}/{kind}-{pool}")
     namespace = f"/api/v1/namespaces/{GATE_NAMESPACE}"
@@ -113,7 +113,7 @@ def delete_record(kube: Kube, pool: str) -> None:
 
 
 def ensure_namespace(kube: Kube) -> None:
-    """One that an earlier destroy is still deleting accepts nothing, so it is waited out."""
+    """Create the gate's namespace. If an earlier destroy is still deleting the namespace, wait for that first."""
     if kube.create("/api/v1/namespaces", manifests.namespace()) is None:
         with Watcher(kube) as watcher:
 

@@ -23,12 +23,12 @@ def unmeasured(spec: GateSpec, status: Status, reasons: list[Reason]) -> Verdict
 
 
 def found_a_fault(verdict: Verdict) -> bool:
-    """As against a failure to measure at all."""
+    """Whether the gate found something wrong with the pool, as opposed to failing to measure it."""
     return verdict.status == "failed" and bool(verdict.rounds or verdict.suspects)
 
 
 def current_verdict(kube: Kube, record: Record, spec: GateSpec) -> Verdict:
-    """The recorded verdict as it stands now. One that is out of date reads as pending.
+    """The recorded verdict as it stands now. A verdict that is out of date reads as pending.
 
     A pass lasts while nothing changes. A failure lasts until its hardware changes, whatever becomes of the settings.
     """
@@ -74,7 +74,7 @@ def add_suspects(verdict: Verdict, suspects: list[Suspect], reasons: list[Reason
 
 
 def amended(earlier: Record | None, standing: Verdict | None, partial: Record) -> Record | None:
-    """The pool's record after a run on some of its nodes, or None if that changes nothing. It never becomes a pass."""
+    """The pool's record after a run on some of its nodes, or None if unchanged. The result is never a pass."""
     found, spec = partial.verdict, partial.spec
     old = standing.suspect_details if standing else []
     cleared = set(found.nodes if found.status == "passed" else found.usable)
@@ -103,7 +103,7 @@ def amended(earlier: Record | None, standing: Verdict | None, partial: Record) -
 
 
 def _is_untouched(suspect: Suspect, then: Measured, now: Measured) -> bool:
-    """A reboot says nothing of a node that must be replaced."""
+    """Whether the suspect is still unrepaired. A reboot does not count for a node that must be replaced."""
     parts = ["instance"] if suspect.action == "replace" else ["instance", "boot"]
     before, after = then.nodes.get(suspect.node, {}), now.nodes.get(suspect.node)
     return after is not None and all(before.get(part) == after[part] for part in parts)

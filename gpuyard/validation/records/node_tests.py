@@ -1,7 +1,4 @@
-"""When each node of a pool was last tested, and how that went.
-
-A pool's verdict says nothing of nodes that came later.
-"""
+"""Each node's last test and its outcome. The pool's verdict does not cover nodes that joined later."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -28,11 +25,11 @@ class NodeTest(BaseModel):
 class _Stored(BaseModel):
     nodes: dict[str, NodeTest] = {}
     failed_in_pairs: list[str] = []
-    """A GPU of each host that passed its own tests, and failed beside others."""
+    """One GPU UUID for each host that passed its own tests, and failed when paired with other nodes."""
 
 
 def last_tests(kube: Kube, pool: str, record: Record | None, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
-    """Of those among the nodes that have not been rebooted or replaced since."""
+    """The last test of each of `nodes`, leaving out any node that has been rebooted or replaced since."""
     # A pass from before this history was kept counts too.
     tests = (_tests_in(record) if record else {}) | read_document(kube, "tested", pool, _Stored).nodes
     now = {name: identity(node) for name, node in nodes.items()}
@@ -64,7 +61,7 @@ def passed_nodes(verdict: Verdict) -> list[str]:
 
 def _tests_in(record: Record) -> dict[str, NodeTest]:
     verdict, outcomes = record.verdict, dict[str, NodeTestOutcome]()
-    # Beside a suspect, the others are worth a test of their own at once.
+    # If the run found a bad node, record no "undecided" for the other nodes, so that `watch` tests them at once.
     if verdict.status != "busy" and not verdict.suspects:
         outcomes |= dict.fromkeys(verdict.nodes, "undecided")
     outcomes |= dict.fromkeys(passed_nodes(verdict), "passed")

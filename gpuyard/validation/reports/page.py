@@ -27,7 +27,7 @@ class Chart:
 
 
 def as_html(verdicts: list[Verdict], repairs: Mapping[str, str] | None = None) -> str:
-    """`repairs` has the `gpuyard repair` command of each pool that has one."""
+    """`repairs` maps each pool that can be repaired to its `gpuyard repair` command."""
 
     def finalize(value: Any) -> Any:
         return text.printable(value) if isinstance(value, str) else value
@@ -86,7 +86,7 @@ def _trend(verdict: Verdict) -> tuple[list[tuple[float, float, float, PastVerdic
 
 
 def _grid(verdict: Verdict) -> tuple[list[str], dict[tuple[str, str], Pair]]:
-    """The nodes to show, and the last run of each pair. A large pool shows those around its failures."""
+    """The nodes to show, and the last run of each pair. A large pool shows failed pairs' nodes first."""
     cells = {nodes: pair for pair in verdict.pairs for nodes in (pair.nodes, (pair.nodes[1], pair.nodes[0]))}
     failed = [node for pair in verdict.pairs if not pair.healthy for node in pair.nodes]
     partners = [other for node, other in cells if node in set(failed)]

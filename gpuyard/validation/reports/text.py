@@ -13,11 +13,11 @@ _BRIEF_ITEMS, _BRIEF_LENGTH = 2, 160
 
 
 class Unbroken(str):
-    """A line that holds a command. Wrapping it would spoil it for pasting."""
+    """A line that contains a command. Wrapping it would spoil it for pasting."""
 
 
 def wrapped(lines: Iterable[str], width: int) -> list[str]:
-    """Broken between words, since a terminal would break inside a node's name or a figure."""
+    """Wrap lines between words, since a terminal would break inside a node's name or a figure."""
     result = []
     for line in lines:
         for part in printable(line).split("\n"):
@@ -30,7 +30,7 @@ def wrapped(lines: Iterable[str], width: int) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Logs can hold characters that drive a terminal or break XML."""
+    """Replace control characters. Logs can contain characters that drive a terminal or break XML."""
     return _CONTROL.sub("\ufffd", text)
 
 
@@ -96,18 +96,12 @@ def environment_rows(verdict: Verdict) -> list[tuple[str, str]]:
 
 
 def findings(verdict: Verdict) -> list[tuple[str, str]]:
-    """Each reason's code and words.
-
-    "Replace the node" is left to the suspect, which says it once and with a command.
-    """
+    """Each reason's code and text. A remedy such as "Replace the node" is dropped if a suspect's lines give it."""
+    repeated = NODE_REMEDIES if any(map(next_steps, verdict.suspect_details)) else ()
     return [
-        (item.code, explain(item.model_copy(update={"remedy": ""}) if _is_said_by_suspect(item, verdict) else item))
+        (item.code, explain(item.model_copy(update={"remedy": ""}) if item.remedy in repeated else item))
         for item in verdict.reasons
     ]
-
-
-def _is_said_by_suspect(reason: Reason, verdict: Verdict) -> bool:
-    return reason.remedy in NODE_REMEDIES and any(map(next_steps, verdict.suspect_details))
 
 
 def repair_lines(verdict: Verdict, repair: str) -> list[str]:
@@ -148,7 +142,7 @@ def brief(verdict: Verdict, repair: str, note: str = "") -> list[str]:
         lines.append(f"And {len(suspects) - _BRIEF_ITEMS} more, which `gpuyard status` lists.")
     steps = next(filter(None, map(next_steps, suspects)), [])
     if not steps:
-        # A reason with no remedy, such as low-bandwidth, is only the symptom of one that has.
+        # A reason with no remedy, such as low-bandwidth, is only a symptom of a reason that has a remedy.
         causes = [item for item in verdict.reasons if item.remedy] or verdict.reasons
         for cause in causes[:_BRIEF_ITEMS]:
             lines += [f"Cause: {short(cause.message)}"] * (not suspects)

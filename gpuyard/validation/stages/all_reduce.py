@@ -13,7 +13,7 @@ from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.jobs import GroupResult
 from gpuyard.validation.test_pods.pod_checks import RAILS
 
-# No figure is published for the rails alone. Healthy ones should come within a tenth of their line rate.
+# No figure is published for the rails alone. Healthy rails should come within a tenth of their line rate.
 _SLOW_RAIL = 0.7
 
 

@@ -25,7 +25,7 @@ Measure = Callable[[list[Nodes]], list[float | None] | None]
 class Blame:
     pairs: list[Pair] = field(default_factory=list)
     bad_nodes: dict[str, str] = field(default_factory=dict)
-    """Each with its evidence."""
+    """The evidence against each bad node."""
     reasons: list[Reason] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ def find_blame(
         known = [
             (pair, busbw) for pair, busbw in zip(pairs, readings, strict=True) if busbw is None or not math.isnan(busbw)
         ]
-        # Only the first round is a fair sample of the pool. Later ones are mostly suspects.
+        # Only the first round is a fair sample of the pool. Later rounds mostly test suspects.
         if number == 2 and len(finished := [busbw for _, busbw in known if busbw is not None]) > 1:
             bar = max(bar, statistics.median(finished) * _OF_MEDIAN)
         for pair, busbw in known:
@@ -81,11 +81,11 @@ class _Search:
             self.cleared |= self.crossed(*pair.nodes)
 
     def crossed(self, first: str, second: str) -> set[str]:
-        """The switches whose uplinks carry their traffic."""
+        """The switches whose uplinks carry traffic between the two nodes."""
         return set(self.paths[first]) ^ set(self.paths[second])
 
     def is_steady(self, node: str) -> bool:
-        """It has worked, and has failed only with nodes that never have."""
+        """Whether the node has passed, and has failed only with partners that have never passed."""
         failed_with = (other for other, runs in self.history[node].items() if not all(run.healthy for run in runs))
         return bool(self.passes[node]) and not any(self.passes[other] for other in failed_with)
 
@@ -127,7 +127,7 @@ class _Search:
         return pairs + self.far_pairs(spare, only_new=False) if pairs else []
 
     def partner(self, node: str, among: "_Candidates") -> str | None:
-        """A near one tests the node, where a far one would also test the links between them."""
+        """Take the nearest untried partner. A distant partner would also test the switches between the two nodes."""
         path = self.paths[node]
         for depth in range(len(path), -1, -1):
             near = [other for other in among.under(path[:depth]) if other not in self.history[node]]
@@ -138,7 +138,7 @@ class _Search:
         return None
 
     def far_pairs(self, nodes: list[str], *, only_new: bool) -> list[Nodes]:
-        """Across the switches where they can be. Of an odd number, the one that has proved the most rests."""
+        """Pair the nodes across switches where possible. With an odd number, the node with most passes sits out."""
         if len(nodes) % 2:
             resting = max(nodes, key=lambda node: (self.passes[node], not self.failed(node)))
             nodes = [node for node in nodes if node != resting]
@@ -153,7 +153,7 @@ class _Search:
         return any(not run.healthy for runs in self.history[node].values() for run in runs)
 
     def slow_switches(self, bad_nodes: Collection[str]) -> set[str]:
-        """Those that explain every slow pair, when each of them leaves a switch that no healthy pair has left."""
+        """The switches to blame, if every slow pair crosses a switch that no healthy pair has crossed."""
         slow = [pair.nodes for pair in self.pairs if not pair.healthy and not set(pair.nodes) & set(bad_nodes)]
         doubted = [self.crossed(*nodes) - self.cleared for nodes in slow]
         if not (slow and all(doubted) and any(pair.healthy for pair in self.pairs)):
@@ -217,7 +217,7 @@ class _Candidates:
         return [node for node, _ in zip(self._under.get(switches, {}), range(_PARTNERS_TRIED), strict=False)]
 
     def take(self, node: str) -> bool:
-        """False if it has been taken already."""
+        """Reserve the node for this round. Returns False if the node is already taken."""
         if node not in self.free:
             return False
         self.free.remove(node)

@@ -26,7 +26,7 @@ class Readings:
     placement: dict[str, list[str]] = field(default_factory=dict)
     checks: dict[str, Check] = field(default_factory=dict)
     run: Run | None = None
-    """The all-reduce, or the slowest of them."""
+    """The all-reduce across the pool, or the slowest node's if each node ran alone."""
     rail_busbw: float | None = None
     node_results: dict[str, NodeResult] = field(default_factory=dict)
     gpu_uuids: dict[str, list[str]] = field(default_factory=dict)
@@ -43,13 +43,13 @@ class Inspection:
     ) -> None:
         self.kube, self.watcher, self.manifests, self.say, self.spec = kube, watcher, manifests, say, manifests.spec
         self.peers = peers
-        """What the nodes that this run leaves out showed earlier."""
+        """The earlier results of the nodes that this run leaves out."""
         self.started = time.monotonic()
         self.rounds = Rounds(kube, watcher, manifests, self.started + self.spec.timeout_seconds)
         self.findings: list[GateFinding] = []
         self.readings = Readings()
         self.groups: list[GroupResult] = []
-        """The first round's, once it has run to its end."""
+        """The results of the first round, once that round has run to its end."""
 
     @property
     def faults(self) -> list[GateFinding]:
@@ -57,7 +57,7 @@ class Inspection:
 
     @property
     def pods(self) -> list[PodResult]:
-        """Those of the first round whose logs could be fetched."""
+        """The first round's pods whose logs could be fetched."""
         return [pod for group in self.groups for pod in group.pods if not pod.log_error]
 
     def live_nodes(self) -> list[Object]:

@@ -8,7 +8,7 @@ from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.verdict import Action
 from gpuyard.validation.stages.context import Inspection
 
-# By DCGM's severity. The others are things to watch, and settings such as persistence mode.
+# Keyed by DCGM's severity. Other severities mark things to watch, and settings such as persistence mode.
 _ACTIONS: dict[int, Action] = {2: "replace", 6: "reboot"}
 
 
@@ -24,7 +24,7 @@ def run_dcgm(inspection: Inspection) -> Iterator[GateFinding]:
 
 
 def dcgm_findings(log: str) -> list[GateFinding]:
-    """From the JSON of DCGM 4."""
+    """Read findings from the JSON that DCGM 4 prints."""
     try:
         report = json.JSONDecoder().raw_decode(log[log.index("{") :])[0]["DCGM Diagnostic"]
         tests = [test for category in report["test_categories"] for test in category["tests"]]

@@ -1,4 +1,4 @@
-"""Record what was measured on, so that a report can serve as a support case."""
+"""Record the hardware and software that were measured, so that a report can serve as a support case."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from gpuyard.validation.test_pods.pod_checks import GPUS_BEFORE, MODULE_PARAMETE
 
 
 def note_environment(inspection: Inspection) -> list[GateFinding]:
-    """It needs no pod for what the nodes themselves say."""
+    """Works even if no test pod ran, with only the facts from the nodes' labels and status, and the spec."""
     spec, nodes, pods = inspection.spec, inspection.live_nodes(), inspection.pods
     labels, infos = list(map(labels_of, nodes)), [node["status"].get("nodeInfo", {}) for node in nodes]
     reports = [report for pod in pods if (report := pod.read(GPUS_BEFORE))]

@@ -19,6 +19,6 @@ def run_load(inspection: Inspection) -> list[GateFinding]:
     obstacles = [found for result in results for found in result.obstacles]
     if not obstacles:
         inspection.groups = results
-    # A job may have taken the GPUs between the look for one and our own pods.
+    # A job may have taken the GPUs after the idle check, and before the test pods were scheduled.
     was_outrun = obstacles and all(found.reason.code in ("unschedulable", "deadline") for found in obstacles)
     return (was_outrun and busy(inspection)) or obstacles

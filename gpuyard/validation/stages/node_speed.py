@@ -1,4 +1,4 @@
-"""Hold each node's own tests against its peers', which names a slow node with no further round."""
+"""Compare each node's own tests with those of its peers, which finds a slow node without another round."""
 
 import statistics
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.pod_checks import IN_NODE, OWN_FABRIC
 
 SLOW = 0.7
-"""Of the peers' figure, or the published one. Half a fabric gives 0.55."""
+"""A node is slow below this fraction of its peers' or the published bandwidth. Half a fabric gives 0.55."""
 
 
 def compare_nodes(inspection: Inspection) -> list[GateFinding]:

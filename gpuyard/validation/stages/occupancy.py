@@ -1,4 +1,4 @@
-"""Clear away what a dead run left, and go no further if anything else holds the pool's GPUs."""
+"""Clear away what a dead run left, and go no further if anything else is using the pool's GPUs."""
 
 from gpuyard.errors import some
 from gpuyard.labels import POOL_LABEL
@@ -10,7 +10,7 @@ from gpuyard.validation.test_pods.manifests import RUN_LABEL
 
 
 def require_idle(inspection: Inspection) -> list[GateFinding]:
-    # This run holds the pool's lease, so no other that is alive has objects here.
+    # This run has the pool's lease, so the objects of any other run are leftovers.
     delete_objects(
         inspection.kube, f"{POOL_LABEL}={inspection.spec.pool},{RUN_LABEL},{RUN_LABEL}!={inspection.manifests.run}"
     )
@@ -19,6 +19,6 @@ def require_idle(inspection: Inspection) -> list[GateFinding]:
 
 def busy(inspection: Inspection) -> list[GateFinding]:
     kube, spec = inspection.kube, inspection.spec
-    holders = pods_using_gpus(kube, spec, pool_nodes(kube, spec))
-    users = sorted(pod for node in inspection.readings.nodes for pod in holders.get(node, []))
+    pods_by_node = pods_using_gpus(kube, spec, pool_nodes(kube, spec))
+    users = sorted(pod for node in inspection.readings.nodes for pod in pods_by_node.get(node, []))
     return [fault("busy", f"GPUs are in use by {some(users)}.")] if users else []

@@ -1,4 +1,4 @@
-"""Wait for every node to have its devices and for the recipe's checks to hold, while the test image is pulled."""
+"""Wait for every node to have its devices and for the recipe's checks to pass, while the test image is pulled."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ from gpuyard.validation.test_pods.pod_failures import Patience, events_by_object
 
 
 def await_readiness(inspection: Inspection) -> list[GateFinding]:
-    """A fault that will not pass ends the wait early, and is then reported alone: the other nodes may be starting."""
+    """A lasting fault ends the wait early. Only that fault is reported, since other nodes may still be starting."""
     spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
     # With nothing to wait for, the test's own pods pull the image just as soon.
     if not wait.is_over():
@@ -49,7 +49,7 @@ class _Wait:
         if status != self._said:
             self._inspection.say(status)
             self._said = status
-        # These explain whatever else their nodes lack.
+        # A stuck image pull or a crashed validator explains the other faults of its node.
         roots = (
             [found for found in (*self._stuck_pullers(), *self._crashed_validators()) if found.node in names]
             if faults

@@ -39,7 +39,7 @@ from gpuyard.validation.test_pods.manifests import RUN_LABEL, RunManifests, prio
 class Stage(NamedTuple):
     run: Callable[[Inspection], Iterable[GateFinding]]
     is_needed: bool = False
-    """Whether a fault that it finds leaves the later stages nothing to work on."""
+    """Whether the later stages are skipped if there is a fault once this stage has run."""
 
 
 # The cheapest come first. Each takes the run's Inspection, and returns its findings.
@@ -66,7 +66,7 @@ def new_run(spec: GateSpec) -> RunManifests:
 def inspect(
     kube: Kube, manifests: RunManifests, say: Progress, log_folder: Path, peers: Sequence[NodeResult] = ()
 ) -> Record:
-    """The caller holds the pool's lease."""
+    """Run the stages in order. The caller must have the pool's lease."""
     folder = log_folder / manifests.run
     with Watcher(kube) as watcher:
         inspection = Inspection(kube, watcher, manifests, say, peers)
@@ -104,7 +104,7 @@ def _keep_logs(inspection: Inspection, folder: Path) -> bool:
 
 
 def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) -> Verdict:
-    """With no figure from a test pod."""
+    """Build a verdict from findings, without the figures that test pods measure."""
     conclusion = conclude(findings, max(spec.nodes, len(readings.nodes)))
     verdict = unmeasured(spec, conclusion.status, conclusion.reasons)
     verdict.warnings, verdict.nodes, verdict.placement = conclusion.warnings, readings.nodes, readings.placement
@@ -115,7 +115,7 @@ def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) 
 
 
 def _usable(inspection: Inspection, verdict: Verdict) -> list[str]:
-    """The rest of a pool whose all-reduce passed, suspects and all. DCGM runs only once all else has passed."""
+    """The nodes with no fault, if the pool-wide tests passed. Empty if DCGM is required, since a fault skips DCGM."""
     faulty = {found.node for found in inspection.faults}
     is_shown = verdict.suspects and inspection.groups and None not in faulty and not inspection.spec.dcgm_level
     return [node for node in verdict.nodes if node not in faulty] if is_shown else []

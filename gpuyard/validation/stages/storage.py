@@ -1,4 +1,4 @@
-"""Judge whether each node can read the pool's mounts, and write to those that jobs write to."""
+"""Judge whether each node can read the pool's mounts, and write to the writable mounts."""
 
 import time
 from collections.abc import Iterator
@@ -14,14 +14,14 @@ _BIND_SECONDS = 60
 
 
 def claim_volumes(inspection: Inspection) -> list[GateFinding]:
-    """First of all, since the binder can take 15 seconds, and the nodes are still starting."""
+    """Create the volume claims first, since binding can take 15 seconds and the nodes are still starting."""
     for item in inspection.manifests.volumes():
         inspection.kube.create(_CLAIMS if "namespace" in item["metadata"] else "/api/v1/persistentvolumes", item)
     return []
 
 
 def await_claims(inspection: Inspection) -> None:
-    """One that never binds shows as a pod that cannot be scheduled."""
+    """Wait for the claims to bind. A claim that never binds shows later as a pod that cannot be scheduled."""
 
     def are_bound() -> bool:
         claims = inspection.watcher.items(_CLAIMS, labelSelector=f"{RUN_LABEL}={inspection.manifests.run}")

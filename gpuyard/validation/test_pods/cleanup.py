@@ -1,7 +1,7 @@
 """Delete a run's objects, even when the gate's own process is killed.
 
 Pulumi stops a provider with SIGKILL, which no handler sees. So a second process waits on a pipe from the gate,
-and cleans up when that pipe closes. A gate that has cleaned up by itself stops it first.
+and cleans up when that pipe closes. A gate that has cleaned up by itself kills the second process first.
 """
 
 import json
@@ -32,7 +32,7 @@ def delete_objects(kube: Kube, selector: str) -> None:
         kube.delete(f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims", labelSelector=selector)
         kube.delete("/api/v1/persistentvolumes", labelSelector=selector)
     except KubeError as error:
-        # Whoever may not delete volumes has made none.
+        # A user who may not delete volumes has created none.
         if error.status != 403:
             raise
 

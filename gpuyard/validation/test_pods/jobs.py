@@ -22,14 +22,14 @@ from gpuyard.validation.test_pods.pod_failures import Patience, container_state,
 _JOBS = f"/apis/batch/v1/namespaces/{GATE_NAMESPACE}/jobs"
 _PODS = f"/api/v1/namespaces/{GATE_NAMESPACE}/pods"
 _RELEASE_SECONDS = 30
-# A look costs time for each node, so a larger pool gets fewer: one in three seconds at a thousand nodes.
+# Each poll costs time for each node, so a larger pool is polled less often: every three seconds at a thousand nodes.
 _PAUSE_PER_NODE = 0.003
-# Nothing brings the test back after one of these, so there is no waiting for it to pass.
+# A test cannot recover from these faults, so the gate does not wait for them to clear.
 _FINAL = ("job-deleted", "pod-evicted", "node-lost", "oom")
 _BREAKING_A_RUN = ("node-not-ready", "disk-pressure", "missing-gpu", "fabric-devices")
 
 MakeJob = Callable[[str, list[str], float], Object]
-"""From a name, nodes and the seconds left."""
+"""Builds a Job from its name, its nodes and the seconds left."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class PodResult:
         return self._parts[1].get(check.name)
 
     def read(self, check: PodCheck[Value]) -> Value | None:
-        """None if the pod did not get to it."""
+        """The check's parsed output, or None if the pod did not reach that check."""
         if check.name not in self._readings:
             section = self.section(check)
             self._readings[check.name] = section and check.read(section)
@@ -99,7 +99,7 @@ class Rounds:
             obstacles = self._obstacles([result for result, _ in running.values()], pods)
             for job, (result, patience) in list(running.items()):
                 result.obstacles, finished = obstacles[job], sum(map(has_finished, pods[job]))
-                # Pods end together, so once no more follow the first, the rest are waiting for nothing.
+                # Pods end together, so if some have ended and no more follow, the others are stuck.
                 troubles = [
                     *((found.reason.code, found.node) for found in result.obstacles),
                     *[("alone", finished)] * bool(finished),
@@ -136,7 +136,7 @@ class Rounds:
         return by_job
 
     def _obstacles(self, results: list[GroupResult], pods: dict[str, list[Object]]) -> dict[str, list[GateFinding]]:
-        """By job, the nearest to the root: a node's trouble before what that did to the pods.
+        """Each job's obstacles, preferring the root cause: a node's fault before its effect on the pods.
 
         Each collection has its own watch, so a pod's end can show before its cause, and a Job can come and go between
         two looks. The API server is therefore asked before a run ends on what the watches show.

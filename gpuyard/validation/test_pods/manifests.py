@@ -70,7 +70,7 @@ class RunManifests:
 
     @property
     def mounts(self) -> list[Mount]:
-        """Under names of this run, since a volume whose claim has gone never binds again."""
+        """The pool's mounts, renamed for this run, since a volume whose claim has gone never binds again."""
         return [mount.model_copy(update={"name": f"{mount.name}-{self.run}"}) for mount in self.spec.mounts]
 
     def volumes(self) -> list[Object]:
@@ -102,13 +102,8 @@ class RunManifests:
         self, name: str, nodes: list[str], seconds_left: float, checks: tuple[PodCheck, ...] = POD_CHECKS
     ) -> Object:
         """An all-reduce across the nodes."""
-        return self._job(
-            name,
-            nodes,
-            seconds_left,
-            self._container(name, len(nodes), seconds_left, checks),
-            self.mounts if MOUNTS in checks else [],
-        )
+        container = self._container(name, len(nodes), seconds_left, checks)
+        return self._job(name, nodes, seconds_left, container, self.mounts if MOUNTS in checks else [])
 
     def dcgm_job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
         limit = max(1, int(seconds_left * 0.9))

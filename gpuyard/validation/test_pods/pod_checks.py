@@ -21,7 +21,7 @@ _GIB = 2**30
 class LogSection(NamedTuple):
     text: str
     status: int | None
-    """None if the pod ended in the middle of it."""
+    """None if the pod ended in the middle of the check."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _two_sizes(largest: int) -> str:
 
 
 def _in_node(spec: GateSpec) -> str | None:
-    """A pool that is not tested across its nodes has this as its main run."""
+    """An all-reduce inside the node. Skipped if nodes are tested alone, since that is then the main run."""
     applies = spec.crosses_fabric and spec.gpus_per_node > 1
     return f"on_this_node {_two_sizes(spec.hardware.largest_bytes)}" if applies else None
 
@@ -105,7 +105,7 @@ POD_CHECKS = (GPUS_BEFORE, MOUNTS, MODULE_PARAMETERS, IN_NODE, OWN_FABRIC, RAILS
 
 
 def check_variables(spec: GateSpec, checks: tuple[PodCheck, ...]) -> dict[str, str]:
-    """What tells pod.sh to run them."""
+    """The environment variables that tell pod.sh to run these checks."""
     commands = [(check, command) for check in checks if (command := check.command(spec))]
     phases = {
         f"GPUYARD_{phase.upper()}": " ".join(check.name for check, _ in commands if check.phase == phase)

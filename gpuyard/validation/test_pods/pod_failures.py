@@ -16,14 +16,14 @@ _PATIENCE_SECONDS = 100
 
 
 class Patience:
-    """A pull, a webhook or a network plugin may fail once and then work. This tells when one has lasted."""
+    """A pull, a webhook or a network plugin may fail once and then work. This tells when a failure has lasted."""
 
     def __init__(self, spec: GateSpec) -> None:
         self.seconds = min(_PATIENCE_SECONDS, spec.node_wait_seconds)
         self._since: dict[object, float] = {}
 
     def outlasted(self, troubles: Iterable[object]) -> bool:
-        """Give all that hold now. One that is left out starts afresh."""
+        """Whether any trouble has lasted too long. Pass all current troubles: one that is left out is forgotten."""
         now = time.monotonic()
         self._since = {trouble: self._since.get(trouble, now) for trouble in troubles}
         return any(now - since >= self.seconds for since in self._since.values())
@@ -43,7 +43,7 @@ def container_state(pod: Object, name: str = CONTAINER) -> Object:
 
 
 def stuck_before_start(pod: Object, events: dict[str, str], container: str = CONTAINER) -> GateFinding | None:
-    """What holds up any pod of ours, with or without GPUs."""
+    """The fault, if any, that keeps a test pod or an image puller from starting."""
     node, waiting = pod["spec"].get("nodeName"), container_state(pod, container).get("waiting", {})
     if "Image" in waiting.get("reason", ""):
         return fault("image-pull", f"cannot pull the test image: {waiting.get('message', waiting['reason'])}", node)
