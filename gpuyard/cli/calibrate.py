@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gpuyard.cli.output import as_yaml, format_option, print_json, say, unwind_on_termination
-from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.cli.pools import ClusterFlags, cluster_options, connect, progress
 from gpuyard.errors import InputError
 from gpuyard.validation.calibration.overlay import overlay_of
 from gpuyard.validation.calibration.threshold import Calibration, calibration_of, repeated_runs
@@ -22,22 +22,13 @@ from gpuyard.validation.reports.text import headline, printable
     "--write", "folder", type=click.Path(file_okay=False, path_type=Path), help="Save an overlay for recipe.data there."
 )
 @format_option("table", "json")
-def calibrate(
-    named: str | None,
-    stack: str | None,
-    kubeconfig: Path | None,
-    context: str | None,
-    pool: str | None,
-    runs: int,
-    folder: Path | None,
-    output_format: str,
-) -> None:
+def calibrate(cluster: ClusterFlags, pool: str | None, runs: int, folder: Path | None, output_format: str) -> None:
     """Measure a pool several times, and derive a threshold from the spread.
 
     \b
     gpuyard calibrate --stack eks-b200-training --runs 5 --write my-overlays
     """
-    target = connect(named or stack, kubeconfig, context)
+    target = connect(*cluster)
     (spec, *others), recipe = target.pools(pool), target.deployment.outputs.get("recipe")
     if others:
         raise InputError(f"--pool: missing. Give one of {', '.join(sorted(target.known))}.")

@@ -20,10 +20,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.command()
 @click.argument("first", metavar="A.json", type=_FILE)
 @click.argument("second", metavar="B.json", type=_FILE)
-@click.option("--pool", help="Of verdicts that have several. By default, the worst.")
+@click.option("--pool", help="The pool to compare, if a file has several. By default, the worst.")
 @format_option("table", "json")
 def compare(first: Path, second: Path, pool: str | None, output_format: str) -> None:
-    """Say how two calibrations or verdicts differ in their setup, and whether their bandwidth really does.
+    """Say how two calibrations or verdicts differ in their setup, and whether their bandwidth really differs.
 
     \b
     gpuyard compare with.json without.json
@@ -55,7 +55,7 @@ def _text(value: Any) -> str:
 def _read(file: Path, pool: str | None) -> Calibration:
     try:
         document = json.loads(read_text(file, str(file)))
-        # The JSON of `testbed up`, `repair` and `rehearse` holds its verdict under this key.
+        # The JSON of `testbed up`, `repair` and `rehearse` stores its verdict under this key.
         document = document.get("validation") or document
         if pool and "pools" in document:
             if pool not in document["pools"]:

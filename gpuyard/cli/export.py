@@ -35,11 +35,13 @@ def export(folder: Path, onto: Path, service: str, accelerator: str, force: bool
     ours = Catalog(added=overlays_of(service))
     plan = plan_export(ours, Catalog(onto), service, accelerator)
     files = {path: "---\n".join(map(as_yaml, documents)).encode() for path, documents in sorted(plan.files.items())}
-    with TemporaryDirectory() as trial:  # DIR gets nothing that does not resolve.
+    with TemporaryDirectory() as trial:  # Resolve a trial copy first, so that DIR never gets broken overlays.
         _write(Path(trial), files)
         lost = [*plan.left_out, *losses(ours, Catalog(onto, Path(trial)), plan.overlays.values())]
     if not force and (differing := [path for path, content in files.items() if _differs(folder / path, content)]):
-        raise InputError(f"{folder}: it holds another {some(differing)}. Give a new folder, or replace with --force.")
+        raise InputError(
+            f"{folder}: it contains another {some(differing)}. Give a new folder, or replace with --force."
+        )
     _write(folder, files)
     if output_format == "json":
         print_json({"overlays": list(plan.overlays), "files": list(files), "not_carried": lost, "notes": plan.notes})

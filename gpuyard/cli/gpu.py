@@ -22,7 +22,7 @@ def gpu() -> None:
 
 @gpu.command()
 @click.argument("file", type=click.File("rb"), default="-")
-@click.option("--gpus", type=click.IntRange(1), help="How many the node should have.")
+@click.option("--gpus", type=click.IntRange(1), help="How many GPUs the node should have.")
 @format_option("table", "json")
 def judge(file: BinaryIO, gpus: int | None, output_format: str) -> None:
     """Judge the output of `nvidia-smi -q -x`, from a file or stdin.
@@ -33,7 +33,7 @@ def judge(file: BinaryIO, gpus: int | None, output_format: str) -> None:
     name = getattr(file, "name", "stdin")
     report = read_report(webencodings.decode(read_limited(file, name), "utf-8")[0])
     if report is None:
-        raise InputError(f"{name}: it holds no whole report in XML. Save the output of `nvidia-smi -q -x`.")
+        raise InputError(f"{name}: it contains no whole report in XML. Save the output of `nvidia-smi -q -x`.")
     findings = gpu_findings(report, expected=gpus or 0)
     faults, warnings = ([found.reason for found in findings if found.is_warning == kind] for kind in (False, True))
     status, action = "failed" if faults else "passed", strongest(CODES[item.code].action or "none" for item in faults)

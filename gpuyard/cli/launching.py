@@ -22,7 +22,7 @@ class Launcher:
     def __init__(self, kind: str, given: dict[str, Any]) -> None:
         self._kind = kind
         self._given = given | {"name": given["name"] or "train", "script": given["script"] or ["train.py"]}
-        # Pod names add up to 20 characters to it.
+        # Pod names add up to 20 characters to the job's name.
         if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", self._given["name"]):
             raise InputError(
                 "--name: start with a letter, and use up to 40 lower-case letters, digits and inner hyphens."

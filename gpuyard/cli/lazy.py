@@ -1,4 +1,4 @@
-"""A group of commands that imports each one's module only when it is asked for."""
+"""A group of commands that imports a command's module only when that command is needed."""
 
 import importlib
 from typing import Any

@@ -50,4 +50,4 @@ def _print_table(runs: Iterator[dict[str, Any]]) -> None:
         for name, value in run.items():
             click.echo(printable(f"  {name:<24} {'-' if value is None else value}"))
     if not number:
-        click.echo("The log holds no nccl-tests run.")
+        click.echo("The log contains no nccl-tests run.")

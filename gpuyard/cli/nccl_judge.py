@@ -1,4 +1,4 @@
-"""gpuyard nccl judge. It is apart from `parse`, which starts much sooner without the clouds and the reports."""
+"""gpuyard nccl judge. It has its own module so that `parse` starts fast, without importing clouds and reports."""
 
 import math
 from typing import Any, BinaryIO

@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., object])
 
 
 def format_option(*formats: str) -> Callable[[Command], Command]:
-    """The first format is the default."""
+    """The --format option. The first format is the default."""
     choice = click.Choice(formats, case_sensitive=False)
     return click.option("--format", "output_format", type=choice, default=formats[0], show_default=True)
 

@@ -15,7 +15,7 @@ stack_option = click.option(
 
 
 class Checked(click.ParamType):
-    """By a rule that raises ValueError with the remedy, as a stack file's fields do."""
+    """A parameter that is parsed by `rule`. Like a stack file's validators, it raises ValueError with the remedy."""
 
     def __init__(self, name: str, rule: Callable[[str], object]) -> None:
         self.name, self._rule = name, rule

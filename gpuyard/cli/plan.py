@@ -85,14 +85,9 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     """
     stack, gpu, nodes = (given.pop(key) for key in ("stack", "gpu", "nodes"))
     launch = {key: given.pop(key) for key in ("script", "name", "image", "env", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
-    unused = (
-        [key for key in launch if key != "pool"]
-        if emit is None
-        else _FOR_CLUSTERS
-        if emit == "sagemaker"
-        else _FOR_SAGEMAKER
-    )
-    # By identity, since `--restarts 0` equals False.
+    unused_by_kind = {None: [key for key in launch if key != "pool"], "sagemaker": _FOR_CLUSTERS}
+    unused = unused_by_kind.get(emit, _FOR_SAGEMAKER)
+    # Compare by identity, since `--restarts 0` equals False.
     if keys := [key for key in unused if launch[key] is not False and launch[key] not in (None, ())]:
         flags = ["SCRIPT" if key == "script" else f"--{key.replace('_', '-')}" for key in keys]
         raise InputError(f"{', '.join(flags)}: no effect {f'with --emit {emit}' if emit else 'without --emit'}.")

@@ -1,8 +1,11 @@
 """How a command finds its cluster and its pools: through a stack, or through a kubeconfig."""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
@@ -19,13 +22,29 @@ from gpuyard.validation.reports.text import printable
 # Not `exists`: click would repeat a kubeconfig's text that was given in place of its path.
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
-cluster_options = options(
+_options = options(
     click.argument("named", metavar="[STACK]", required=False),
     stack_option,
     click.option("--kubeconfig", type=_FILE, help="A cluster, in place of a stack. $KUBECONFIG is never read."),
     click.option("--context", help="The kubeconfig's context. By default, its current one."),
     click.option("--pool", type=SHORT_NAME, help="One pool. By default, all of them."),
 )
+
+
+class ClusterFlags(NamedTuple):
+    stack: str | None
+    kubeconfig: Path | None
+    context: str | None
+
+
+def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add --pool and the flags that name a cluster. The command gets the latter as its first argument."""
+
+    @wraps(command)
+    def grouped(named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None, **own: Any) -> None:
+        command(ClusterFlags(named or stack, kubeconfig, context), **own)
+
+    return _options(grouped)
 
 
 @dataclass(frozen=True)
@@ -35,7 +54,7 @@ class Connection:
     """The pools that the stack or the cluster knows of."""
     deployment: Deployment
     flags: tuple[str, ...] = ()
-    """What leads another command to the same cluster."""
+    """The flags that point another command at the same cluster."""
 
     def repairs(self, pool: str | None) -> dict[str, str]:
         """The command that repairs each pool whose cloud has node actions."""

@@ -38,28 +38,24 @@ query_options = options(
     click.option("--accelerated-node-toleration", multiple=True, metavar="KEY[=VALUE]:EFFECT"),
     click.option("--workload-selector", multiple=True, metavar="KEY=VALUE"),
     click.option("--workload-gate", default="", metavar="KEY=VALUE:EFFECT"),
-    click.option("--nodes", type=click.IntRange(0), default=0, help="For charts that size themselves by it."),
+    click.option("--nodes", type=click.IntRange(0), default=0, help="The node count, for charts that size by it."),
     click.option("--aicr-tolerations", is_flag=True, help="Tolerate every taint by default, as AICR v0.11 does."),
 )
 
 
 def resolve_query(query: dict[str, Any]) -> Recipe:
-    recipe = _of_stack(query) if query["stack"] else _of_flags(query)
+    if query["stack"] and any(value for name, value in query.items() if name != "stack"):
+        raise InputError("--stack: the stack file gives the whole recipe. Leave out the other flags.")
+    recipe = load_stack(query["stack"]).recipe if query["stack"] else _of_flags(query)
     warn(recipe.all_warnings)
     return recipe
 
 
 def load_stack(name: str) -> "Stack":
-    from gpuyard.project.files import Project  # A query by flags needs neither these nor pydantic.
+    from gpuyard.project.files import Project  # A query by flags needs neither these modules nor pydantic.
     from gpuyard.stacks.config.stack_file import load_file
 
     return load_file(Project.require(Path()), name)
-
-
-def _of_stack(query: dict[str, Any]) -> Recipe:
-    if any(value for name, value in query.items() if name != "stack"):
-        raise InputError("--stack: the stack file gives the whole recipe. Leave out the other flags.")
-    return load_stack(query["stack"]).recipe
 
 
 def _of_flags(query: dict[str, Any]) -> Recipe:

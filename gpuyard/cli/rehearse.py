@@ -62,7 +62,7 @@ def rehearse(
     planted, assigned = [Fault.parse(text) for text in faults], config_settings(settings)
     if command and (output_format == "json" or any(files.values())):
         raise InputError("With a COMMAND, the output is that command's own. Leave out --format, --junit and --html.")
-    # gRPC's fork handlers are for children that use gRPC. Ours all exec at once.
+    # gRPC's fork handlers are for children that use gRPC. Our child processes all exec at once.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     try:
         from gpuyard.rehearsal import scenario
@@ -82,7 +82,7 @@ def rehearse(
             sys.exit(status)
         outcome = scenario.rehearse(bench, _watch, export)
     for verdict in outcome.verdicts.values():
-        verdict.logs = None  # They went with the scratch copy.
+        verdict.logs = None  # The log files were deleted with the scratch project.
     _show(outcome, output_format)
     if outcome.verdicts:
         write_files(list(outcome.verdicts.values()), **files)

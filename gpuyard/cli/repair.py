@@ -4,13 +4,12 @@ import shlex
 import sys
 import textwrap
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuyard.cli.output import format_option, options, print_json, say, unwind_on_termination
-from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.cli.pools import ClusterFlags, cluster_options, connect, progress
 from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.kube.lease import LeaseTaken
 from gpuyard.repair.planning import Limits, RepairStep
@@ -44,23 +43,14 @@ _MEANS = {
 @click.option("--yes", is_flag=True, help="Act. Without this, the plan is only shown.")
 @limit_options
 @format_option("table", "json")
-def repair(
-    named: str | None,
-    stack: str | None,
-    kubeconfig: Path | None,
-    context: str | None,
-    pool: str | None,
-    yes: bool,
-    output_format: str,
-    **limits: Any,
-) -> None:
+def repair(cluster: ClusterFlags, pool: str | None, yes: bool, output_format: str, **limits: Any) -> None:
     """Reboot or replace the nodes that the verdict names, and measure again. If it is interrupted, run it again.
 
     \b
     gpuyard repair --stack eks-b200-training
     gpuyard repair --stack eks-b200-training --yes --max 2
     """
-    target, outcomes = connect(named or stack, kubeconfig, context), dict[str, RepairResult]()
+    target, outcomes = connect(*cluster), dict[str, RepairResult]()
     unwind_on_termination()
     for spec in target.pools(pool):
         tell = partial(progress, spec.pool)
@@ -100,7 +90,7 @@ def _as_json(pool: str, step: RepairStep) -> dict[str, Any]:
 
 
 def _show(outcome: RepairResult, has_acted: bool) -> None:
-    """With suspects left, the last lines are why. The verdict's own commands would only undercut them."""
+    """If suspects remain, end with the reasons, and omit the verdict's suggested commands, which would conflict."""
     console = ResultConsole()
     if outcome.verdict.suspects:
         show_headline(outcome.verdict, console)
@@ -109,7 +99,7 @@ def _show(outcome: RepairResult, has_acted: bool) -> None:
         verb = _DONE[step.action] if step.done else f"Did not {step.action}" if has_acted else would
         lines = [f"{verb} {step.suspect.node} ({step.suspect.instance_id})"]
         if step.action == "quarantine":
-            # This may hold a command, or a summary for the cloud's support.
+            # The reason may contain a command, or a summary for the cloud's support.
             lines.append(Unbroken(textwrap.indent(step.why, "  ")))
         else:
             lines += [f"  Cause: {step.why}", *([] if has_acted else [f"  {_MEANS[step.action]}"])]

@@ -3,14 +3,13 @@
 import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import click
 from rich.table import Table
 from rich.text import Text
 
-from gpuyard.cli.pools import cluster_options, connect
+from gpuyard.cli.pools import ClusterFlags, cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
 from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
@@ -28,21 +27,13 @@ _OTHER_COLUMNS = 38
 @click.command()
 @cluster_options
 @report_options
-def status(
-    named: str | None,
-    stack: str | None,
-    kubeconfig: Path | None,
-    context: str | None,
-    pool: str | None,
-    output_format: str,
-    **files: Any,
-) -> None:
+def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files: Any) -> None:
     """Show each pool's verdict, nodes, cost, time left and recent repairs. A pass that is out of date reads as pending.
 
     \b
     gpuyard status --stack eks-b200-training
     """
-    target = connect(named or stack, kubeconfig, context)
+    target = connect(*cluster)
     records = read_records(target.kube)
     views = {spec.pool: overview(target.kube, spec, records.get(spec.pool)) for spec in target.pools(pool)}
     verdicts = {name: view.verdict for name, view in views.items()}

@@ -36,7 +36,7 @@ _MAX_BYTES = 512 * 2**20
     type=click.Choice(["tree", "block"], case_sensitive=False),
     multiple=True,
     default=["tree"],
-    help="tree by default. topology.yaml can hold both.",
+    help="tree by default. topology.yaml can contain both.",
 )
 @click.option("--block-sizes", metavar="18,36", help="By default, a full rack and its doublings.")
 @click.option("--slurm-version", metavar="24.11", help="Write only what this Slurm loads. By default, the newest.")
@@ -66,7 +66,7 @@ def topology(
     if version:
         require_support(version, plugins, output_format)
     if len(set(plugins)) > 1 and output_format == "conf":
-        raise InputError("--plugin: topology.conf holds one topology. Add --format yaml.")
+        raise InputError("--plugin: topology.conf can contain only one topology. Add --format yaml.")
     if block_sizes is not None and "block" not in plugins:
         raise InputError("--block-sizes: only blocks have sizes. Add --plugin block.")
     texts = {stack: _live_nodes(stack)} if stack else {getattr(file, "name", "-"): _text(file) for file in files}

@@ -2,14 +2,13 @@
 
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuyard.cli.output import pairs, unwind_on_termination
 from gpuyard.cli.parameters import SECONDS
-from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.cli.pools import ClusterFlags, cluster_options, connect, progress
 from gpuyard.cli.verdicts import report, report_options
 from gpuyard.clouds.registry import fabric_profiles, instance_types
 from gpuyard.errors import GpuyardError, InputError
@@ -35,11 +34,9 @@ from gpuyard.validation.requested_run import Overrides, as_requested, pool_of
 @click.option("--min-busbw", type=float, help="The threshold in GB/s.")
 @click.option("--image", help="The nccl-tests image.")
 @click.option("--timeout", type=SECONDS, help="The deadline, such as 45m.")
-@click.option("--node-wait", type=SECONDS, help="How much of that the nodes get to become ready.")
+@click.option("--node-wait", type=SECONDS, help="How much of --timeout the nodes get to become ready.")
 @report_options
-def validate(
-    named: str | None, stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, **given: Any
-) -> None:
+def validate(cluster: ClusterFlags, pool: str | None, **given: Any) -> None:
     """Run the gate now, on a stack or on any cluster.
 
     \b
@@ -52,7 +49,7 @@ def validate(
     overrides, only = Overrides(**given), sorted(set(only))
     if bool(selector) != bool(nodes):
         raise InputError("--selector and --nodes go together: the gate never sizes itself to the nodes that it finds.")
-    target = connect(named or stack, kubeconfig, context)
+    target = connect(*cluster)
     if selector:
         labels = pairs("--selector", [pair for text in selector for pair in text.split(",")])
         specs = [overrides.described_pool(pool or "selected", labels, nodes, instance_type, simulated=is_simulated())]

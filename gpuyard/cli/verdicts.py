@@ -24,13 +24,13 @@ class ResultConsole(Console):
         super().__init__(highlight=False, width=None if sys.stdout.isatty() else 200)
 
     def on_broken_pipe(self) -> None:
-        """rich would exit with 1, which means that the pool failed."""
+        """By default rich exits with status 1, which here would mean that the pool failed."""
         self.quiet = True
         raise BrokenPipeError
 
 
 class OutputFile(click.Path):
-    """Checked before the work starts, so that a typing slip cannot cost a measurement."""
+    """An output path that is checked before the work starts, so that a typing slip cannot cost a measurement."""
 
     def __init__(self) -> None:
         super().__init__(dir_okay=False, writable=True, path_type=Path)
@@ -67,7 +67,7 @@ def write_files(verdicts: list[Verdict], repairs: Repairs = None, /, **files: Pa
 def report(
     verdicts: list[Verdict], document: object, repairs: Repairs = None, /, *, output_format: str, **files: Path | None
 ) -> NoReturn:
-    """Print, then exit with the worst verdict's code."""
+    """Print the verdicts and write the report files, then exit with the worst verdict's code."""
     if output_format == "json":
         print_json(document)
     elif output_format in ("junit", "html"):

@@ -3,14 +3,13 @@
 import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import click
 
 from gpuyard.cli.output import format_option, print_json, say, unwind_on_termination
 from gpuyard.cli.parameters import SECONDS
-from gpuyard.cli.pools import cluster_options, connect, progress
+from gpuyard.cli.pools import ClusterFlags, cluster_options, connect, progress
 from gpuyard.cli.repair import limit_options
 from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.errors import InputError
@@ -29,18 +28,15 @@ from gpuyard.validation.reports.text import brief, printable
 @click.command()
 @cluster_options
 @click.option("--once", is_flag=True, help="Look once, and exit with the verdict's code. For cron.")
-@click.option("--interval", type=SECONDS, default="30s", show_default=True, help="Between two looks.")
+@click.option("--interval", type=SECONDS, default="30s", show_default=True, help="The time between two checks.")
 @click.option("--repair", is_flag=True, help="Also reboot or replace. --max then counts the last 24 hours.")
 @limit_options
 @click.option(
-    "--webhook", envvar="GPUYARD_WEBHOOK", show_envvar=True, metavar="URL", help="POST each finding there, as JSON."
+    "--webhook", envvar="GPUYARD_WEBHOOK", show_envvar=True, metavar="URL", help="POST each finding to URL, as JSON."
 )
 @format_option("table", "json")
 def watch(
-    named: str | None,
-    stack: str | None,
-    kubeconfig: Path | None,
-    context: str | None,
+    cluster: ClusterFlags,
     pool: str | None,
     once: bool,
     interval: int,
@@ -61,7 +57,7 @@ def watch(
         raise InputError("--max, --evict, --allow-unreserved and --in-last-hour need --repair.")
     if output_format == "json" and not once:
         raise InputError("--format json needs --once. For a stream of findings, use --webhook.")
-    target, notices = connect(named or stack, kubeconfig, context), list[Notice]()
+    target, notices = connect(*cluster), list[Notice]()
 
     def tell(kube: Kube, notice: Notice) -> None:
         is_new = announce(kube, notice, webhook, say)
@@ -74,7 +70,9 @@ def watch(
     unwind_on_termination()
     if not once:
         watcher.forever(
-            lambda: Kube(load_kubeconfig(kubeconfig, context) if kubeconfig else target.kube.kubeconfig),
+            lambda: Kube(
+                load_kubeconfig(cluster.kubeconfig, cluster.context) if cluster.kubeconfig else target.kube.kubeconfig
+            ),
             interval,
             lambda warning: say(printable(warning)),
         )

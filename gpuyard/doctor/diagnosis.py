@@ -12,7 +12,7 @@ from gpuyard.stacks.contract.doctor import Finding, Preflight
 
 
 def with_state(stack: Stack) -> Stack:
-    """A stack that Pulumi cannot show is checked as a new one: doctor may run before `pulumi stack init`."""
+    """Add the stack's deployed state, if Pulumi can read it. Doctor may run before `pulumi stack init`."""
     try:
         return replace(stack, deployed=Deployment.of(stack.name, secrets=False))
     except InputError:
@@ -20,7 +20,7 @@ def with_state(stack: Stack) -> Stack:
 
 
 def diagnose(stack: Stack) -> tuple[list[Finding], float | None]:
-    """The findings and the hourly cost. What a preview would refuse without asking the cloud is raised."""
+    """Return the findings and the hourly cost. Raises any error that a preview finds without asking the cloud."""
     if stack.config.attach.is_set:
         raise InputError("attach: this stack uses no cloud account. `pulumi preview` checks its cluster.")
     service = stack.config.recipe.service

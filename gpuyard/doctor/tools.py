@@ -9,7 +9,7 @@ from gpuyard.stacks.contract.doctor import Result
 
 
 def check_tool(name: str, flag: str, remedy: str) -> Iterator[Result]:
-    """`flag` makes it print its version."""
+    """Check that the tool is on PATH and runs. `flag` makes the tool print its version."""
     if not shutil.which(name):
         yield "problem", f"{name} is not on PATH.", remedy
         return

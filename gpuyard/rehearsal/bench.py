@@ -39,11 +39,11 @@ class Operation:
     output: str
     errors: list[str] = field(default_factory=list)
     steps: list[tuple[str, str]] = field(default_factory=list)
-    """The operation and URN of everything that was not left the same."""
+    """The operation and URN of each resource whose operation was not `same`."""
     changes: int = 0
     stop: Stop | None = None
     program_errors: list[str] = field(default_factory=list)
-    """Those of `errors` that the program raised, and not a provider."""
+    """The entries of `errors` that came from the program, and not from a provider."""
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Bench:
     environment: dict[str, str]
     rig: Rig
     stand_ins: dict[str, Any]
-    """By service."""
+    """Each cloud's stand-in, by service name."""
     supplied_nodes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Bench:
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
     def configure(self, settings: Sequence[str], *, secret: bool = False) -> None:
-        """Each is PATH=VALUE, as for `pulumi config set --path`."""
+        """Each setting is PATH=VALUE, as for `pulumi config set --path`."""
         flags = [f"--{'secret' if secret else 'plaintext'}={setting}" for setting in settings]
         if flags and (done := self.run("pulumi", "config", "set-all", "--path", *flags)).returncode:
             raise InputError(f"--set: {done.stderr.strip().removeprefix('error: ')}")
@@ -110,7 +110,7 @@ def bench(
     settings: Sequence[str] = (),
     say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Bench]:
-    """With the stack selected. Leaving the block stops every server and removes every file."""
+    """Start a bench, with the stack selected. Leaving the block stops every server and removes every file."""
     config = source.stack_config(stack)
     tools = tools_folder(say)
     say("Starting a Kubernetes control plane on loopback")

@@ -23,10 +23,10 @@ NAMES = (
 class Fault:
     name: str
     index: int | None = None
-    """The node's place in its pool. By default the last, and for same-host every one."""
+    """The node's place in its pool. By default the last node, and for same-host every node."""
     pool: str = "gpu"
     node: str | None = None
-    """The node that it landed on."""
+    """The name of the node that got the fault."""
     is_spent: bool = False
 
     @classmethod
@@ -44,7 +44,7 @@ class Fault:
 
 
 def aim(faults: Sequence[Fault], pools: object) -> None:
-    """Faults land in the pool named gpu, or else the first. One that could land nowhere is refused."""
+    """Assign the faults to the pool named gpu, or else the first by name. Refuses a node index beyond the pool."""
     if not (isinstance(pools, dict) and pools):
         return
     name = "gpu" if "gpu" in pools else min(pools)
@@ -66,7 +66,7 @@ def is_out_of_stock(faults: Sequence[Fault]) -> bool:
 
 
 def boot(kubelet: "Kubelet", faults: Sequence[Fault], machine: "Machine", pool: str, index: int, size: int) -> None:
-    """With the faults that are meant for this place in the pool."""
+    """Give the machine the faults meant for its index in the pool, and join it to the cluster unless it is missing."""
     for fault in faults:
         if machine.gpus and fault.hits(pool, index, size):
             machine.faults.add(fault.name)

@@ -43,7 +43,7 @@ class Backend(Protocol):
     def invoke(self, token: str, args: Props) -> Props: ...
     def check(self, kind: str, name: str, olds: Props, news: Props) -> tuple[Props, list[str]]: ...
     def compared(self, kind: str, inputs: Props, outputs: Props) -> Props:
-        """What the provider holds new inputs against: a resource's last known state, in the shape of its inputs."""
+        """What the provider compares new inputs with: a resource's last known state, in the shape of its inputs."""
         ...
 
     def replaces(self, kind: str, olds: Props, news: Props) -> list[str]: ...
@@ -73,13 +73,10 @@ def serving(backend: Backend, version: str) -> Iterator[int]:
 
 def _read(struct: struct_pb2.Struct) -> Props:
     def plain(value: Any) -> Any:
+        if isinstance(value, dict) and value.get(_SIGNATURE) == _SECRET:
+            return plain(value["value"])
         if isinstance(value, dict):
-            is_secret = value.get(_SIGNATURE) == _SECRET
-            return (
-                plain(value["value"])
-                if is_secret
-                else {key: plain(item) for key, item in value.items() if item is not None}
-            )
+            return {key: plain(item) for key, item in value.items() if item is not None}
         if isinstance(value, list):
             return list(map(plain, value))
         return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -104,7 +101,7 @@ def _answering(method: Callable[..., Any]) -> Callable[..., Any]:
             partial = proto.ErrorResourceInitFailed(
                 id=failure.id,
                 properties=_struct(failure.outputs),
-                inputs=request_inputs(request),
+                inputs=request.news if isinstance(request, proto.UpdateRequest) else request.properties,
                 reasons=[failure.reason],
             )
             detail = any_pb2.Any()
@@ -114,9 +111,6 @@ def _answering(method: Callable[..., Any]) -> Callable[..., Any]:
             context.abort(grpc.StatusCode.UNKNOWN, failure.reason)
         except GpuyardError as error:
             context.abort(grpc.StatusCode.UNKNOWN, str(error))
-
-    def request_inputs(request: Any) -> struct_pb2.Struct:
-        return request.news if isinstance(request, proto.UpdateRequest) else request.properties
 
     return answer
 
@@ -193,7 +187,7 @@ class _Servicer(proto.ResourceProviderServicer):
             return proto.UpdateResponse(properties=request.olds)
         if request.preview:
             return proto.UpdateResponse(properties=_struct(self.backend.preview(kind, request.id, news)))
-        # A provider sends only what it sees to have changed, so the rest stays as it is in the cloud.
+        # A provider sends only what it sees to have changed, so other inputs keep their values in the cloud.
         live = self.backend.compared(kind, news, self.backend.read(kind, request.id, olds) or news)
         sent = {key: live.get(key, value) if olds.get(key) == value else value for key, value in news.items()}
         return proto.UpdateResponse(properties=_struct(self.backend.update(kind, request.id, sent)))

@@ -16,7 +16,7 @@ from gpuyard.support.files import read_text
 SECRET_PLACEHOLDER = "secret-not-read-in-rehearsal"
 
 _NOT_COPIED = {".git", ".gpuyard", ".pulumi", "node_modules", ".pytest_cache", ".ruff_cache", ".hypothesis"}
-# Each of these would send Pulumi to a real backend, key service or ESC environment.
+# Each of these keys would send Pulumi to a real backend, key service or ESC environment.
 _REMOTE_KEYS = ("backend", "secretsprovider", "encryptedkey", "encryptionsalt", "environment", "plugins")
 _CREDENTIAL_PREFIXES = (
     "AWS_",
@@ -91,7 +91,7 @@ def _without_remotes(text: str) -> str:
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.YAMLError:
-        return ""  # Another stack's broken file. The chosen stack's was read before the copy began.
+        return ""  # Another stack's broken file. The chosen stack's file was read before the copy began.
     if not isinstance(root, yaml.MappingNode):
         return ""
     root.value = [(key, strip_secrets(value)) for key, value in root.value if key.value not in _REMOTE_KEYS]
@@ -101,7 +101,7 @@ def _without_remotes(text: str) -> str:
 def sealed_environment(
     folder: Path, tools: Path, providers: Mapping[str, int], scripts: Mapping[str, str], dead_port: int
 ) -> dict[str, str]:
-    """It shuts out every cloud, whichever stand-ins there are."""
+    """Environment variables that block access to every real cloud, whether or not the cloud has a stand-in."""
     commands = _commands(folder, tools, scripts)
     for name in ("home", "state", "tmp"):
         (folder / name).mkdir()
@@ -110,7 +110,7 @@ def sealed_environment(
         for name, value in os.environ.items()
         if not name.startswith(_CREDENTIAL_PREFIXES) and not name.upper().endswith("_PROXY")
     }
-    # Whatever still aims at another host meets a closed port.
+    # Any remaining request to another host goes to a proxy on a closed port.
     closed = f"http://127.0.0.1:{dead_port}"
     proxies = {"HTTP_PROXY": closed, "HTTPS_PROXY": closed, "NO_PROXY": "127.0.0.1,localhost"}
     return {

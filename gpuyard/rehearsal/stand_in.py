@@ -1,4 +1,4 @@
-"""What a cloud gives the rehearsal: something that plays its account."""
+"""What a cloud gives the rehearsal: a stand-in that simulates its account."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -27,10 +27,10 @@ class Rig:
     presence: ClusterTokens
     faults: list[Fault]
     exits: ExitStack
-    """Closed with the bench."""
+    """Register cleanups here. They run when the bench closes."""
 
     def start_existing_cluster(self) -> Path:
-        """Play a cluster that is there before the stack, with one CPU node. Gives its kubeconfig file."""
+        """Simulate a cluster that exists before the stack, with one CPU node. Returns its kubeconfig file."""
         self.kubernetes.is_reachable, self.kubernetes.tokens_expire = lambda: True, False
         self.kubelet.join(Machine("system-0"))
         file = self.folder / "attached-kubeconfig"
@@ -38,7 +38,7 @@ class Rig:
         return file
 
     def install_operator(self, *, driver: bool, device_plugin: bool = True) -> None:
-        """A gpu-operator that is not the stack's. The arguments say which parts it runs."""
+        """Install a gpu-operator that the stack does not own. The arguments say which parts it runs."""
         self.kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": "nvidia"}})
         values = {"driver": {"enabled": driver}, "devicePlugin": {"enabled": device_plugin}}
         self.kubernetes.install(Release("theirs", "nvidia", "gpu-operator", "v26.3.3", values))
@@ -46,25 +46,25 @@ class Rig:
 
 @dataclass
 class Remains:
-    """What an account holds that it did not before the stack."""
+    """What the stack has left in a simulated account."""
 
     resources: list[str] = field(default_factory=list)
     retainable: list[str] = field(default_factory=list)
-    """Those that a destroy may keep on purpose."""
+    """The resources that a destroy may keep on purpose."""
     damaged: list[str] = field(default_factory=list)
     """Supplied resources that were changed or deleted."""
     failed_pools: list[str] = field(default_factory=list)
 
 
 class StandIn:
-    """Every cloud's is made for each rehearsal, and only the stack's own is asked to `supply`."""
+    """A simulated cloud. A rehearsal creates every cloud's stand-in, but calls `supply` only for the stack's cloud."""
 
     providers: Mapping[str, Backend] = {}
-    """By Pulumi package, what answers in place of its plugin."""
+    """The backend that replaces each provider plugin, by Pulumi package name."""
     variables: Mapping[str, str] = {}
-    """For the environment of every command."""
+    """Environment variables for every command."""
     final_destroy_variables: Mapping[str, str] = {}
-    """For the destroy that ends a standard rehearsal, and for no command of the user's."""
+    """Environment variables for the destroy that ends a standard rehearsal. The user's commands do not get them."""
     commands: Mapping[str, str] = {}
     """Scripts to put first on the PATH, by name."""
 
@@ -72,7 +72,7 @@ class StandIn:
         self.rig = rig
 
     def supply(self, config: Mapping[str, Any]) -> Iterable[str]:
-        """Put in place what the stack expects to find. Gives any PATH=VALUE settings that the rehearsal must add."""
+        """Put in place what the stack expects to find. Returns any PATH=VALUE settings that the rehearsal must add."""
         return ()
 
     def remains(self) -> Remains:

@@ -1,6 +1,6 @@
 """Put in place what a stack expects to find: its own network, roles or cluster, or the cluster that it attaches to.
 
-Each is made healthy, so a rehearsal shows that the stack works with such a part, not that the user's own is sound.
+Each part is simulated as healthy. So a rehearsal tests the stack, and says nothing about the user's real resources.
 """
 
 from collections.abc import Mapping

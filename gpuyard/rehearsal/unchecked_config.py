@@ -6,7 +6,7 @@ from gpuyard.support.trees import lookup
 
 
 def given(config: dict[str, Any], path: str, kind: type) -> Any:
-    """A value of the wrong kind reads as empty. The program then refuses it, with the better message."""
+    """A value of the wrong type reads as empty. The program later refuses that value, with a better message."""
     value = lookup(config, f"gpuyard:{path}")
     return value if isinstance(value, kind) else kind()
 

@@ -11,7 +11,7 @@ _LONGEST_PAUSE = 30
 
 
 def wait_for_slots(stack: Stack, seconds: int, say: Callable[[str], None]) -> list[str]:
-    """What is still lacking after at most that long."""
+    """Wait up to `seconds` for free slots. Returns a message for each shortage that remains."""
     cloud = find_definition(stack.config.recipe.service)
     is_reserved = any(pool.reservation for pool in stack.config.pools.values())
     if not (cloud and cloud.shortages and is_reserved) or stack.config.attach.is_set:
@@ -24,7 +24,7 @@ def wait_for_slots(stack: Stack, seconds: int, say: Callable[[str], None]) -> li
             raise
         except GpuyardError as error:
             say(f"warning: the reservation's free slots cannot be read: {error}")
-            # One failed question does not end a wait. With no answer at all, the update finds out.
+            # Keep the last answer, so that one failed lookup does not end the wait. With none, try the update.
             lacking = told
         if not lacking or (left := end - time.monotonic()) <= 0:
             return lacking

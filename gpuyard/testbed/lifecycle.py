@@ -38,10 +38,10 @@ class Update:
     outcome: UpdateOutcome
     deployment: Deployment
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    """Only if this update reached the gate."""
+    """Empty unless this update reached the gate."""
     errors: list[str] = field(default_factory=list)
     reached_pulumi: bool = False
-    """If so, its errors have been shown already."""
+    """Whether `pulumi up` ran, in which case its errors have been shown already."""
 
     @property
     def made_nothing(self) -> bool:
@@ -56,7 +56,7 @@ class Update:
 class Teardown:
     logs: str | None = None
     swept: list[str] = field(default_factory=list)
-    """What Pulumi did not know of, or could not delete."""
+    """Resources that the sweep deleted, because Pulumi did not know of them or could not delete them."""
     left_behind: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
@@ -76,9 +76,9 @@ def deployed_testbeds(project: Project) -> dict[str, Deployment]:
 
 
 class Testbed:
-    """Its stack is `testbed-<id>`. All that a later runner needs is in that stack's state."""
+    """A short-lived stack named `testbed-<id>`. All that a later CI runner needs is in that stack's state."""
 
-    __test__ = False  # pytest goes by the name.
+    __test__ = False  # Otherwise pytest collects the class, because of its name.
 
     _workspace: auto.LocalWorkspace
     _lock: RunLock
@@ -87,11 +87,11 @@ class Testbed:
         self.id, self.stack_name, self._project, self.say = id, f"{TESTBED_PREFIX}{id}", project, say
         self._is_open = False
         self.is_this_runs = False
-        """Whether `up` made or changed it. A run that was refused must leave an earlier run's testbed standing."""
+        """Whether `up` made or changed the testbed. A refused run must not tear down an earlier run's testbed."""
 
     @contextmanager
     def one_run(self) -> Iterator[None]:
-        """Calls inside the block share one workspace, and a hold that any of them takes lasts to its end."""
+        """Calls inside the block share one workspace, and a lock that a call takes lasts until the block ends."""
         if self._is_open:
             yield
             return
@@ -146,14 +146,14 @@ class Testbed:
             return update
 
     def begin_command(self) -> bool:
-        """Let `extend` in, and no other run. False if another has taken the testbed."""
+        """Keep the lock, but allow `extend` while the command runs. False if another run has taken the testbed."""
         with self.one_run(), _as_gpuyard_errors():
             return self._lock.take("running its command")
 
     def extend(self, new_deadline: Callable[[datetime], datetime]) -> Update:
         with self.one_run(), _as_gpuyard_errors():
             # A command that is running long is the usual reason to extend.
-            if not self._lock.take("updating") and (self._lock.holder() or {}).get("activity") != "running its command":
+            if not self._lock.take("updating") and (self._lock.signed() or {}).get("activity") != "running its command":
                 return self._locked()
             stack = self._select()
             current = self._deployment(stack).deadline if stack else None
@@ -169,7 +169,7 @@ class Testbed:
             return self._update(stack)
 
     def down(self, region: str | None, owner: str, *, force: bool = True, service: str | None = None) -> Teardown:
-        """Without `force`, another run's hold stops it. The other arguments serve when the state does not say."""
+        """Destroy and sweep. `force` overrides another run's lock. `region` and `service` apply if state lacks them."""
         result = Teardown()
         with self.one_run(), _as_gpuyard_errors():
             # A destroy needs no config, and a broken one must not stop it.
@@ -197,7 +197,7 @@ class Testbed:
             result.logs = self._save_logs(deployment)
             if stack:
                 self._recover(stack, deployment)
-            # What a killed run made but never recorded would hold a destroy up, so then the sweep goes first.
+            # Resources that a killed run never recorded would block a destroy, so after a kill the sweep goes first.
             failure = self._destroy(stack) if stack and not deployment.was_interrupted else None
             if region:
                 scope = SweepScope(region, owner, self.say, deployment)
@@ -216,11 +216,11 @@ class Testbed:
         return Path(self._workspace.work_dir, f"Pulumi.{self.stack_name}.yaml")
 
     def _require_owner(self, owner: str) -> None:
-        """Before the hold is seized, which would break off the owner's run."""
+        """Call this before seizing the lock, since seizing it would interrupt the owner's run."""
         self._lock.owner, theirs = owner, None
         with suppress(auto.CommandError):  # Without state only the sweep runs, and it goes by the owner's tag.
             stack = self._select()
-            theirs = (self._deployment(stack).owner if stack else None) or (self._lock.holder() or {}).get("owner")
+            theirs = (self._deployment(stack).owner if stack else None) or (self._lock.signed() or {}).get("owner")
         if theirs and theirs != owner:
             raise InputError(self._not_yours(theirs, owner))
 
@@ -231,8 +231,8 @@ class Testbed:
         )
 
     def _locked(self) -> Update:
-        holder, stack = self._lock.holder(), self._select()
-        who = " On {host}, it has been {activity} since {since}.".format_map(holder) if holder else ""
+        signed, stack = self._lock.signed(), self._select()
+        who = " On {host}, it has been {activity} since {since}.".format_map(signed) if signed else ""
         return self._locked_by_another(self._deployment(stack) if stack else Deployment({}), who)
 
     def _locked_by_another(self, deployment: Deployment, who: str = "") -> Update:
@@ -242,7 +242,7 @@ class Testbed:
     def _wait_for_slots(self, stack: auto.Stack, seconds: int) -> list[str]:
         config = stack.get_all_config()
         raw = RawConfig({key: item.value for key, item in config.items()})
-        with suppress(InputError):  # The program refuses it, with every problem at once.
+        with suppress(InputError):  # The program will refuse the config, and list every problem at once.
             return wait_for_slots(load(self.stack_name, raw, self._project.root, datetime.now(UTC)), seconds, self.say)
         return []
 
@@ -309,7 +309,7 @@ class Testbed:
             stack.import_stack(auto.Deployment(version=3, deployment=state))
 
     def _destroy(self, stack: auto.Stack) -> str | None:
-        """The error, if it fails."""
+        """Returns the error message if the destroy fails."""
         try:
             stack.destroy(on_output=self.say, suppress_outputs=True, color="never")
         except auto.CommandError as error:
@@ -326,7 +326,7 @@ def _is_empty(deployment: Deployment) -> bool:
 
 
 def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:
-    """That of the last update that took effect, whatever this checkout holds. A refused one changes nothing."""
+    """The config of the last update that took effect, and not this checkout's. A refused update does not count."""
     for update in stack.history(show_secrets=True):
         changed = any(count for kind, count in (update.resource_changes or {}).items() if kind != "same")
         if update.kind == "update" and (update.result == "succeeded" or changed):

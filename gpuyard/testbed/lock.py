@@ -1,6 +1,6 @@
 """One run at a time for each testbed, as seen from any checkout or runner.
 
-Pulumi's own lock lasts for one update, and a run also waits, runs a command and tears down. So the hold is a second
+Pulumi's own lock lasts for one update, and a run also waits, runs a command and tears down. So this lock is a second
 stack, `gpuyard-hold-<id>`, with no cloud resource: every backend lets only one caller create a stack of a given name.
 """
 
@@ -23,7 +23,7 @@ _ATTEMPTS = 5
 
 class RunLock:
     def __init__(self, workspace: auto.LocalWorkspace, project_name: str, id: str) -> None:
-        # The hold has no secret, and must open whatever key the runner has.
+        # The lock's stack has no secrets, and must be readable whichever key the runner has.
         self._workspace = auto.LocalWorkspace(
             work_dir=workspace.work_dir,
             env_vars={**workspace.env_vars, "PULUMI_CONFIG_PASSPHRASE": "no-secrets"},
@@ -33,17 +33,17 @@ class RunLock:
         self._name, self._project_name, self._run = f"gpuyard-hold-{id}", project_name, uuid.uuid4().hex
         self._was_taken = False
         self.owner = ""
-        """Whose run this is. Before its first resource exists, only the hold says so."""
+        """The testbed's owner. Until the testbed's first resource exists, only the lock records the owner."""
 
     def take(self, activity: Activity) -> bool:
-        """False if another run has it. The holder calls this again to say what it is doing."""
+        """False if another run has the lock. The run that has the lock calls this again to record a new activity."""
         if not (self.is_ours() or self._create()):
             return False
         self._sign(activity)
         return True
 
     def seize(self, activity: Activity) -> None:
-        """From whoever has it, since nothing tells a killed run from a live one."""
+        """Take the lock from any run that has it, since a killed run cannot be told from a live run."""
         if not self._create():
             with suppress(auto.CommandError):  # Pulumi Cloud objects when there is nothing to cancel.
                 auto.Stack.select(self._name, self._workspace).cancel()
@@ -54,15 +54,15 @@ class RunLock:
             self._workspace.remove_stack(self._name, force=True)
         self._was_taken = False
 
-    def holder(self) -> dict[str, str] | None:
-        """Its `run`, `host`, `activity`, `since` and `owner`. Empty for a moment after it is taken."""
+    def signed(self) -> dict[str, str] | None:
+        """The lock's `run`, `host`, `activity`, `since` and `owner`. None if unlocked, and empty until it is signed."""
         with suppress(auto.StackNotFoundError):
             return Deployment(dict(self._workspace.export_stack(self._name).deployment or {})).outputs
         return None
 
     def is_ours(self) -> bool:
-        holder = self.holder() if self._was_taken else None
-        return holder is not None and holder.get("run", self._run) == self._run
+        signed = self.signed() if self._was_taken else None
+        return signed is not None and signed.get("run", self._run) == self._run
 
     def _create(self) -> bool:
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -74,7 +74,7 @@ class RunLock:
                 # On a self-managed backend, two callers at the same instant may both be turned away.
                 if attempts_left:
                     time.sleep(random.random())
-                elif self.holder() is None:
+                elif self.signed() is None:
                     raise
             else:
                 self._was_taken = True

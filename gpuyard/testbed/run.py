@@ -43,7 +43,7 @@ def run_testbed(
         except KeyboardInterrupt:
             document, status = document | {"outcome": "interrupted", "summary": "The run was interrupted."}, 130
         finally:
-            # A locked testbed may be another run's.
+            # A locked testbed may belong to another run.
             if command and bed.is_this_runs and not (update and (update.outcome == "locked" or update.made_nothing)):
                 document["teardown"] = clean_up()
                 if not document["teardown"]["ok"]:
@@ -79,7 +79,7 @@ def describe(bed: Testbed, update: Update) -> dict[str, Any]:
 
 
 def _unreached(update: Update) -> Verdict:
-    """So that CI's report says why there was no measurement."""
+    """A failed verdict for an update that never reached the gate, so that CI's report gives the cause."""
     return Verdict(status="failed", reasons=[Reason(code=update.outcome, message=next(iter(update.errors), ""))])
 
 

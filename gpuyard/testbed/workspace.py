@@ -25,7 +25,7 @@ _RUNS = Path(".gpuyard/runs")
 
 @contextmanager
 def private_workspace(project: Project) -> Iterator[auto.LocalWorkspace]:
-    """Its stack files lie in its `work_dir`, and go with it."""
+    """A temporary workspace. Its stack files are in its `work_dir`, which is deleted when the block ends."""
     if not shutil.which("pulumi"):
         raise InputError("The pulumi command is not on PATH. Install the Pulumi CLI.")
     try:
@@ -59,10 +59,10 @@ def _anchored_settings(project: Project) -> dict[str, Any]:
 
 
 def _anchored_environment(root: Path) -> dict[str, str]:
-    """What Pulumi would look for from the folder that it runs in."""
+    """Pulumi's environment variables that contain paths, made absolute because Pulumi runs in another folder."""
     names = ("PULUMI_HOME", "PULUMI_CONFIG_PASSPHRASE_FILE")
     environment = {name: str(root / os.environ[name]) for name in names if os.environ.get(name)}
-    with suppress(InputError):  # The next command says so, and `down` can sweep without a backend.
+    with suppress(InputError):  # The next command reports the error, and `down` can sweep without a backend.
         scheme, _, path = json.loads(pulumi_command("whoami", "--json", f"--cwd={root}"))["url"].partition("://")
         if scheme == "file" and not path.startswith(("/", "~")):
             environment["PULUMI_BACKEND_URL"] = f"file://{root}/{path}"

@@ -19,7 +19,7 @@ class CloudContract:
     restarting_edit: Mapping[str, Any] = {}
     """Config keys to replace, such that the pool's nodes would restart. Empty if the cloud makes no nodes."""
     existing = Survey("v1.35.0")
-    """What the cluster already runs, for a cloud that does not create it."""
+    """What already runs in the cluster, for a cloud that does not create the cluster."""
     project = Path()
 
     def computed(self, type: str, name: str, inputs: Props) -> Props:

@@ -49,7 +49,7 @@ class Program:
     """What the function returned, with its Outputs resolved."""
 
     def all(self, kind: str) -> list[Declared]:
-        """Custom resources, by the last part of their type."""
+        """The custom resources whose type ends in `:<kind>`."""
         return [item for item in self.resources if item.kind == kind and item.request.custom]
 
     def one(self, kind: str, name: str | None = None) -> Declared:
@@ -62,7 +62,7 @@ class Program:
         return Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
 
     def waits_for(self, later: Declared, earlier: Declared) -> bool:
-        """Directly or not."""
+        """Whether `later` depends on `earlier`, directly or through other resources."""
         by_urn = {item.urn: item for item in self.resources}
         seen, frontier = set(), [later]
         while frontier:
@@ -73,7 +73,7 @@ class Program:
 
 
 def declare(function: Callable[[], Any], computed: Computed | None = None, lookup: Lookup | None = None) -> Program:
-    """No provider runs, and the gate measures nothing: its verdict is `skipped`."""
+    """Run `function` on mocks and return what it declared. No provider runs, and the gate's verdict is `skipped`."""
     program = Program()
 
     class Providers(mocks.Mocks):
@@ -91,7 +91,7 @@ def declare(function: Callable[[], Any], computed: Computed | None = None, looku
 
     class Monitor(mocks.MockMonitor):
         def make_urn(self, parent: str, type_: str, name: str) -> str:
-            """With every ancestor's type but the stack's, as on the engine. Pulumi's mocks give the parent's."""
+            """Include every ancestor's type but the stack's, as the engine does. Mocks include only the parent's."""
             above = parent.split("::")[2] if parent else _STACK
             return super().make_urn("", type_ if above == _STACK else f"{above}${type_}", name)
 
@@ -102,7 +102,7 @@ def declare(function: Callable[[], Any], computed: Computed | None = None, looku
             return response
 
     async def main() -> None:
-        # An earlier run that failed leaves its unfinished tasks in these.
+        # An earlier run that failed leaves its unfinished tasks in these settings.
         settings: Any = SETTINGS
         settings.outputs, settings.rpc_manager = set(), RPCManager()
         providers = Providers()
@@ -126,7 +126,7 @@ def declare_stack(
     deployed: Deployment | None = None,
     extend: Callable[[Built], object] = lambda _: None,
 ) -> Program:
-    """The whole program. `config` is by full key, as in a stack file. Raises InputError if it is refused.
+    """Run gpuyard's whole program on mocks. `config` has full keys, as in a stack file. Bad config raises InputError.
 
     `deployed` is the state that earlier updates left. By default there is none. `extend` adds resources of your own.
     """

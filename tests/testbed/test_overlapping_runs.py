@@ -77,4 +77,4 @@ def test_a_run_that_lost_its_hold_leaves_the_next_ones_alone_on_a_relative_backe
         assert later.is_ours()
         assert list(tmp_path.glob("state/**/gpuyard-hold-a.json"))
         later.release()
-        assert later.holder() is None
+        assert later.signed() is None

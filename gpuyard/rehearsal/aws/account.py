@@ -35,7 +35,7 @@ class Account:
         self.fleet = Fleet(self.store, kubelet, faults)
         self.auto_scaling = AutoScaling(self.store, self.fleet, kubelet)
         self.observers: list[Callable[[str, Resource], None]] = []
-        """Told of each create, update and delete, once it has happened."""
+        """Called after each create, update and delete."""
         self.refused_updates: set[str] = set()
         """The kinds that the deployer may not update."""
 
@@ -107,7 +107,7 @@ class Account:
             old = self.store.get(id)
             # The provider has no call that changes a cluster's key.
             kept = {key: old.inputs[key] for key in ("encryptionConfig",) if key in old.inputs}
-            # An add-on that is given no configuration keeps its last.
+            # An add-on that is given no configuration keeps its previous configuration.
             kept |= {key: old.inputs[key] for key in {"configurationValues"} & old.inputs.keys() - inputs.keys()}
             resource = Resource(old.kind, id, inputs | kept, old.computed, old.is_part)
             try:
@@ -117,7 +117,7 @@ class Account:
                     raise Rejected("ResourceInUseException", "only an ACTIVE node group accepts updates")
                 self._save(resource, old)
             except Rejected as error:
-                # State takes the new values even so.
+                # Pulumi's state takes the new values even though the update failed.
                 asked = {"vpcConfig": old.computed["vpcConfig"] | inputs["vpcConfig"]} if "vpcConfig" in inputs else {}
                 raise Unhealthy(id, {**inputs, **old.computed, **asked}, str(error)) from None
         self._tell("update", resource)
@@ -141,13 +141,13 @@ class Account:
         self._tell("delete", resource)
 
     def fire_timers(self, now: datetime) -> None:
-        """Do what Auto Scaling would have done by then, and EventBridge Scheduler with the rights that it was given."""
+        """Run what is due by `now` in Auto Scaling, and in EventBridge Scheduler as far as its role allows."""
         self.fleet.catch_up(now)
         for group in list(self.expiring(now)):
             self.delete(group.kind, group.id, {})
 
     def expiring(self, now: datetime) -> Iterator[Resource]:
-        """The node groups that a timer would delete by then."""
+        """The node groups that a timer would delete by `now`."""
         for schedule in self.store.find("Schedule"):
             target = schedule.inputs["target"]
             request = json.loads(target["input"])

@@ -10,7 +10,7 @@ from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.rehearsal.provider import Props, Rejected, Unhealthy
 
-# By EC2's noun: the stored kind, the list in the response, and the field that holds the id.
+# By EC2's noun: the stored kind, the list in the response, and the field that contains the id.
 _EC2 = {
     "Vpc": ("Vpc", "Vpcs", "VpcId"),
     "Subnet": ("Subnet", "Subnets", "SubnetId"),
@@ -34,7 +34,7 @@ _QUOTA_VCPUS = 1536.0
 
 
 def _vcpus(instance_type: str) -> int:
-    """An xlarge has four. Smaller sizes and metal are all given two."""
+    """An xlarge has four vCPUs. Smaller sizes and metal are all given two."""
     multiple, xlarge, _ = instance_type.partition(".")[2].partition("xlarge")
     return 4 * int(multiple or 1) if xlarge else 2
 
@@ -124,7 +124,7 @@ class Api:
         return None
 
     def _instances(self, given: Props) -> Iterator[Props]:
-        """With the tags that their launch templates give them."""
+        """The instances that match the request's filters, with the tags from their launch templates."""
         filters = {
             name: [value for key, value in given.items() if key.startswith(f"{prefix.removesuffix('Name')}Value.")]
             for prefix, name in given.items()

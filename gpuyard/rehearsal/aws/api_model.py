@@ -1,4 +1,4 @@
-"""Hold Pulumi inputs to botocore's API models, with the enums, limits and patterns that botocore itself skips."""
+"""Check Pulumi inputs against botocore's API models, with the enums, limits and patterns that botocore itself skips."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ def _problems(value: Any, shape: Any, kind: ResourceKind, path: str) -> Iterator
     if shape.type_name == "list" and isinstance(value, dict) and path.endswith(".tags"):
         value = [{"key": key, "value": item} for key, item in value.items()]
     elif shape.type_name == "list" and isinstance(value, dict):
-        value = [value]  # The provider unwraps a list that can hold only one item.
+        value = [value]  # The provider unwraps a list that can contain only one item.
     if shape.type_name == "boolean":
         if value not in (True, False, "true", "false"):
             yield f"{path} must be a boolean"

@@ -17,7 +17,7 @@ _HOOK = "Terminate-LC-Hook"
 
 @dataclass
 class Delays:
-    """In seconds. On AWS each takes minutes."""
+    """Simulated delays, in seconds. On AWS each step takes minutes."""
 
     hook: float = 3
     """Until EKS releases the hook by itself."""
@@ -45,12 +45,10 @@ class AutoScaling:
         group = given.get("AutoScalingGroupName") or given.get("AutoScalingGroupNames.member.1", "")
         match operation:
             case "DescribeAutoScalingInstances":
-                members = [{"AutoScalingGroupName": found[0]}] if found and state != "Terminated" else []
-                return {
-                    "AutoScalingInstances": [
-                        {**item, "InstanceId": instance, "LifecycleState": state} for item in members
-                    ]
-                }
+                if not found or state == "Terminated":
+                    return {"AutoScalingInstances": []}
+                member = {"AutoScalingGroupName": found[0], "InstanceId": instance, "LifecycleState": state}
+                return {"AutoScalingInstances": [member]}
             case "DescribeAutoScalingGroups":
                 inputs = self._store.get(group).inputs
                 tags = {"eks:cluster-name": inputs["clusterName"], "eks:nodegroup-name": inputs["nodeGroupName"]}
@@ -114,7 +112,7 @@ class AutoScaling:
 
     def _begin_to_terminate(self, instance: str, node: str) -> None:
         self._states[instance] = "Terminating:Wait"
-        with suppress(KubeError):  # It may never have joined.
+        with suppress(KubeError):  # The node may never have joined.
             self._kubelet.kube.send("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
         _after(self.delays.hook, lambda: self._shut_down(instance))
 

@@ -2,11 +2,11 @@
 
 import ipaddress
 
-from gpuyard.rehearsal.aws.fleet import Fleet
+from gpuyard.rehearsal.aws.fleet import Fleet, instance_of
 from gpuyard.rehearsal.aws.store import Store
 from gpuyard.rehearsal.provider import Props, Rejected
 
-_RESERVED_BY_AWS, _HELD_BY_A_NODE = 5, 100
+_RESERVED_BY_AWS, _USED_BY_A_NODE = 5, 100
 
 
 def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | None:
@@ -15,9 +15,9 @@ def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | 
         case "getSubnet":
             subnet = store.get(args["id"])
             groups = [group for group in store.find("NodeGroup") if group.inputs["subnetIds"][0] == subnet.id]
-            held = _HELD_BY_A_NODE * sum(len(fleet.machines.get(group.id, [])) for group in groups)
+            used = _USED_BY_A_NODE * sum(len(fleet.machines.get(group.id, [])) for group in groups)
             size = ipaddress.ip_network(subnet.inputs["cidrBlock"]).num_addresses
-            return {"availableIpAddressCount": max(0, size - _RESERVED_BY_AWS - held), **subnet.inputs}
+            return {"availableIpAddressCount": max(0, size - _RESERVED_BY_AWS - used), **subnet.inputs}
         case "getSecurityGroup":
             return store.get(args["id"]).inputs
         case "getVpc":
@@ -41,7 +41,7 @@ def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | 
             return {"names": [cluster.id for cluster in store.find("Cluster")]}
         case "getInstances":
             machines = fleet.machines.get(filters["tag:aws:autoscaling:groupName"], [])
-            return {"ids": [machine.provider_id.rpartition("/")[2] for machine in machines]}
+            return {"ids": list(map(instance_of, machines))}
         case "getRole":
             return store.get(args["name"]).inputs
         case "getRouteTables":

@@ -28,7 +28,7 @@ class Fleet:
         self.leaving: set[str] = set()
         """The instances that are shutting down, and will not be replaced."""
         self.scale_downs: dict[str, datetime] = {}
-        """When EKS empties each Capacity Block's group. Extending the block does not move it."""
+        """When EKS empties each Capacity Block's group. Extending the block does not move that time."""
         self._failing_since: dict[str, datetime] = {}
         self._serial, self._slot = itertools.count(1), itertools.count()
 
@@ -43,7 +43,7 @@ class Fleet:
         return sum(len(self.machines.get(group.id, [])) for group in groups)
 
     def members(self, group_id: str) -> list[Machine]:
-        """The oldest first, without those that are leaving."""
+        """The group's machines, oldest first, without the machines that are shutting down."""
         return [machine for machine in self.machines.get(group_id, []) if instance_of(machine) not in self.leaving]
 
     def update(self, group: Resource, old: Props) -> None:
@@ -68,10 +68,10 @@ class Fleet:
         self.scale(group, None if is_resized else size)
 
     def scale(self, group: Resource, size: int | None = None) -> None:
-        """To its desired size by default, as its Auto Scaling group would at any time."""
+        """Launch or remove machines to reach `size`, as Auto Scaling would. The default is the desired size."""
         size = int(group.inputs["scalingConfig"]["desiredSize"]) if size is None else size
         machines, self.desired[group.id] = self.machines.setdefault(group.id, []), size
-        # Auto Scaling takes the oldest, whatever runs on them and whether or not others are cordoned.
+        # Auto Scaling removes the oldest machines, even if they are busy and others are cordoned.
         for machine in self.members(group.id)[: -size or None]:
             machines.remove(machine)
             self._kubelet.remove(machine.name)
@@ -111,12 +111,12 @@ class Fleet:
                 self.scale(group)
 
     def find(self, instance_id: str) -> tuple[str, Machine] | None:
-        """Its group's id, and the machine."""
+        """The id of the instance's node group, and the instance's machine."""
         everyone = ((id, machine) for id, machines in list(self.machines.items()) for machine in machines)
         return next((pair for pair in everyone if pair[1].provider_id.endswith(f"/{instance_id}")), None)
 
     def terminate(self, instance_id: str) -> None:
-        """Unless it is leaving, its group launches another at once. That one is healthy, unless it is the same host."""
+        """Replace the instance at once, unless it is in `leaving`. Only a same-host replacement keeps the faults."""
         with self._store.lock:
             if found := self.find(instance_id):
                 id, old = found
@@ -208,7 +208,8 @@ class Fleet:
         return machine
 
     def _is_open(self, group: str) -> bool:
-        """The cluster's own group gets no credit: its rules are EKS's to change, and older ones lack self-egress."""
+        """Whether the security group allows all traffic to and from itself."""
+        # The cluster's own group never counts: EKS may change its rules, and older clusters lack self-egress.
         rule = {"securityGroupId": group, "referencedSecurityGroupId": group, "ipProtocol": "-1"}
         return all(self._store.find(f"SecurityGroup{direction}Rule", **rule) for direction in ("Ingress", "Egress"))
 

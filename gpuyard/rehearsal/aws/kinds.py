@@ -14,14 +14,14 @@ class ResourceKind:
     """botocore's name for the request."""
     id_prefix: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)
-    """From Pulumi's name to the API's. An empty one means that the provider sends it in another request."""
+    """From Pulumi's name to the API's. An empty name means that the provider sends the input in another request."""
     mutable: str = ""
-    """Inputs that change in place, besides tags. Which ones do is our reading of the provider."""
+    """Inputs that change in place, besides tags. The list comes from our reading of the provider."""
     auto_name: str = ""
     is_part: bool = False
-    """It vanishes with what it refers to, and never blocks a deletion."""
+    """Whether the resource is deleted along with any resource that it refers to, and so never blocks a deletion."""
     request: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    """From the inputs, where the provider gives them another shape."""
+    """Builds the API request from the inputs, for types whose request has a different shape."""
 
 
 def _lustre_request(inputs: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ _RULE = ResourceKind(
 _TEMPLATE_DATA = "blockDeviceMappings capacityReservationSpecification imageId instanceMarketOptions instanceType"
 _TEMPLATE_DATA += " metadataOptions networkInterfaces placement tagSpecifications userData"
 
-# By `kind_of` the type's token.
+# Keyed by `kind_of(token)`.
 KINDS = {
     "Vpc": ResourceKind("ec2", "CreateVpcRequest", "vpc", {"enableDnsHostnames": "", "enableDnsSupport": ""}),
     "Subnet": ResourceKind("ec2", "CreateSubnetRequest", "subnet", {"mapPublicIpOnLaunch": ""}),

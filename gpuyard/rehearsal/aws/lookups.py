@@ -20,7 +20,7 @@ def offers_addon(name: str, version: str) -> bool:
     return name != "absent" and version in KUBERNETES_VERSIONS
 
 
-def look_up(region: Region, function: str, args: Props, in_reservation: Callable[[str], int] = lambda _: 0) -> Props:
+def look_up(region: Region, function: str, args: Props, in_reservation: Callable[[str], int]) -> Props:
     filters = {item["name"]: item["values"][0] for item in args.get("filters", [])}
     match function:
         case "getCallerIdentity":

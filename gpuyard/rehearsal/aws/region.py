@@ -1,4 +1,4 @@
-"""What a region offers, from AWS's published records. The tests hold these figures to moto's copy of them."""
+"""What a region offers, from AWS's published records. The tests compare these figures with moto's copy."""
 
 import re
 from dataclasses import dataclass
@@ -106,7 +106,7 @@ class Region:
         # As in a real account, names do not follow the ids' order.
         self.zones = {f"{name}{letter}": zone for letter, zone in zip("abcdef", ids[1:] + ids[:1], strict=False)}
         self.image_release = 20261201
-        """Raise it to publish new images."""
+        """Raise this number to simulate a release of new images."""
         self.older_addon_versions: list[str] = []
         offered, day = self.zones_offering("p6-b200.48xlarge")[::-1] or ids, timedelta(days=1)
         today = datetime.now(UTC).replace(hour=11, minute=30, second=0, microsecond=0)
@@ -126,7 +126,7 @@ class Region:
         return [zone for zone in zones if zone in gpu.zones.split()] if gpu else zones
 
     def addon_versions(self, kubernetes: str) -> list[str]:
-        """The newest first. Every add-on has the same."""
+        """The newest version comes first. Every add-on has the same versions."""
         return [f"v{kubernetes}.0-eksbuild.{self.image_release % 100}", *self.older_addon_versions]
 
     def parameter(self, name: str) -> str | None:

@@ -14,6 +14,7 @@ from gpuyard.rehearsal.aws.store import Resource, Store
 from gpuyard.rehearsal.provider import Props
 
 DEPLOYER = f"arn:aws:iam::{ACCOUNT}:role/rehearsal"
+_GROUP_RULE_KEYS = ("securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol", "fromPort")
 _NEVER_IN_TEMPLATE = ("iamInstanceProfile", "hibernationOptions", "instanceInitiatedShutdownBehavior")
 
 
@@ -119,10 +120,8 @@ def _addon(store: Store, addon: Resource) -> Iterator[str]:
 
 def _template(store: Store, template: Resource) -> Iterator[str]:
     inputs = template.inputs
-    interfaces, hardware = (
-        inputs.get("networkInterfaces", []),
-        store.region.gpu_types.get(inputs.get("instanceType", "")),
-    )
+    interfaces = inputs.get("networkInterfaces", [])
+    hardware = store.region.gpu_types.get(inputs.get("instanceType", ""))
     slots = [(item.get("networkCardIndex", 0), item.get("deviceIndex")) for item in interfaces]
     if len(set(slots)) < len(slots) or (slots and (0, 0) not in slots):
         yield "interfaces need distinct card and device indexes, and a primary at (0, 0)"
@@ -205,15 +204,9 @@ def _schedule(store: Store, schedule: Resource) -> Iterator[str]:
     yield from _trusts(store, target["roleArn"], "scheduler")
     if call := re.fullmatch(r"arn:aws:scheduler:::aws-sdk:(\w+):([a-z])(\w+)", target["arn"]):
         model, operation = service_model(call[1]), call[2].upper() + call[3]
-        required = (
-            model.operation_model(operation).input_shape.required_members
-            if operation in model.operation_names
-            else None
-        )
-        if (
-            required is None
-            or not {name[0].upper() + name[1:] for name in required} <= json.loads(target["input"]).keys()
-        ):
+        is_action = operation in model.operation_names
+        required = model.operation_model(operation).input_shape.required_members if is_action else []
+        if not (is_action and {name[0].upper() + name[1:] for name in required} <= json.loads(target["input"]).keys()):
             yield "the target needs an API action, and its required parameters in PascalCase"
 
 
@@ -229,12 +222,8 @@ _RULES: dict[str, Callable[[Store, Resource], Iterator[str]]] = {
     "Subnet": _subnet,
     "NatGateway": _nat,
     "Route": _unique("routeTableId", "destinationCidrBlock"),
-    "SecurityGroupIngressRule": _unique(
-        "securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol", "fromPort"
-    ),
-    "SecurityGroupEgressRule": _unique(
-        "securityGroupId", "referencedSecurityGroupId", "cidrIpv4", "ipProtocol", "fromPort"
-    ),
+    "SecurityGroupIngressRule": _unique(*_GROUP_RULE_KEYS),
+    "SecurityGroupEgressRule": _unique(*_GROUP_RULE_KEYS),
     "RolePolicyAttachment": _attachment,
     "Cluster": _cluster,
     "AccessEntry": _access_entry,

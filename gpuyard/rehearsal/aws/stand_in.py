@@ -39,7 +39,7 @@ class Aws(StandIn):
         self.providers = {"aws": self.account}
         endpoint = rig.exits.enter_context(serving_api(self.api.answer))
         self.variables = {"AWS_ENDPOINT_URL": endpoint}
-        # A simulated file system holds no files.
+        # A simulated file system contains no files.
         self.final_destroy_variables = {CONSENT_VARIABLE: "any"}
         self.commands = {
             "aws": _AWS_COMMAND.format(tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable))

@@ -40,7 +40,7 @@ class Store:
         self._supplied: dict[str, Props] = {}
 
     def remember_supplied(self) -> None:
-        """What is here now was not made by the stack."""
+        """Record the current resources as supplied by the user, and not made by the stack."""
         self._supplied = {id: copy.deepcopy(item.inputs) for id, item in self.resources.items()}
 
     def added(self) -> list[Resource]:
@@ -69,7 +69,7 @@ class Store:
         users = [item for item in self.resources.values() if id in item.references]
         # EC2 lets a security group go while a launch template still names it.
         users = [item for item in users if item.kind != "LaunchTemplate" or not id.startswith("sg-")]
-        # An association outlives its role, and still holds its service account.
+        # An association outlives its role, and still reserves its service account.
         users = [item for item in users if item.kind != "PodIdentityAssociation" or item.inputs["clusterName"] == id]
         if blocking := [item for item in users if not item.is_part]:
             raise Rejected("DependencyViolation", f"{id} is still used by {blocking[0].kind} {blocking[0].id}")

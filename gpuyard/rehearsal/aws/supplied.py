@@ -21,7 +21,7 @@ _ROLES = {
 def supply_aws(account: Account, config: dict[str, Any]) -> None:
     account.use_region(str(config.get("aws:region")))
     for name, described in given(config, "instanceTypes", dict).items():
-        with suppress(KeyError, TypeError, ValueError):  # The program refuses it, with the better message.
+        with suppress(KeyError, TypeError, ValueError):  # The program refuses it, with a better message.
             _instance_type(account, name, described)
     for addon in given(config, "cluster.addons", dict).values():
         if isinstance(addon, dict) and "version" in addon:
@@ -54,7 +54,7 @@ def _put(account: Account, kind: str, id: str, **inputs: Any) -> str:
 
 
 def _instance_type(account: Account, name: str, described: dict[str, Any]) -> None:
-    """One that AWS's records here lack is taken to be as the user says, and to be sold in every zone."""
+    """An instance type that GPU_TYPES lacks is simulated as the user describes it, and is offered in every zone."""
     region, cards = account.store.region, int(described["fabricDevices"])
     traits = float(described["gpuMemoryGib"]), bool(described.get("nvswitch")), bool(described.get("gpudirect"))
     kind = GpuType(int(described["gpus"]), cards, 2, range(cards), " ".join(region.zones.values()), 1, *traits, 0)

@@ -15,7 +15,7 @@ from gpuyard.rehearsal.aws.api_model import service_model
 from gpuyard.rehearsal.provider import Props, Rejected
 
 Answer = Callable[[str, str, str, Props], Props]
-"""Region, service, operation and flat parameters, to the response."""
+"""Takes the region, service, operation and flat parameters, and returns the response."""
 
 _SERVICES = {"servicequotas": "service-quotas", "elasticloadbalancing": "elbv2"}
 _CLASSIC_ELB_VERSION = "2012-06-01"
@@ -29,7 +29,7 @@ def serving_api(answer: Answer) -> Iterator[str]:
             scope = re.search(r"Credential=[^/]*/\d+/([^/]*)/([^/]*)/", self.headers.get("Authorization", ""))
             region, signed = scope.groups() if scope else ("", "sts")
             model = service_model("elb" if _CLASSIC_ELB_VERSION in body else _SERVICES.get(signed, signed))
-            is_xml = bool({"ec2", "query"} & {model.protocol})
+            is_xml = model.protocol in ("ec2", "query")
             try:
                 operation, parameters = _request(model, self.command, self.path, self.headers.get("X-Amz-Target"), body)
                 result = answer(region, model.service_name, operation, parameters)

@@ -25,9 +25,9 @@ class KubernetesBackend:
         self.critical_pods_need_quota = False
         self.releases: dict[str, charts.Release] = {}
         self.observers: list[Callable[[str, Object], None]] = []
-        """Told "apply" or "delete", with the object, as a cloud's own controller would see it."""
+        """Called with "apply" or "delete" and the object, as a cloud's own controller would see it."""
         self._paths: dict[str, list[str]] = {}
-        """What each resource made."""
+        """The API paths of the objects that each Pulumi resource made."""
 
     def configure(self, settings: Props) -> None:
         if "kubeconfig" not in settings:
@@ -87,7 +87,7 @@ class KubernetesBackend:
             observer("delete", outputs)
 
     def wipe(self) -> None:
-        """The cluster is gone, and all that was in it."""
+        """Simulate the cluster's deletion, by deleting the stack's objects and gpuyard's ConfigMaps."""
         paths = [path for made in self._paths.values() for path in made]
         self._paths, self.releases = {}, {}
         for path in [*reversed(paths), "/api/v1/namespaces/gpuyard/configmaps"]:
@@ -98,14 +98,14 @@ class KubernetesBackend:
         self._apply(charts.definition(api_version, kind, scope), replace=True)
 
     def install(self, release: charts.Release) -> list[str]:
-        """As `helm install --wait`. CRDs stay behind afterwards, so their paths are not among those returned."""
+        """Act like `helm install --wait`. Returns the objects' paths, except for CRDs, which outlive a release."""
         if self._kube.get(f"/api/v1/namespaces/{release.namespace}") is None:
             raise Rejected("NotFound", f"the namespace {release.namespace} does not exist")
         quotas = f"/api/v1/namespaces/{release.namespace}/resourcequotas"
         if self.critical_pods_need_quota and release.chart == "gpu-operator" and not self._kube.items(quotas):
             raise Rejected("Timeout", "insufficient quota to match these scopes: PriorityClass In system-node-critical")
-        for definition in charts.definitions(release):
-            self._apply(definition, replace=True)
+        for custom_kind in charts.CUSTOM_KINDS.get(release.chart, []):
+            self.define(*custom_kind)
         config_maps = list(map(name_of, self._kube.items(f"/api/v1/namespaces/{release.namespace}/configmaps")))
         paths = [self._apply(item, replace=True) for item in charts.objects(release, config_maps)]
         for path in paths:
@@ -114,7 +114,7 @@ class KubernetesBackend:
                     lambda path=path: lookup(self._kube.get(path), "status.readyReplicas"), f"{path} to be ready"
                 )
         self.releases[f"{release.namespace}/{release.name}"] = release
-        # Helm does not wait for these.
+        # Helm does not wait for workloads that an operator starts.
         for item in charts.started_by_operator(release, lambda: self._kube.get(paths[0]) or {}):
             paths.append(self._apply(item, replace=True))
         return paths
@@ -134,13 +134,13 @@ class KubernetesBackend:
             inputs.get("values", {}),
         ]:
             values = plain(merged(values, layer))
-        # An upgrade that brings no values keeps the last release's.
+        # An upgrade that brings no values keeps the last release's values.
         if not (values or inputs.get("resetValues")) and id in self.releases:
             values = self.releases[id].values
         chart, namespace = inputs["chart"].rpartition("/")[2], inputs.get("namespace", "default")
         release = charts.Release(id.rpartition("/")[2], namespace, chart, inputs.get("version", ""), values)
         self._paths[f"{kind} {id}"] = self.install(release)
-        # As the real provider does, which is how a secret in a values file could reach state.
+        # The real provider also returns the values, which is how a secret in a values file could reach state.
         return {**inputs, "values": values}
 
     def _apply(self, item: Object, *, replace: bool) -> str:
@@ -176,7 +176,7 @@ class KubernetesBackend:
 
 
 def _over(existing: object, item: Object) -> Object:
-    """Custom resources take an update only with the version that it replaces."""
+    """Add the existing object's resourceVersion, without which a custom resource refuses an update."""
     if not isinstance(existing, dict) or item["apiVersion"] in ("v1", "apps/v1"):
         return item
     return {**item, "metadata": {**item["metadata"], "resourceVersion": existing["metadata"]["resourceVersion"]}}

@@ -1,4 +1,4 @@
-"""The little of each chart that the nodes and the gate can notice. No chart is downloaded or rendered."""
+"""The few parts of each chart that the nodes and the gate can notice. No chart is downloaded or rendered."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ SLURM_WORKER = "rehearsal.gpuyard/slurm-worker"
 PLUGIN_ANNOTATION = "rehearsal.gpuyard/plugin"
 
 # By chart: apiVersion, kind and scope.
-_CUSTOM_KINDS = {
+CUSTOM_KINDS = {
     "gpu-operator": [("nvidia.com/v1", "ClusterPolicy", "Cluster")],
     "cert-manager": [
         ("cert-manager.io/v1", "Certificate", "Namespaced"),
@@ -57,10 +57,6 @@ class Release:
     values: dict[str, Any]
 
 
-def definitions(release: Release) -> Iterator[Object]:
-    return (definition(*kind) for kind in _CUSTOM_KINDS.get(release.chart, []))
-
-
 def definition(api_version: str, kind: str, scope: str) -> Object:
     """A CRD that accepts any content."""
     group, version = api_version.split("/")
@@ -80,7 +76,7 @@ def definition(api_version: str, kind: str, scope: str) -> Object:
 
 
 def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
-    """`config_maps` are those already in the release's namespace."""
+    """The objects that the chart installs. `config_maps` names the ConfigMaps already in the release's namespace."""
     values = release.values
     if release.chart == "aws-efa-k8s-device-plugin":
         # The chart runs only on instance types that it lists, and lists p6-b200 from v0.5.10.
@@ -125,7 +121,7 @@ def started_by_operator(release: Release, operator: Callable[[], Object]) -> Ite
 
 
 def made_from(item: Object) -> Iterator[Object]:
-    """What an operator would make of a custom resource."""
+    """The objects that an operator would create for a custom resource."""
     if item["kind"] == "NodeSet" and item["spec"].get("scalingMode") == "DaemonSet":
         labels = {"app": item["metadata"]["name"], SLURM_WORKER: "true"}
         pod = {**item["spec"]["template"]["spec"], "hostname": None}
@@ -136,7 +132,7 @@ def made_from(item: Object) -> Iterator[Object]:
 
 
 def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | None:
-    """What a plugin's pod adds to this node, or None if it never turns Ready."""
+    """The resources that a device plugin's pod advertises on this node, or None if the pod never turns Ready."""
     if plugin["serves"] == "efa":
         return {"vpc.amazonaws.com/efa": str(machine.fabric_devices)}
     stuck = plugin["lacks_parameters"] or (plugin["waits_for_ofed"] and machine.network == "efa")

@@ -69,7 +69,7 @@ def control_plane(tools: Path, folder: Path) -> Iterator[ControlPlane]:
     flags = {
         "etcd": f"""--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd}
             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}""",
-        # With webhooks off and aggregator routing on, nothing in the cluster can make it call out.
+        # With webhooks off and aggregator routing on, nothing in the cluster can make the API server call out.
         # etcd 3.4 cannot keep the watch cache current.
         "kube-apiserver": f"""--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1
             --secure-port={api_port} --endpoint-reconciler-type=none --watch-cache=false --profiling=false

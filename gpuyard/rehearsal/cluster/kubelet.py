@@ -34,9 +34,9 @@ class Kubelet:
         self.machines: dict[str, Machine] = {}
         self.tests_run = 0
         self.test_pod_status: Object | None = None
-        """Given to test pods in place of running them, to stage one that never starts or never ends."""
+        """If set, test pods get this status and do not run. It simulates a pod that never starts or never ends."""
         self.test_pod_status_by_pool: dict[str, Object] = {}
-        """In place of that, where pools are tested side by side."""
+        """Overrides `test_pod_status` for each pool, when pools are tested side by side."""
         self.slurm_jobs: set[str] = set()
         """The nodes whose Slurm workers are running a job."""
         self._port, self._logs = port, logs
@@ -48,7 +48,7 @@ class Kubelet:
         self.kube.create("/api/v1/nodes", machine.node(self._port))
 
     def restart(self, machine: Machine) -> None:
-        """The same instance and GPUs, freshly reset."""
+        """Reboot the machine. It keeps its instance and its GPUs, and the GPUs are reset."""
         machine.boot_id = str(uuid.uuid4())
         machine.faults.discard("gpu-needs-reset")
         status = {key: machine.node(self._port)["status"][key] for key in ("nodeInfo", "conditions")}
@@ -90,10 +90,10 @@ class Kubelet:
                 ]
                 if "no-pod-address" in self.machines[node].faults and not pod["spec"].get("hostNetwork"):
                     said = "Failed to create pod sandbox: add cmd: failed to assign an IP address to container"
-                    self._hold_up(pod, "FailedCreatePodSandBox", said)
+                    self._keep_pending(pod, "FailedCreatePodSandBox", said)
                 elif "no-mount" in self.machines[node].faults and claims:
                     said = f'MountVolume.SetUp failed for volume "{claims[0]}": mount failed: No such device'
-                    self._hold_up(pod, "FailedMount", said)
+                    self._keep_pending(pod, "FailedMount", said)
                 elif "all_reduce_perf" in command:
                     tests[labels_of(pod).get(_JOB)].append(pod)
                 elif "dcgmi diag" in command:
@@ -128,19 +128,19 @@ class Kubelet:
             self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
 
     def _module_parameters(self, namespace: str, config_map: str | None) -> dict[str, str]:
-        """What the operator's driver container loads the module with."""
+        """The kernel module parameters that the GPU operator's driver container would use."""
         found = self.kube.get(f"/api/v1/namespaces/{namespace}/configmaps/{config_map}") if config_map else None
         return dict(re.findall(r"(?m)^NVreg_(\w+)=(\S+)", (found or {}).get("data", {}).get("nvidia.conf", "")))
 
     def _crash_validator(self, pod: Object) -> None:
-        """The GPUs stay allocatable all the same."""
+        """Make the operator's validator pod crash. The node's GPUs stay allocatable."""
         said = "Failed to allocate device vector A (error code system not yet initialized)!\n"
         self._logs[_log_path(pod, "cuda-validation")] = said
         crashed = {"name": "cuda-validation", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
         status = pod_status(pod, "Pending", {"waiting": {"reason": "PodInitializing"}})
         self._set_status(pod, status | {"initContainerStatuses": [crashed]})
 
-    def _hold_up(self, pod: Object, reason: str, message: str) -> None:
+    def _keep_pending(self, pod: Object, reason: str, message: str) -> None:
         namespace = pod["metadata"]["namespace"]
         event = {
             "metadata": {"generateName": f"{name_of(pod)}."},
@@ -218,7 +218,7 @@ def running_kubelet(plane: ControlPlane) -> Iterator[Kubelet]:
     logs: dict[str, str | None] = {}
 
     class Handler(BaseHTTPRequestHandler):
-        # Connections are kept, since a handshake costs more than a log.
+        # Connections are kept, since a TLS handshake costs more than sending a log.
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_GET(self) -> None:

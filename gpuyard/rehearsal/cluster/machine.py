@@ -19,9 +19,9 @@ class Machine:
     full_fabric_devices: int = 8
     link_speed: float = 1
     leaf: str = ""
-    """The switch that it hangs from."""
+    """The leaf switch that the machine is connected to."""
     network: str = "efa"
-    """What NCCL calls its fabric."""
+    """NCCL's name for the machine's fabric."""
     device_resource: str | None = None
     """Set if something outside the stack already advertises its fabric devices."""
     pod_networks: list[str] = field(default_factory=list)
@@ -30,7 +30,7 @@ class Machine:
     has_device_plugin: bool = False
     """Whether its cloud advertises the GPUs."""
     has_driver: bool = True
-    """Whether its image brings one."""
+    """Whether the machine's image includes the NVIDIA driver."""
     has_nvswitch_modules: bool = True
     reports_nvswitch: bool = True
     gpu_memory_gib: float = 179
@@ -58,7 +58,7 @@ class Machine:
         return self.fabric_devices - ("missing-adapter" in self.faults)
 
     def place(self, labels: Sequence[str], slot: int) -> None:
-        """Four machines share a leaf, and four switches the one above them."""
+        """Set the topology labels. Four machines share a leaf switch, and four switches share a parent switch."""
         for level, label in enumerate(labels):
             self.leaf = self.labels[label] = f"nn-{level + 1}{slot // 4 ** (len(labels) - level):04}"
 

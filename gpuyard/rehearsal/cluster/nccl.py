@@ -33,14 +33,14 @@ def all_reduce(
     faults = {fault for machine in machines for fault in machine.faults}
     spans_nodes = len(machines) > 1
     if spans_nodes:
-        # On links that are faster than usual, NVLink limits a pair first. With one GPU a node, it flatters nothing.
+        # On links that are faster than usual, NVLink limits a pair first. With one GPU a node, a pair gains nothing.
         is_flattered = len(machines) == 2 and gpus > 1
         speed = min(1, machines[0].link_speed) if is_flattered else machines[0].link_speed
         busbw = (_HEALTHY_PAIR if is_flattered else _HEALTHY_RING) * speed
         busbw = min(_OVER_TCP, busbw / 2) if any(on_tcp) else busbw * _fabric_share(machines, slow_leaves)
     else:
         busbw = _in_node(machines[0])
-    # nccl-tests lowers a size that three buffers of would not fit.
+    # nccl-tests lowers the largest size until three buffers of that size fit in GPU memory.
     largest = min(largest, *(int((machine.gpu_memory_gib - 1) / 3 * 2**30) for machine in machines))
     code, warning = 0, ""
     table = list(nccl_tests_log(hosts, gpus, largest, busbw, wrong="wrong-values" in faults))

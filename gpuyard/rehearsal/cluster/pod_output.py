@@ -1,4 +1,4 @@
-"""What the checks in a test pod would print on a simulated machine. Each is known by its command, not its name."""
+"""What the checks in a test pod would print on a simulated machine. A check is recognized by its command."""
 
 import json
 import shlex
@@ -76,7 +76,7 @@ def gpu_report(machine: Machine, gpus: int) -> str:
 
 
 def dcgm_output(machine: Machine) -> SimulatedTest:
-    """Made up from DCGM 4's field names. It finds the one fault that nothing else here does."""
+    """Made up from DCGM 4's field names. Only this check finds the weak-memory fault."""
     is_bad = "weak-memory" in machine.faults
     warnings = [{"error_severity": 2, "warning": "a memory mismatch was detected (simulated)"}] if is_bad else []
     test = {

@@ -9,7 +9,7 @@ from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 
 
 class ClusterTokens:
-    """`tokens` holds what the clouds' token commands print, by cluster name."""
+    """The folder `tokens` has a file for each cluster, which contains what the cloud's token command prints."""
 
     def __init__(self, plane: ControlPlane, kubernetes: KubernetesBackend, tokens: Path) -> None:
         self.plane, self._kubernetes, self._tokens = plane, kubernetes, tokens

@@ -25,8 +25,8 @@ def look_up(token: str, args: Props) -> Props:
         raise Rejected("NotSimulated", f"the rehearsal cannot answer {token}")
     if args["name"] == "absent":
         raise Rejected("404", f"the reservation {args['name']} was not found")
-    held = {"count": _RESERVED_NODES, "instanceProperties": [{"machineType": rules.A4}]}
-    return {**args, "specificReservationRequired": True, "specificReservations": [held]}
+    reserved = {"count": _RESERVED_NODES, "instanceProperties": [{"machineType": rules.A4}]}
+    return {**args, "specificReservationRequired": True, "specificReservations": [reserved]}
 
 
 class GoogleProject:
@@ -36,7 +36,7 @@ class GoogleProject:
         self._kubelet, self._kubernetes, self._presence, self._faults = kubelet, kubernetes, presence, faults
         self._lock = threading.RLock()
         self._nodes: dict[str, list[str]] = {}
-        """By pool id."""
+        """Node names, by pool id."""
         self.resources = rules.Resources()
 
     def configure(self, settings: Props) -> None:

@@ -9,7 +9,7 @@ from gpuyard.support.trees import lookup
 
 A4 = "a4-highgpu-8g"
 
-# Inputs that change in place. Which ones do is our reading of the provider.
+# Inputs that change in place. The lists come from our reading of the provider.
 _MUTABLE = {
     "Cluster": "minMasterVersion masterAuthorizedNetworksConfig maintenancePolicy nodeLocations deletionProtection",
     "NodePool": "nodeCount upgradeSettings nodeLocations nodeConfig",
@@ -25,7 +25,7 @@ class Resource(NamedTuple):
 
 
 class Resources(dict[str, Resource]):
-    """By id."""
+    """The simulated project's resources, by id."""
 
     def find(self, kind: str, **outputs: object) -> list[Props]:
         return [item.outputs for item in self.values() if item.kind == kind and outputs.items() <= item.outputs.items()]
