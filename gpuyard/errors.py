@@ -1,4 +1,4 @@
-"""Errors that are shown to users as they are, without a traceback."""
+"""Errors whose messages are shown to users without a traceback."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ class GpuyardError(Exception):
 
 
 class Problem(str):
-    """One refusal, as text that also keeps its parts: the setting, what is wrong with it, and what to do."""
+    """One error message, as a string that also keeps its parts: the setting's path, what is wrong, and the remedy."""
 
     path: str
     message: str
@@ -24,7 +24,7 @@ class Problem(str):
 
 
 class InputError(GpuyardError):
-    """Bad input. Each problem says where it is and how to fix it."""
+    """A setting, argument or file is invalid. Each entry of `problems` says where the fault is and how to fix it."""
 
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems))
@@ -36,11 +36,11 @@ class ConsentNeeded(GpuyardError):
 
 
 class StateUnreadable(GpuyardError):
-    """The update was refused, since without the stack's state nothing says what it would destroy."""
+    """The update was refused, because without the stack's state gpuyard cannot tell what the update would destroy."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for a name that is not among the known ones."""
+    """Advice for an unknown name: the closest match, if any, and the list of known names."""
     import difflib  # Only failures pay for the import.
 
     choices = sorted(known)
@@ -51,5 +51,5 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def some(names: list[str], limit: int = 5) -> str:
-    """A list for a message, however large the pool."""
+    """Join the first `limit` names and count the others, so that a message stays short on a large pool."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

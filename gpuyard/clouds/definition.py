@@ -18,7 +18,7 @@ Part = str | Callable[..., Any]
 
 @dataclass(frozen=True, kw_only=True)
 class CloudDefinition:
-    """One cloud. Every command imports it, so it holds plain data, and names its heavy parts as text."""
+    """Describes one cloud. Every command imports the definition, so name slow-to-import parts as `module:name`."""
 
     cloud: Part
     """Makes a `Cloud` from a `Stack`."""
@@ -27,17 +27,17 @@ class CloudDefinition:
     overlays: Path | None = None
     """A folder to layer over the catalog."""
     extra: str | None = None
-    """The extra of gpuyard that installs its SDK."""
+    """The pip extra of gpuyard that installs the cloud's SDK."""
     region_key: str | None = None
     """The config key that names the region, such as aws:region."""
     instance_types: Sequence[InstanceType] = ()
-    """An accelerator's first type is its default."""
+    """The cloud's GPU instance types. The first type listed for an accelerator is that accelerator's default."""
     not_built: Mapping[str, str] = field(default_factory=dict)
     """Instance types that people ask for, each with the reason why it is refused."""
     fabrics: Mapping[str, "FabricProfile"] = field(default_factory=dict)
-    """By name. The first is the cloud's default, and without any that is plain InfiniBand."""
+    """Fabric profiles by name. The first is the cloud's default. With no profiles, the default is plain InfiniBand."""
     test_images: Mapping[int, str] = field(default_factory=dict)
-    """By major CUDA version, the image that its default fabric needs on GPUs too new for the usual one."""
+    """Test images by major CUDA version. They replace the default fabric's image on GPUs that need that version."""
     switch_labels: Sequence[str] = ()
     """The node labels that name the switches above a node, the widest first."""
     domain_labels: Sequence[str] = ()
@@ -45,28 +45,28 @@ class CloudDefinition:
     images_bring: Mapping[str | None, Mapping[str, bool]] = field(default_factory=dict)
     """By recipe.os, whether the node image has the `driver` and the `toolkit`. Each needs exactly one owner."""
     capacity_errors: Sequence[str] = ()
-    """Codes in its provider's errors that mean no stock or no quota."""
+    """The error codes with which the cloud's Pulumi provider reports a lack of capacity or quota."""
     tools: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """The commands that its stacks need, each with the flag that prints its version, and how to get it."""
+    """The commands that the cloud's stacks need, each with its version flag and advice on installing it."""
     find_kubeconfig: Part | None = None
-    """From attach.resourceGroup and attach.name to a kubeconfig's text."""
+    """A function that takes attach.resourceGroup and attach.name, and returns the text of a kubeconfig."""
     preflight: Part | None = None
     """Makes a `Preflight` from a `Stack`, for `gpuyard doctor`."""
     sweep: Part | None = None
     """Makes a `Sweeper` from a `SweepScope`, for `gpuyard testbed`."""
     shortages: Part | None = None
-    """From a `Stack` to a sentence for each reservation that has too few free slots for it."""
+    """A function that takes a `Stack`, and returns a sentence for each reservation with too few free slots."""
     node_actions: str | None = None
-    """The `module:name` of its `NodeActions`, for `gpuyard repair`. Stacks store it, so it must never change."""
+    """The `module:name` of the cloud's `NodeActions`, for `gpuyard repair`. Stacks store this text: never change it."""
     node_conditions: Mapping[str, Callable[[str, str], str]] = field(default_factory=dict)
-    """For each node condition that reports faults: from its reason and message to reboot, replace or a warning code."""
+    """By node condition, a function from the condition's reason and message to reboot, replace or a warning code."""
     expiry_timer: tuple[str, str] | None = None
-    """The type of the resource that ends the pools at `expiry.at`, and the name of its input for the time."""
+    """The type of the resource that ends the pools at `expiry.at`, and the name of the input that takes the time."""
     stand_in: Part | None = None
     """A subclass of `StandIn`, for `gpuyard rehearse`."""
 
     def load(self, part: Part) -> Any:
-        """Import one of its parts."""
+        """Return the class or function that `part` stands for, importing it if it is a `module:name`."""
         try:
             return pkgutil.resolve_name(part) if isinstance(part, str) else part
         except ModuleNotFoundError as error:
@@ -78,7 +78,7 @@ class CloudDefinition:
 
 
 def attach_only(service: str, missing: str, attach: str) -> Callable[[Any], NoReturn]:
-    """In place of a `Cloud`, where gpuyard creates no cluster. It fails before anything is declared."""
+    """A stub for a cloud on which gpuyard cannot create clusters. The stub fails before anything is declared."""
 
     def refuse(_: Any) -> NoReturn:
         raise InputError(

@@ -7,9 +7,9 @@ from typing import NamedTuple
 class Gpu(NamedTuple):
     name: str
     usable_gib: float
-    """What PyTorch sees."""
+    """The GPU memory that PyTorch reports."""
     bf16_tflops: float
-    """The dense peak."""
+    """Peak BF16 throughput, without sparsity."""
     has_mxfp8: bool = False
 
 
@@ -35,28 +35,28 @@ class InstanceType:
     dollars_per_hour: float | None
     """The on-demand list price in us-east-1. None where no list price is known."""
     pair_busbw: float | None
-    """Published all-reduce bus bandwidth on two nodes, in GB/s. NVLink flatters it."""
+    """Published all-reduce bus bandwidth on two nodes, in GB/s. NVLink makes it higher than the network alone would."""
     ring_busbw: float | None
-    """The same on a larger pool, which stands for any size from three up."""
+    """Published all-reduce bus bandwidth on a larger pool, in GB/s. It is used for any pool of three or more nodes."""
 
     cuda: int = 12
-    """The oldest major CUDA version that has code for its GPUs."""
+    """The oldest major CUDA version that supports these GPUs."""
     network_layers: int = 3
-    """How many levels of switches its cloud reports."""
+    """How many levels of switches the cloud reports above a node."""
     fabric: str = "efa"
-    """The fabric profile that its pods need."""
+    """The name of the fabric profile that pods need on this type."""
     gpu_memory_gib: float | None = None
-    """Of each GPU. It limits the largest message that the gate sends."""
+    """The memory of each GPU, which limits the largest message that the gate sends."""
     reports_nvswitch: bool = False
     """Whether nvidia-smi gives an NVSwitch fabric state, as it does on 8-GPU boards from H100 on."""
     gpudirect: bool = False
-    """Whether its adapters read GPU memory directly when healthy."""
+    """Whether a healthy node uses GPUDirect RDMA, in which the network adapters read GPU memory directly."""
     nvlinks: int | None = None
-    """Of each GPU."""
+    """The number of NVLinks on each GPU."""
     node_busbw: float | None = None
     """Published all-reduce bus bandwidth inside one node, in GB/s, without NVLink SHARP."""
     fabric_gbps: int | None = None
-    """The line rate of all its adapters together."""
+    """The total line rate of a node's fabric adapters, in Gbit/s."""
 
     @property
     def fabric_devices(self) -> int:

@@ -1,4 +1,4 @@
-"""Which clouds there are, and what they offer between them. Packages add theirs through an entry point."""
+"""The known clouds, with their instance types and fabrics. A package adds a cloud through an entry point."""
 
 import pkgutil
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpuyard.fabric.profile import FabricProfile
 
     INSTANCE_TYPES: dict[str, InstanceType]
-    """Those of the built-in clouds, by name. A program may add its own."""
+    """The instance types of the built-in clouds, by name. A program may add its own types."""
     PROFILES: dict[str, FabricProfile]
     """The built-in fabric profiles, by name. A program may add its own."""
 
@@ -48,7 +48,7 @@ def definition_of(service: str) -> "CloudDefinition":
 
 @cache
 def definitions() -> dict[str, "CloudDefinition"]:
-    """By service. A plugin that cannot be imported fails only the stacks that choose it."""
+    """Every cloud's definition, by service. A plugin that cannot be imported fails only the stacks that choose it."""
     found = {}
     for service in [*BUILT_IN, *sorted(_entry_points().names)]:
         with suppress(ImportError):
@@ -57,19 +57,18 @@ def definitions() -> dict[str, "CloudDefinition"]:
 
 
 def cloud_for(service: str) -> Any:
-    """What makes the Cloud. Only the chosen one is imported, and so only its SDK."""
+    """The class or function that makes the service's `Cloud`. No other cloud's SDK is imported."""
     definition = definition_of(service)
     return definition.load(definition.cloud)
 
 
 def overlays_of(service: str | None) -> list[Path]:
-    """A plugin's folder of overlays. Those of the built-in clouds are in the catalog."""
+    """A plugin's folder of overlays. The built-in clouds' overlays are already in the catalog."""
     definition = None if service in BUILT_IN else find_definition(service)
     return [definition.overlays] if definition and definition.overlays else []
 
 
 def instance_types() -> dict[str, "InstanceType"]:
-    """Of every cloud, by name."""
     added = {item.name: item for cloud in definitions().values() for item in cloud.instance_types}
     return added | _built_in_types()
 
@@ -89,13 +88,12 @@ def node_conditions() -> dict[str, Callable[[str, str], str]]:
 
 
 def fabric_profiles() -> dict[str, "FabricProfile"]:
-    """Of every cloud, by name."""
     added = {name: item for cloud in definitions().values() for name, item in cloud.fabrics.items()}
     return added | _built_in_profiles()
 
 
 def profile_for(hardware: "InstanceType | None", service: str = "", name: str | None = None) -> "FabricProfile":
-    """The one that is named, or else the hardware's, or else the service's."""
+    """The profile called `name`, or else the instance type's profile, or else the service's default profile."""
     cloud = find_definition(hardware.service if hardware else service)
     usual = next(iter(cloud.fabrics if cloud else ()), "infiniband")
     chosen = name or (hardware.fabric if hardware else usual)
@@ -105,7 +103,7 @@ def profile_for(hardware: "InstanceType | None", service: str = "", name: str | 
 
 
 def __getattr__(name: str) -> Any:
-    """The two tables leave plugins out, so that a plugin can import them while it is being loaded."""
+    """Build INSTANCE_TYPES and PROFILES on first use. They omit plugins, so a plugin can import them while it loads."""
     tables = {"INSTANCE_TYPES": _built_in_types, "PROFILES": _built_in_profiles}
     if name not in tables:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Storage that every job of a pool sees, and the static volumes that give it to a namespace."""
+"""Storage that every job of a pool mounts, and the static volumes that make the storage available in a namespace."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -18,19 +18,19 @@ class Mount(StrictModel, frozen=True):
     path: str
     read_only: bool = False
     csi: dict[str, Any]
-    """The PersistentVolume's. Without a volumeHandle, each volume gets its own name as one."""
+    """The PersistentVolume's `csi` field. If it has no volumeHandle, each volume uses its own name as the handle."""
     options: list[str] = []
     namespaces: list[str] = []
-    """Those in which the stack keeps a claim."""
+    """The namespaces in which the stack itself declares a PersistentVolumeClaim for this mount."""
 
     @property
     def claim(self) -> str:
-        """A claim cannot be edited, so another source gets another name."""
+        """The PersistentVolumeClaim's name. A claim cannot be edited, so the name changes when the source does."""
         return f"gpuyard-{self.name}-{digest([self.csi, self.options, self.read_only])[:6]}"
 
 
 def volume_objects(mounts: Iterable[Mount], namespace: str) -> list[Object]:
-    """A volume binds one claim, so each namespace needs its own pair. Deleting them deletes no data."""
+    """A PersistentVolume and claim per mount. Namespaces cannot share a pair, and deleting a pair deletes no data."""
     objects = []
     for mount in mounts:
         name = f"{mount.claim}.{namespace}"

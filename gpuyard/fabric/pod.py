@@ -8,7 +8,7 @@ from gpuyard.labels import GPU_TOLERATION
 
 
 def fabric_pod(pool: PoolShape, container: Object, settings: Object | None = None) -> Object:
-    """A pod template. What `container` and the pod's `settings` hold is kept, and their variables win."""
+    """A pod template that extends `container` and the pod spec `settings`. The container's own variables win."""
     fabric, settings = pool.fabric, settings or {}
     devices = {name: str(count) for name, count in pool.devices.items()}
     own_env, resources = container.get("env", []), container.get("resources", {})
@@ -52,5 +52,5 @@ def variables(values: Mapping[str, object]) -> list[Object]:
 
 
 def literal(text: str) -> str:
-    """The kubelet expands `$(NAME)` and `$$` in commands and variables."""
+    """Escape `$`, because the kubelet expands `$(NAME)` and `$$` in commands and variables."""
     return text.replace("$", "$$")

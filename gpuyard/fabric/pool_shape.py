@@ -1,4 +1,4 @@
-"""What a pod must know of a pool in order to take whole nodes of it."""
+"""The facts about a pool that a pod needs in order to request whole nodes."""
 
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
@@ -7,18 +7,18 @@ from gpuyard.support.strict_model import StrictModel
 
 
 class PoolShape(StrictModel, frozen=True):
-    """The gate, Slurm, Kueue and training jobs all start from this. It is stored, so a new field needs a default."""
+    """Shared by the gate, Slurm, Kueue and training jobs. Shapes are stored, so a new field needs a default."""
 
     pool: str
     selector: dict[str, str]
-    """The labels of its nodes."""
+    """The labels that select the pool's nodes."""
     nodes: int
     gpus_per_node: int
     devices_per_node: int
     """Fabric adapters, such as 8 EFA devices."""
     fabric: FabricProfile
     tolerations: list[dict[str, str]] = []
-    """For the pool's own taints. The GPU taint is always tolerated."""
+    """Tolerations for the pool's own taints. The GPU taint is always tolerated."""
     mounts: list[Mount] = []
 
     @property
@@ -27,6 +27,6 @@ class PoolShape(StrictModel, frozen=True):
 
     @property
     def devices(self) -> dict[str, int]:
-        """What a pod requests in order to have a whole node."""
+        """The resources that a pod requests in order to get a whole node."""
         resource = self.fabric.device_resource
         return {GPU_RESOURCE: self.gpus_per_node, **({resource: self.devices_per_node} if resource else {})}

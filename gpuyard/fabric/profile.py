@@ -7,27 +7,27 @@ class FabricProfile(StrictModel, frozen=True):
     """The test image, devices, mounts and variables with which a pod uses one kind of network."""
 
     transport: str
-    """What NCCL's log must show: efa or ib."""
+    """The transport that NCCL's log must show: efa or ib."""
     image: str
-    """Needs bash, sshd, ssh, Open MPI and nccl-tests built with MPI."""
+    """The test image. It needs bash, sshd, ssh, Open MPI and nccl-tests built with MPI."""
     binary: str
     mpirun: str
     device_resource: str | None = None
-    """What a pod requests its fabric devices by, where a device plugin hands them out."""
+    """The resource name under which a device plugin offers the fabric devices, such as `rdma/ib`."""
     node_resources: list[str] = []
-    """What a node has one of each when its fabric is up, where pods get the devices through annotations."""
+    """Resources that a healthy node advertises once each. Pods get these devices by annotation, not by request."""
     env: dict[str, str] = {}
     test_env: dict[str, str] = {}
     """Variables that suit only the test image, or only MPI. Workloads do not get them."""
     host_paths: dict[str, str] = {}
-    """Folders of the node, by where the pod mounts them."""
+    """Host folders to mount, as a map from the path in the pod to the path on the node."""
     annotations: dict[str, str] = {}
     host_network: bool = False
     privileged: bool = False
     setup_script: str = ""
     """A file in the pod that is sourced before mpirun."""
     proof: str = ""
-    """Text that each node's NCCL log must hold, for a plugin whose lines `transport` does not cover."""
+    """Text that each node's NCCL log must contain, for a network plugin that `transport` cannot recognise."""
 
 
 # NCCL's own verbs transport serves both InfiniBand and RoCE.
@@ -37,6 +37,6 @@ INFINIBAND = FabricProfile(
     binary="/opt/nccl-tests/build/all_reduce_perf",
     mpirun="/opt/hpcx/ompi/bin/mpirun",
     device_resource="rdma/ib",
-    # These two would have MPI open the fabric as well.
+    # Otherwise MPI's HCOLL and UCC collectives would open the fabric as well as NCCL.
     test_env={"OMPI_MCA_coll_hcoll_enable": "0", "OMPI_MCA_coll_ucc_enable": "0"},
 )

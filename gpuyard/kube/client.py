@@ -37,7 +37,7 @@ class KubeError(GpuyardError):
 
 
 class Kube:
-    """One cluster, from the kubeconfig given. The ambient one is never read."""
+    """A client for the cluster in the given kubeconfig text. KUBECONFIG and ~/.kube/config are never read."""
 
     def __init__(self, kubeconfig: str, *, patient: bool = True) -> None:
         self.kubeconfig = kubeconfig
@@ -98,7 +98,7 @@ class Kube:
         return self._unless(404, "GET", path)
 
     def create(self, collection: str, body: Object) -> Object | None:
-        """None if it exists already."""
+        """Return the new object, or None if an object of that name exists already."""
         return self._unless(409, "POST", collection, body)
 
     def delete(self, path: str, **query: object) -> None:

@@ -1,4 +1,4 @@
-"""Connect as a kubeconfig says, without ever showing what it or its token command holds.
+"""Connect as a kubeconfig says, without ever showing the contents of the kubeconfig or its token command's output.
 
 The official client's errors quote paths, commands and their output, any of which may be a credential.
 """
@@ -49,7 +49,7 @@ def authorization(configuration: Any) -> dict[str, str]:
 
 
 def _read_files(config: Any) -> None:
-    """Name the setting whose file is missing, and read a token as any other text is read."""
+    """Refuse a missing certificate file by naming its setting, and read `tokenFile` into `token`."""
     context = _named(config, "context", config.get("current-context"))
     cluster, user = (_named(config, kind, context.get(kind)) for kind in ("cluster", "user"))
     if str(cluster.get("server")).startswith("https"):
@@ -65,7 +65,7 @@ def _named(config: Any, kind: str, name: Any) -> dict[str, Any]:
 
 
 def _without_command_output(record: logging.LogRecord) -> bool:
-    """The client logs why a token command failed, with what the command wrote."""
+    """A log filter. The client logs the output of a failed token command, which may contain credentials."""
     if record.module == "kube_config":
         cause = re.match(r"exec: (process returned -?\d+)|\[Errno \d+\] ([\w ]+)", record.getMessage())
         detail = f" ({cause[1] or cause[2]})" if cause else ""

@@ -1,4 +1,4 @@
-"""Kubeconfigs that hold one cluster: read from the user's, or written for ours."""
+"""Kubeconfigs for a single cluster: extracted from the user's kubeconfig, or written for a cluster that we create."""
 
 import json
 import os
@@ -15,12 +15,12 @@ from gpuyard.support.yaml_reader import pasting_slip
 
 _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 NO_SUCH_FILE = (
-    "It names no file, and is not shown in case it holds credentials. A kubeconfig's text needs its line breaks."
+    "It names no file, and is not shown in case it contains credentials. A kubeconfig's text needs its line breaks."
 )
 
 
 def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
-    """From a file or its text. The other contexts' credentials are dropped, so that they never reach state."""
+    """Reduce a kubeconfig (a `Path` or text) to one context, as JSON, so that no other credentials reach state."""
     text, folder = (_read(source), source.resolve().parent) if isinstance(source, Path) else (source, Path.cwd())
     try:
         for _ in limited_events(text, "kubeconfig"):
@@ -41,12 +41,12 @@ def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
         for settings in (cluster["cluster"], *(user.get("user") or {} for user in users)):
             settings.update({key: str(folder / settings[key]) for key in _FILE_KEYS if settings.get(key)})
             if isinstance(settings.get("token"), str):
-                settings["token"] = settings["token"].strip()  # `token: |` ends in a newline, which no header may.
+                settings["token"] = settings["token"].strip()  # `token: |` ends in a newline, which breaks a header.
         own: dict[str, Any] = {"current-context": name, "contexts": [chosen], "clusters": [cluster], "users": users}
         result = json.dumps({"apiVersion": "v1", "kind": "Config", **own}, default=str)
-        # It is shown in errors and in the stack's outputs.
+        # The server's address is shown in errors and in the stack's outputs, so it must contain no credentials.
         if re.search(r"\s\S|^(\w+://)?[^/]*@", server_of(result)):
-            raise InputError("its server holds more than an address. Credentials belong under `users`.")
+            raise InputError("its server contains more than an address. Credentials belong under `users`.")
     except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The parser's own message would quote the file, credentials and all.
         mark = getattr(error, "problem_mark", None)
@@ -68,7 +68,7 @@ def server_of(kubeconfig: str) -> str:
 
 
 def token_command_kubeconfig(name: str, server: str, certificate: str, command: dict[str, Any]) -> str:
-    """It asks a command for each token, since a stored one would expire during an update."""
+    """A kubeconfig that runs a command to get each token, since a stored token would expire during an update."""
     user = {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", **command}}
     return json.dumps(
         {

@@ -1,4 +1,4 @@
-"""Who is using a GPU node. The gate, the guard, a repair and a scale-in all ask here, so they cannot disagree."""
+"""Which pods use a GPU node. The gate, the guard, repairs and scale-ins share this code, so they cannot disagree."""
 
 import math
 from collections.abc import Mapping
@@ -17,29 +17,29 @@ _GETS_NO_JOB = ("Drain", "Down", "Future", "NotResponding")
 
 @dataclass(frozen=True)
 class NodeUser:
-    """A pod that holds GPUs, or parts of them."""
+    """A pod that uses GPUs, or slices of GPUs."""
 
     pod: str
     """As namespace/name."""
     job: str
-    """The name by which its owner knows the work."""
+    """The name of the JobSet, Job or pod, as shown to users."""
     gpus: int
-    """A pod that has only slices or claims counts as one."""
+    """A pod that has only GPU slices or DRA claims counts as using one GPU."""
     tested_pool: str | None = None
-    """Set on the gate's own pods."""
+    """The pool under test, if this is one of the gate's own pods."""
     is_idle_worker: bool = False
     """A Slurm worker keeps its GPUs between jobs."""
     awaits_jobs: bool = False
-    """Whether it is an idle worker to which Slurm could give a job at any moment."""
+    """Whether the pod is an idle Slurm worker that could be given a job at any moment."""
 
     @property
     def is_work(self) -> bool:
-        """Whether someone would lose work if the node went."""
+        """Whether someone would lose work if the node were removed."""
         return not (self.tested_pool or self.is_idle_worker)
 
 
 def node_users(kube: Kube, nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
-    """By node name, for those of `nodes` that have any. gpu-operator's brief self-test is left out."""
+    """The pods that use GPUs on `nodes`, by node name. Unused nodes and gpu-operator's self-test are left out."""
     users: dict[str, list[NodeUser]] = {}
     for pod in unfinished_pods(kube):
         metadata, node = pod["metadata"], nodes.get(pod["spec"].get("nodeName", ""))
@@ -58,7 +58,7 @@ def node_users(kube: Kube, nodes: Mapping[str, Object], operator_namespace: str)
 
 
 def jobs_by_node(users: Mapping[str, list[NodeUser]]) -> dict[str, list[str]]:
-    """The busy nodes, each with the jobs that would end if it went."""
+    """The busy nodes, each with the jobs that would end if that node were removed."""
     jobs = {node: sorted({user.job for user in own if user.is_work}) for node, own in users.items()}
     return {node: names for node, names in jobs.items() if names}
 

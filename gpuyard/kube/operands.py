@@ -1,4 +1,4 @@
-"""Find out whether the workloads that operators start are running. None of them needs a GPU."""
+"""Wait for operands: the Deployments and StatefulSets that operators start. These workloads need no GPU."""
 
 import time
 from collections.abc import Collection
@@ -6,12 +6,12 @@ from collections.abc import Collection
 from gpuyard.kube.client import Kube, name_of
 from gpuyard.kube.watching import Watcher
 
-# An operator that is told to start nothing must not fail the update, so one that stays idle this long is believed.
+# An operator may be configured to start nothing, so stop waiting for its first operand after this long.
 _START_SECONDS = 60
 
 
 def await_operands(kube: Kube, namespaces: Collection[str], seconds: float) -> list[str]:
-    """Those that are not ready after `seconds`. Their names vary, so an operand is whatever has an owner."""
+    """Describe the operands not ready after `seconds`. Names vary, so any workload with an owner is an operand."""
     started, unready = time.monotonic(), []
 
     def settled() -> bool:

@@ -1,9 +1,9 @@
-"""Which kinds of object have no namespace. That is part of a manifest's URN, and a preview has no cluster to ask."""
+"""Which kinds are cluster-scoped. A manifest's URN depends on the scope, and a preview has no cluster to ask."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# Of any API group, as 0.1.0 had them. So is every kind that starts with "Cluster".
+# The cluster-scoped kinds that 0.1.0 knew, in any API group. It also counted every kind that starts with "Cluster".
 _FIRST_KNOWN = [
     "Namespace",
     "CustomResourceDefinition",
@@ -44,7 +44,7 @@ _BY_GROUP = {
 
 
 def is_cluster_scoped(item: Mapping[str, Any], definitions: Iterable[Mapping[str, Any]] = ()) -> bool:
-    """`definitions` are the CRDs that are installed beside it."""
+    """`definitions` are the CRDs that are installed together with `item`."""
     group, kind = item["apiVersion"].rpartition("/")[0], item["kind"]
     defined = [
         (spec.get("group"), spec.get("names", {}).get("kind"), spec.get("scope"))
@@ -55,5 +55,5 @@ def is_cluster_scoped(item: Mapping[str, Any], definitions: Iterable[Mapping[str
 
 
 def was_given_a_namespace(kind: str) -> bool:
-    """By 0.1.0, whose name for the object is then needed as an alias."""
+    """Whether 0.1.0 gave this kind a namespace. If so, a cluster-scoped object needs its old name as an alias."""
     return not (kind in _FIRST_KNOWN or kind.startswith("Cluster"))

@@ -16,7 +16,7 @@ class Survey:
 def survey(kubeconfig: str) -> Survey:
     kube = Kube(kubeconfig)
     version = kube.send("GET", "/version")["gitVersion"]
-    # One that a destroy is still deleting will be gone.
+    # Skip terminating namespaces, which a destroy may still be deleting.
     namespaces = tuple(map(name_of, kube.items("/api/v1/namespaces", fieldSelector="status.phase=Active")))
     for operator in kube.items("/apis/apps/v1/deployments", fieldSelector="metadata.name=gpu-operator"):
         its_version = labels_of(operator).get("app.kubernetes.io/version")

@@ -13,7 +13,7 @@ from gpuyard.kube.client import Kube, KubeError, Object
 
 
 class Mirror:
-    """A collection kept current by a watch. One whose CRD is missing is empty."""
+    """A local copy of a collection, kept current by a watch. The copy is empty if the collection's CRD is missing."""
 
     def __init__(self, kube: Kube, collection: str, query: dict[str, str], changed: threading.Event) -> None:
         self._kube, self._collection, self._query, self._changed = kube, collection, query, changed
@@ -94,16 +94,16 @@ class Watcher:
         return self._mirrors[key].items()
 
     def wait(self, done: Callable[[], bool], deadline: float, pause: float = 0) -> bool:
-        """Until `done`, or a time.monotonic() deadline.
+        """Wait until `done` returns True, or return False at the time.monotonic() `deadline`.
 
-        `done` is asked on each change and once a second, but with at least `pause` seconds in between.
+        `done` is called on each change and once a second, but with at least `pause` seconds in between.
         """
         while True:
             self.changed.clear()
             began = time.thread_time()
             if done():
                 return True
-            # On a large pool every node's change would otherwise cost a look at all of them.
+            # Pause in proportion to the cost of `done`. Otherwise each change to one node would rescan a large pool.
             time.sleep(max(pause, min(1, 10 * (time.thread_time() - began))))
             if (left := deadline - time.monotonic()) <= 0:
                 return False

@@ -11,7 +11,7 @@ from gpuyard.support.yaml_reader import read_mapping
 
 
 class UnreadSettings(InputError):
-    """Pulumi accepts the file, and would go on without them."""
+    """A stack file has settings outside `config:`, which Pulumi would silently ignore."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Project:
         return files[name]
 
     def stack_config(self, stack: str) -> dict[str, Any]:
-        """By full key. Secrets stay encrypted."""
+        """The stack's settings, by `namespace:key`. Secrets stay encrypted."""
         path = self.stack_file(stack)
         document = read_mapping(path, path.name)
         if stray := [key for key in document if ":" in key]:

@@ -15,7 +15,7 @@ _SHIPPED = Path(__file__).parents[1] / "stacks"
 
 
 def scaffold(folder: Path, stack: str, name: str = "gpuyard") -> Project:
-    """No existing file is overwritten."""
+    """Create a project from a shipped stack. No file is overwritten, and an existing .gitignore is appended to."""
     stacks = {path.name.split(".")[1]: path for path in _SHIPPED.glob("Pulumi.*.yaml")}
     if stack not in stacks:
         raise InputError(f"There is no shipped stack {stack!r}. {suggest(stack, stacks)}")
@@ -40,7 +40,7 @@ def scaffold(folder: Path, stack: str, name: str = "gpuyard") -> Project:
 
 
 def _requirement(stack: str) -> str:
-    """The very source that this copy was installed from, since its name alone may find another package."""
+    """A requirement for the source that gpuyard was installed from, since the bare name may find another package."""
     extras = {"gke": "gcp,rehearse", "aks": "azure,rehearse"}.get(stack.partition("-")[0], "rehearse")
     package, checkout = f"gpuyard[{extras}]", Path(__file__).resolve().parents[2]
     origin = json.loads(distribution("gpuyard").read_text("direct_url.json") or "{}")

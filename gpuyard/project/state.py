@@ -1,4 +1,4 @@
-"""Read a deployed stack from Pulumi's state, which is whole even after a failed update."""
+"""Read a deployed stack from Pulumi's state, which unlike the outputs is complete even after a failed update."""
 
 import json
 import subprocess
@@ -27,7 +27,7 @@ def pulumi_command(*arguments: str) -> str:
 
 
 def is_ours(resource: dict[str, Any]) -> bool:
-    """Whether a component of gpuyard declared it. A user's own resources share the state."""
+    """Whether a gpuyard component declared the resource. A user's own resources are in the same state."""
     return resource["urn"].split("::")[2].removeprefix("pulumi-python:dynamic/").startswith("gpuyard:")
 
 
@@ -38,7 +38,7 @@ class Deployment:
 
     @classmethod
     def of(cls, stack: str | None, *, secrets: bool = True) -> "Deployment":
-        """By default, of the selected stack. Without `secrets`, no passphrase or key is needed."""
+        """Export `stack`, or the selected stack if None. With `secrets=False`, no passphrase or key is needed."""
         flags = [*(["--show-secrets"] if secrets else []), *([f"--stack={stack}"] if stack else [])]
         try:
             return cls(json.loads(pulumi_command("stack", "export", *flags))["deployment"] or {})
@@ -46,7 +46,7 @@ class Deployment:
             raise InputError("pulumi stack export: what it printed is not a stack's state.") from None
 
     def all(self, type: str) -> dict[str, dict[str, Any]]:
-        """Our resources of a type, by name. Those that have been replaced and await deletion are left out."""
+        """gpuyard's resources of one type, by name. Replaced resources that await deletion are left out."""
         found = (item for item in self.resources if item["type"] == type and is_ours(item) and not item.get("delete"))
         return {item["urn"].split("::", 3)[3]: item for item in found}
 
@@ -65,8 +65,8 @@ class Deployment:
 
     @property
     def kubeconfig(self) -> str | None:
-        holders = [self.outputs, *(item.get("outputs", {}) for item in self.resources)]
-        secret = next((outputs["kubeconfig"] for outputs in holders if "kubeconfig" in outputs), None)
+        candidates = [self.outputs, *(item.get("outputs", {}) for item in self.resources)]
+        secret = next((outputs["kubeconfig"] for outputs in candidates if "kubeconfig" in outputs), None)
         return revealed(secret)
 
     def cluster(self) -> Kube:
@@ -84,7 +84,7 @@ class Deployment:
 
     @property
     def deadline(self) -> datetime | None:
-        """The timer's, or before there is one, that of the first resources' tags."""
+        """When the stack expires: the expiry timer's time or, before the timer exists, the time in the expiry tags."""
         kinds = filter(None, (cloud.expiry_timer for cloud in definitions().values()))
         timers = [item["inputs"][key] for type, key in kinds for item in self.all(type).values()]
         return max(map(datetime.fromisoformat, timers or self._tags(EXPIRY_TAG)), default=None)
@@ -106,7 +106,7 @@ class Deployment:
         return self.outputs.get("recipe", {}).get("criteria", {}).get("service")
 
     def provider_settings(self, package: str) -> dict[str, Any]:
-        """The default provider's, which say whose account this is."""
+        """The inputs of the package's first provider, normally the default one. They identify the cloud account."""
         providers = (item.get("inputs", {}) for item in self.resources if item["type"] == f"pulumi:providers:{package}")
         return revealed(next(providers, {}))
 
@@ -120,7 +120,7 @@ class Deployment:
 
 
 def revealed(value: Any) -> Any:
-    """With each of Pulumi's secret wrappers replaced by what it holds."""
+    """A copy of `value` in which each of Pulumi's secret wrappers is replaced by its plain text."""
     if isinstance(value, list):
         return list(map(revealed, value))
     if not isinstance(value, dict):

@@ -1,7 +1,8 @@
-"""The bill of materials: charts, and the images known without rendering them."""
+"""The bill of materials: the charts, and the images that are known without rendering the charts."""
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -27,17 +28,15 @@ def bill_of_materials(recipes: Iterable[Recipe]) -> list[BomEntry]:
     for recipe in recipes:
         for name in recipe.order:
             images.setdefault((name, chart_of(recipe, name)), set()).update(_registry_images(recipe, name))
-        try:
+        with suppress(InputError):  # Another catalog's manifests may be templates or absent, so images are unknown.
             for step in steps(recipe):
                 images[step.name, step.chart].update(_manifest_images([step.pre_manifests, step.manifests]))
-        except InputError:
-            pass  # Another catalog's manifests may be templates or absent. Their images are then not known.
     items = [BomEntry(name, chart, tuple(sorted(found))) for (name, chart), found in images.items()]
     return sorted(items, key=lambda item: (item.component, item.chart.version if item.chart else ""))
 
 
 def _registry_images(recipe: Recipe, name: str) -> Iterator[str]:
-    """`{version}` is the chart's version, and any other `{path}` a Helm value. An unset one drops the image."""
+    """Fill in each image's `{version}` from the chart and `{path}` from a Helm value. Skip images with gaps left."""
     known = {**recipe.values(name), "version": recipe.components[name].get("version")}
     for image in recipe.catalog.registry.get(name, {}).get("images", []):
         if all(lookup(known, path) for path in _PLACEHOLDER.findall(image)):

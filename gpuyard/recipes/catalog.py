@@ -31,9 +31,9 @@ class Overlay:
     origin: str
     spec: YamlMap
     criteria: Criteria | None
-    """None never matches, though the overlay can still be a parent."""
+    """If None, the overlay matches no query, but can still be another overlay's parent."""
     unsupported: tuple[str, ...] = ()
-    """What we cannot read in it. That stops the recipes that use it, and no others."""
+    """Messages about keys that gpuyard cannot read. They fail only the recipes that use this overlay."""
 
     @property
     def parent(self) -> str | None:
@@ -44,7 +44,7 @@ class Catalog:
     """Overlays, mixins and registry entries by name. Nothing changes them once loaded."""
 
     def __init__(self, folder: Path | None = None, data: Path | None = None, *, added: Sequence[Path] = ()) -> None:
-        """`added` folders, which clouds bring, lie between the catalog and the data."""
+        """`added` are the overlay folders of cloud plugins. They are layered above the catalog and below `data`."""
         self._layers = [folder or BUILT_IN, *added, *([data] if data else [])]
         self._data = data
         self._paths: dict[str, Path | None] = {}
@@ -57,7 +57,7 @@ class Catalog:
         documents: list[tuple[Path, Path]] = []
         for layer in self._layers:
             paths = list(_yaml_files(layer))
-            if layer != BUILT_IN:  # Ours has no side files, and looking for them reads each file once more.
+            if layer != BUILT_IN:  # The built-in catalog has no side files, and the search reads each file again.
                 paths = [path for path in paths if not is_side_file(path, layer, is_data=layer == data)]
             files = [(path.relative_to(layer).with_suffix(""), path) for path in paths]
             # A data file replaces the catalog's file at the same path. Registries merge by entry instead.
@@ -68,14 +68,14 @@ class Catalog:
             problems.append(f"{self._layers[0]}: no overlay is named {ROOT!r}. A catalog needs that root.")
         if data and not any(path.is_relative_to(data) for _, path in documents) and not self._replaces_a_file(data):
             problems.append(
-                f"{data}: it holds no overlay, and replaces no file of the catalog, so it would have no effect. "
+                f"{data}: it contains no overlay, and replaces no file of the catalog, so it would have no effect. "
                 "Overlays end in .yaml or .yml, and lie outside components/."
             )
         if problems:
             raise InputError(*problems)
 
     def _replaces_a_file(self, data: Path) -> bool:
-        """Such as a component's values, which need no overlay of their own."""
+        """Whether the data folder replaces a catalog file or gives a component's values, neither needing an overlay."""
         files = [path.relative_to(data) for path in data.rglob("*") if os.path.isfile(path)]
         replaces = any(os.path.isfile(layer / file) for file in files for layer in self._layers[:-1])
         return replaces or any(len(file.parts) == 3 and file.match("components/*/values.yaml") for file in files)
@@ -88,7 +88,7 @@ class Catalog:
         return [f"{self._data}: none of its overlays applies to this recipe. Check the criteria of {some(own)}."]
 
     def name_of(self, path: Path) -> str:
-        """The path for messages. Built-in files get one that is the same on every machine."""
+        """The path to show in messages. A built-in file's path is relative, so it is the same on every machine."""
         return str(path.relative_to(BUILT_IN.parent) if path.is_relative_to(BUILT_IN) else path)
 
     def find(self, reference: str, origin: str) -> Path | None:
@@ -142,7 +142,7 @@ class Catalog:
             return [f"{document.where('kind')}: kind {kind!r} is unknown. {suggest(kind, _SHAPES)}"]
         checked = reader.mapping(document, _SHAPES[kind])
         is_mixin, unknown = kind == "RecipeMixin", reader.unknown_keys
-        # Another's catalog may be newer than our reader. Its unknown keys can wait, if we know when the file applies.
+        # A third-party catalog may be newer than gpuyard. If we can tell when a file applies, fail only on its use.
         is_data = self._data is not None and path.is_relative_to(self._data)
         can_wait = not is_data and (is_mixin or _has_known_criteria(document))
         if reader.problems or (unknown and not can_wait):

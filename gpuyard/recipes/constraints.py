@@ -24,7 +24,7 @@ Term = tuple[str, str]
 
 
 def parse(expression: str) -> list[list[Term]]:
-    """Alternatives, each a list of (operator, operand) that must all hold. No operator means exact text."""
+    """Split at `||` into lists of (operator, operand) terms that must all be true. No operator means exact text."""
     alternatives = []
     for text in (part.strip() for part in expression.split("||")):
         if slip := re.match(r"=>|=<|~>|≥|≤", text):
@@ -43,7 +43,7 @@ def satisfies(expression: str, actual: str) -> bool:
 
 
 def is_too_coarse(expression: str, actual: str) -> bool:
-    """Whether a bound has more parts than the version it ties with, as `>= 1.33.4` has against 1.33."""
+    """Whether `actual` has too few parts to be compared with a bound, as 1.33 has for `>= 1.33.4`."""
     have = _version(actual)
     bounds = [_version(operand) for terms in parse(expression) for sign, operand in terms if sign[:1] in ("<", ">")]
     return have is not None and any(
@@ -57,7 +57,7 @@ def is_metric(name: str) -> bool:
 
 
 def bandwidth_floor(constraint: Mapping[str, Any]) -> tuple[float, bool] | None:
-    """None for any other constraint. A misspelt one is refused, since the inherited, lower floor would stand."""
+    """The bandwidth floor, or None for other constraints. A misspelt name is refused: a lower floor would apply."""
     import difflib  # `gpuyard recipe` never comes here.
 
     name = constraint["name"]
@@ -83,15 +83,12 @@ def metric_floor(constraint: Mapping[str, Any], unit: str) -> tuple[float, bool]
 
 def loosens(earlier: str, later: str, name: str) -> bool:
     """Whether the later expression lowers or drops a floor, or raises or drops a ceiling."""
+    has_only_bounds = later.lstrip()[:1] in ("<", ">") and "||" not in later
     for side, looser in ((">", operator.lt), ("<", operator.gt)):
         old, new = _bound(earlier, side, name), _bound(later, side, name)
-        if old is not None and (looser(new, old) if new is not None else _only_bounds(later)):
+        if old is not None and (looser(new, old) if new is not None else has_only_bounds):
             return True
     return False
-
-
-def _only_bounds(expression: str) -> bool:
-    return expression.lstrip()[:1] in ("<", ">") and "||" not in expression
 
 
 def _bound(expression: str, side: str, name: str) -> tuple[float, ...] | None:

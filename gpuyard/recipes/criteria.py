@@ -14,7 +14,7 @@ Criteria = dict[str, str]
 
 
 def normalise(criteria: Mapping[str, str | None]) -> Criteria:
-    """Only the fields that name something, in their usual spelling."""
+    """The criteria in their canonical spelling, without the fields that are empty or `any`."""
     spelt = {name: (criteria.get(name) or "").strip().lower() or ANY for name in FIELDS}
     named = {name: _ALIASES.get(name, {}).get(value, value) for name, value in spelt.items()}
     return {name: value for name, value in named.items() if value != ANY}

@@ -22,9 +22,9 @@ class Chart:
     name: str
     version: str
     folder: Path | None = None
-    """Where a local chart lies. Its `repository` is then the path within the catalog."""
+    """The folder of a local chart. `repository` is then the chart's path within the catalog."""
     digest: str = ""
-    """Of a local chart's files, which can change under one version."""
+    """A digest of a local chart's files, which can change while the version stays the same."""
 
     @property
     def revision(self) -> str:
@@ -42,7 +42,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Step:
-    """One component: pre-manifests, then the chart, then manifests."""
+    """How to install one component: `pre_manifests`, then the chart, then `manifests`."""
 
     name: str
     namespace: str

@@ -13,7 +13,7 @@ from gpuyard.recipes.recipe import OPERATOR, Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 
-# A deployment always gives selectors, so their absence is no finding about the catalog.
+# A deployment always gives selectors, so lint supplies some to avoid warnings that they are missing.
 _SELECTED = Scheduling(accelerated_selector={"lint": "yes"}, workload_selector={"lint": "yes"})
 
 
@@ -31,15 +31,15 @@ def lint(catalog: Catalog, implemented_checks: Collection[str]) -> list[str]:
 
 
 def _own_text(catalog: Catalog, overlay: Overlay, implemented_checks: Collection[str]) -> Iterator[str]:
-    """Faults that a later overlay could hide from every resolved recipe."""
+    """Faults in one overlay's own text, which a later overlay could hide from every resolved recipe."""
     yield from overlay.unsupported
     phases = overlay.spec.get("validation", {}).values()
     for phase in phases:
         for check in phase.get("checks", []):
             if check not in implemented_checks:
                 yield f"{phase.where('checks')}: nothing implements the check {check!r}, so it would never run."
-    for holder in (overlay.spec, *phases):
-        for constraint in holder.get("constraints", []):
+    for section in (overlay.spec, *phases):
+        for constraint in section.get("constraints", []):
             try:
                 constraints.bandwidth_floor(constraint)
                 if not constraints.is_metric(constraint["name"]):
@@ -74,7 +74,7 @@ def _resolved(catalog: Catalog, overlay: Overlay) -> Iterator[str]:
 
 
 def _below_floor(recipe: Recipe) -> Iterator[str]:
-    """AICR's validation phase floor, in its strict form."""
+    """The validation phases, checks and constraints that AICR's strict rules require and the recipe lacks."""
     query = recipe.criteria
     if "conformance" not in recipe.phases:
         yield "conformance phase"

@@ -15,7 +15,7 @@ _ALWAYS_IGNORED = (".git", ".DS_Store")
 
 
 def folder_of(catalog: Catalog, component: YamlMap) -> Path | None:
-    """None if the component's source is a repository."""
+    """The folder of the component's local chart, or None if its source is a repository."""
     source, where = component.get("source", ""), component.where("source")
     if component.get("type") == "Kustomize":
         return None
@@ -46,7 +46,7 @@ def fill_from_chart(component: YamlMap, folder: Path) -> None:
 
 
 def require_installable(folder: Path) -> None:
-    """Helm would refuse these only once the cluster exists."""
+    """Refuse a library chart or missing dependencies now. Helm would refuse them only once the cluster exists."""
     chart = _details(folder)
     if chart.get("type") == "library":
         raise InputError(f"{chart.where('type')}: a library chart cannot be installed. Use a chart that depends on it.")
@@ -64,7 +64,7 @@ def require_installable(folder: Path) -> None:
 
 
 def content_digest(folder: Path) -> str:
-    """Of the names and contents of the files that Helm reads, wherever the folder lies."""
+    """A digest of the names and contents of the files that Helm reads. It does not depend on the folder's location."""
     import hashlib  # `gpuyard recipe` never comes here.
 
     from gpuyard.digest import digest
@@ -72,7 +72,7 @@ def content_digest(folder: Path) -> str:
     ignore_file = folder / ".helmignore"
     lines = read_text(ignore_file, str(ignore_file)).splitlines() if ignore_file.is_file() else []
     rules = [line.strip() for line in lines]
-    # Counting a file too many costs one upgrade, but one too few hides an edit. So only plain rules are followed.
+    # Follow only simple ignore rules: digesting an extra file costs an upgrade, but missing a file hides an edit.
     has_exceptions = any(rule.startswith("!") for rule in rules)
     plain = [rule for rule in rules if not has_exceptions and re.fullmatch(r"/?[\w.*?~-][\w.*?~/-]*", rule)]
     return digest(
@@ -101,7 +101,7 @@ def _files(root: Path, folder: Path, rules: list[str]) -> Iterator[Path]:
 
 
 def _matches(rule: str, path: PurePosixPath, is_folder: bool) -> bool:
-    """As Helm: a rule with a slash inside is a whole path, and one that ends in a slash is for folders."""
+    """Match a .helmignore rule. An inner slash makes the rule a whole path, and a final slash limits it to folders."""
     pattern = rule.rstrip("/")
     if pattern == "." or (rule.endswith("/") and not is_folder):
         return False

@@ -20,7 +20,7 @@ def chain(catalog: Catalog, overlay: Overlay) -> list[Overlay]:
 
 
 def applied_overlays(catalog: Catalog, query: Criteria) -> list[Overlay]:
-    """Each match with its ancestors, the least specific first. Names break ties, so file order never matters."""
+    """The matching overlays and their ancestors, least specific first. Names break ties, so file order is ignored."""
     chains = [
         chain(catalog, overlay)
         for overlay in catalog.overlays.values()
@@ -43,16 +43,12 @@ def require_served(catalog: Catalog, query: Criteria, applied: list[Overlay], pr
         if (name, value) not in named
     ]
     if not problems and "os" not in query and not any(overlay.criteria == query for overlay in applied):
-        reached = [criteria for criteria in offered if "os" in criteria and _without_os(criteria) == query]
+        reached = [criteria for criteria in offered if "os" in criteria and criteria == {**query, "os": criteria["os"]}]
         if reached:
             systems = " or ".join(sorted({criteria["os"] for criteria in reached}))
             problems.append(f"{prefix}os: the overlays for {describe(query)} need an OS. Set it to {systems}.")
     if problems:
         raise InputError(*problems)
-
-
-def _without_os(criteria: Criteria) -> Criteria:
-    return {name: value for name, value in criteria.items() if name != "os"}
 
 
 def _alternatives(offered: list[Criteria], query: Criteria, name: str) -> str:

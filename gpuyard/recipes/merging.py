@@ -27,7 +27,7 @@ class Merge:
             self._add_phase(name, phase)
 
     def add_mixin(self, mixin: Overlay, registry: dict[str, YamlMap]) -> None:
-        """A mixin adds. It may not quietly redefine what the overlays chose."""
+        """A mixin may add to the recipe, but may not redefine what the overlays chose."""
         for constraint in mixin.spec.get("constraints", []):
             if earlier := self.constraints.get(constraint["name"]):
                 raise InputError(

@@ -9,7 +9,7 @@ def is_enabled(component: YamlMap) -> bool:
 
 
 def dependencies(components: dict[str, YamlMap]) -> dict[str, list[str]]:
-    """What each enabled component waits for. The order that ran through a disabled one is kept."""
+    """What each enabled component waits for. A disabled dependency is replaced by its own dependencies."""
     found: dict[str, list[str]] = {}
 
     def visit(path: list[str]) -> list[str]:
@@ -33,7 +33,7 @@ def dependencies(components: dict[str, YamlMap]) -> dict[str, list[str]]:
 
 
 def all_that_can_precede(name: str, needs: dict[str, list[str]]) -> list[str]:
-    """Every other component, apart from those that wait for this one."""
+    """Every other component that does not wait for `name`, directly or indirectly."""
     later = {name}
     for other in deployment_order(needs):
         if later.intersection(needs[other]):

@@ -1,4 +1,4 @@
-"""What can be held against a recipe before anything is deployed."""
+"""Checks on a recipe that can run before anything is deployed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ from gpuyard.support.trees import leaves
 
 @dataclass(frozen=True)
 class Fact:
+    """A known value, such as the Kubernetes version, against which a recipe's constraints are checked."""
+
     value: str
     source: str
     """The setting to change if the value is refused."""
@@ -24,7 +26,7 @@ class Findings:
 
 
 def check_constraints(recipe: Recipe, facts: Mapping[str, Fact]) -> Findings:
-    """Evaluate the constraints whose facts are known: those given, and the recipe's own chart versions."""
+    """Evaluate each constraint whose subject is known, from `facts` or from the recipe's own chart versions."""
     known = {
         f"Deployment.{name}.version": Fact(component["version"], component.where("version"))
         for name, component in recipe.components.items()

@@ -1,4 +1,4 @@
-"""A resolved recipe: what to install, with which values, in what order, and what must hold."""
+"""A resolved recipe: what to install, with which values, in what order, and under which constraints."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Recipe:
     applied_overlays: list[str]
     constraints: list[YamlMap]
     components: dict[str, YamlMap]
-    """Disabled ones too."""
+    """By name, including disabled components."""
     dependencies: dict[str, list[str]]
     order: list[str]
     phases: dict[str, YamlMap]
@@ -31,7 +31,7 @@ class Recipe:
 
     @property
     def all_warnings(self) -> list[str]:
-        """With those about its catalog."""
+        """The recipe's warnings, together with the warnings about its catalog."""
         return [*self.catalog.warnings, *self.warnings, *self.catalog.unused_data(self.applied_overlays)]
 
     @property
@@ -40,7 +40,7 @@ class Recipe:
 
     @property
     def all_constraints(self) -> list[YamlMap]:
-        """The recipe's own, then those of its validation phases."""
+        """The recipe's top-level constraints, then the constraints of its validation phases."""
         return [*self.constraints, *(item for phase in self.phases.values() for item in phase.get("constraints", []))]
 
     def traced_values(self, name: str) -> YamlMap:

@@ -39,7 +39,7 @@ def resolve(
     allow_partial: bool = False,
     setting: str = "",
 ) -> Recipe:
-    """`overrides` holds Helm values by component. `setting` prefixes the arguments' names in messages."""
+    """`overrides` contains Helm values by component. `setting` prefixes the arguments' names in messages."""
     query = normalise(criteria)
     if not query:
         raise InputError(f"Name at least one of: {', '.join(setting + name for name in FIELDS)}.")

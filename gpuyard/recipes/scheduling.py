@@ -13,7 +13,7 @@ _UNSET = object()
 
 @dataclass(frozen=True)
 class Scheduling:
-    """Where components run. Whatever is left empty is not written."""
+    """The node selectors and tolerations that place components. An empty field is not written to the values."""
 
     system_selector: Mapping[str, str] = field(default_factory=dict)
     system_tolerations: list[dict[str, str]] = field(default_factory=list)
@@ -25,13 +25,13 @@ class Scheduling:
     as_defaults: bool = False
     """Leave a path alone when the recipe sets it, even to an empty list."""
     added_tolerations: list[dict[str, str]] = field(default_factory=list)
-    """Appended for the GPU nodes, whatever the recipe sets."""
+    """Tolerations that are appended for components on GPU nodes, even if the recipe sets its own."""
 
     def applied_to(self, values: YamlMap, entry: Mapping[str, Any]) -> YamlMap:
         result = values
         for path, value in self._writes(entry):
             if not (self.as_defaults and lookup(values, path, _UNSET) is not _UNSET):
-                # Through null first, so that a selector replaces the recipe's and does not merge with it.
+                # Write null first, so that the selector replaces the recipe's selector instead of merging with it.
                 for step in (None, value):
                     result = merged(result, nested(path, step), "node scheduling")
         for path in lookup(entry, "nodeScheduling.accelerated.tolerationPaths", []) if self.added_tolerations else []:

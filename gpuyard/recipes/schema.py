@@ -1,4 +1,4 @@
-"""The shape of overlays, mixins and the registry, and the reader that holds a document to it."""
+"""The schemas of overlays, mixins and the registry, and the reader that checks a document against a schema."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +27,7 @@ def _lists(*names: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Refused:
-    """A key of the format that would silently do nothing here."""
+    """Marks a key of AICR's format that is refused, because gpuyard would silently ignore it."""
 
     reason: str
 

@@ -13,7 +13,7 @@ _AICR_SIDE_FOLDERS = ("evidence", "artifacts")
 
 
 def is_side_file(path: Path, layer: Path, *, is_data: bool) -> bool:
-    """A catalog may gain folders at any release. In a user's data, a stray file is more likely a mistake."""
+    """Whether to skip a YAML file. A catalog may gain folders, but a stray file in user data is likely a mistake."""
     top = path.relative_to(layer).parts[0]
     if top in _ONLY_OVERLAYS or path.stem == "registry" or (is_data and top not in _AICR_SIDE_FOLDERS):
         return False

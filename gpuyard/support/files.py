@@ -1,4 +1,4 @@
-"""Read the files that users name, never more of one than a limit."""
+"""Read the files that users name, up to a size limit."""
 
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,7 @@ def read_limited(file: BinaryIO, name: str, limit: int = MAX_BYTES) -> bytes:
 
 
 def read_bytes(path: Path, name: str) -> bytes:
-    """Errors call the file `name`, and never show its path."""
+    """Error messages refer to the file as `name`, and never show `path`."""
     try:
         with path.open("rb") as file:
             return read_limited(file, name)

@@ -18,10 +18,10 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 @contextmanager
 def held_port() -> Iterator[int]:
-    """A loopback port that nothing listens on."""
-    with socket.socket() as holder:
-        holder.bind(("127.0.0.1", 0))
-        yield holder.getsockname()[1]
+    """Reserve a loopback port on which nothing listens, until the block ends."""
+    with socket.socket() as reservation:
+        reservation.bind(("127.0.0.1", 0))
+        yield reservation.getsockname()[1]
 
 
 def free_ports(count: int) -> list[int]:
@@ -31,7 +31,7 @@ def free_ports(count: int) -> list[int]:
 
 @contextmanager
 def server(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """Its data is scratch, so it is killed outright. The kernel does the same if this process is killed."""
+    """Run a server with scratch data. It is killed when the block ends, or by the kernel if this process dies."""
     prctl = ctypes.CDLL(None).prctl
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -53,7 +53,7 @@ def server(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Pope
 
 @contextmanager
 def command(arguments: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
-    """Ends with all that it started, if the block is left while it runs."""
+    """Run a command. If the block ends while the command runs, kill the command and all its descendants."""
     with subprocess.Popen(arguments, text=True, **options) as process:
         try:
             yield process
@@ -72,7 +72,7 @@ def kill_tree(pid: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """So that `kill_children` still finds the plugins of an engine that has died."""
+    """Become the parent of orphaned descendants, so that `kill_children` finds the plugins of a dead Pulumi engine."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -84,5 +84,5 @@ def kill_children(pid: int) -> None:
 
 
 def shell_status(returncode: int) -> int:
-    """As a shell reports it: 128 plus the signal, for a process that one ended."""
+    """The exit status as a shell reports it: 128 plus the signal's number, if a signal ended the process."""
     return returncode if returncode >= 0 else 128 - returncode

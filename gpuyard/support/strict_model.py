@@ -9,10 +9,10 @@ from gpuyard.errors import InputError, Problem, suggest
 
 
 class StrictModel(BaseModel, frozen=True):
-    """In Python, every unknown or bad argument is refused at once. JSON may hold the fields of a later release."""
+    """Python callers get every unknown or bad argument in one error. JSON may contain fields of a later release."""
 
     def inconsistencies(self) -> Iterator[tuple[str, str, str]]:
-        """Arguments that are each valid and cannot hold together: the name, what is wrong, and the remedy."""
+        """Arguments that are valid alone but conflict. Yields the argument's name, what is wrong, and the remedy."""
         yield from ()
 
     @model_validator(mode="wrap")

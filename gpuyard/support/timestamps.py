@@ -1,6 +1,7 @@
-"""Write a moment as Kubernetes, AWS and our own records do."""
+"""Read and write timestamps in the format of Kubernetes, AWS and gpuyard's own records."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,10 +13,8 @@ def rfc3339(moment: datetime) -> str:
 def instant(value: Any) -> datetime:
     # Pulumi hands over an unquoted time as Go prints it: 2027-01-31 18:00:00 +0000 UTC.
     text = re.sub(r" ([-+][0-9]{4}) \S+$", r"\1", str(value).strip().upper())
-    try:
+    with suppress(ValueError, OverflowError):
         parsed = datetime.fromisoformat(re.sub(r"\s*(UTC|Z)$", "+00:00", text))
         if parsed.tzinfo is not None:
             return parsed.astimezone(UTC).replace(microsecond=0)
-    except (ValueError, OverflowError):
-        pass
     raise ValueError("Give a date and time with its zone, such as 2027-01-31T18:00:00Z.")

@@ -34,7 +34,7 @@ def lookup(tree: Any, path: str, default: Any = None) -> Any:
 
 
 def leaves(tree: YamlMap, path: Sequence[str] = ()) -> Iterator[tuple[str, Any, str]]:
-    """The dotted path, value and origin of everything but maps with entries."""
+    """The dotted path, value and origin of each leaf. Lists and empty maps count as leaves."""
     for key, value in tree.items():
         if isinstance(value, YamlMap) and value:
             yield from leaves(value, (*path, key))

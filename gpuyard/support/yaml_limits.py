@@ -17,7 +17,7 @@ LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass
 class _Collection:
-    """One that is being read."""
+    """A YAML mapping or sequence that is still being read."""
 
     start: Any
     nodes_before: int
@@ -27,7 +27,7 @@ class _Collection:
 
 
 def limited_events(text: str, name: str, max_nodes: int = MAX_NODES, max_characters: int = MAX_BYTES) -> Iterator[Any]:
-    """The parser's events. An error of ours gives the line, and quotes nothing."""
+    """Yield the parser's events. The error for an exceeded limit gives the line number, and never quotes the text."""
     nodes = characters = 0
     parents: list[_Collection] = []
     anchors: dict[str, tuple[int, int, int]] = {}

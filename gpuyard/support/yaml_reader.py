@@ -63,11 +63,11 @@ def parse_mappings(text: str, name: str) -> list[YamlMap]:
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", text)
         line = text.count("\n", 0, control.start() if control else 0) + 1
-        raise InputError(f"{name}:{line}: not valid YAML: it holds a control character.") from None
+        raise InputError(f"{name}:{line}: not valid YAML: it contains a control character.") from None
 
 
 def pasting_slip(text: str) -> str:
-    """What an editor does not show, and the parser does not name."""
+    """A hint about a tab, non-breaking space or Markdown fence in pasted YAML, which the parser's error omits."""
     for pattern, remedy in (
         (r"^ *\t", "is indented with a tab. Use spaces"),
         (r"(^ *|:)\xa0", "has a non-breaking space. Type a plain one"),

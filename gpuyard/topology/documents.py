@@ -17,7 +17,7 @@ _MAX_YAML = 32 * 2**20
 
 
 def documents(text: str, file: str) -> Iterator[Any]:
-    """One after another, or in an array."""
+    """Yield each document, whether the documents are concatenated or in one array."""
     first = _NOT_SPACE.search(text)
     try:
         for document in _json(text) if first and first[0] in "{[" else _yaml(text, file):

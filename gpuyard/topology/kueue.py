@@ -22,8 +22,8 @@ def queue_objects(
     levels: Sequence[str],
     tolerations: Sequence[Mapping[str, str]] = (),
 ) -> list[dict[str, Any]]:
-    """`devices` are for each node. The queues take the pool's name."""
-    # Kueue refuses edits to these two, so other content gets another name.
+    """`devices` gives the device counts of one node. Both queues are named after the pool."""
+    # Kueue refuses edits to a Topology or a ResourceFlavor, so their names change when their content does.
     topology = {"levels": [{"nodeLabel": label} for label in (*levels, "kubernetes.io/hostname")]}
     topology_name = f"{pool}-{digest(topology)[:6]}"
     flavor = {

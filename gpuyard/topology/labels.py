@@ -17,7 +17,7 @@ def value_of(labels: Mapping[str, str], key: str) -> str:
 
 
 def switches_of(labels: Mapping[str, str]) -> Path:
-    """As deep as the labels go without a gap. The cloud's own labels come before topograph's."""
+    """The switches above a node, widest first, up to the first missing label. A cloud's labels beat topograph's."""
 
     def along(keys: Iterable[str]) -> Path:
         return tuple(takewhile(bool, (value_of(labels, key) for key in keys)))
@@ -30,12 +30,12 @@ def switches_of(labels: Mapping[str, str]) -> Path:
 
 
 def levels_of(hardware: InstanceType | None) -> list[str]:
-    """The labels that its nodes will carry."""
+    """The switch labels that nodes of this instance type will have, the widest first."""
     cloud = find_definition(hardware.service) if hardware else None
     return list(cloud.switch_labels[: hardware.network_layers]) if hardware and cloud else []
 
 
 def domain_labels() -> list[str]:
-    """Those that name an NVLink domain. A clique is the most exact, since one rack can hold several."""
+    """The labels that name an NVLink domain. The clique label is the most exact, as a rack can contain several."""
     of_clouds = (label for cloud in definitions().values() for label in cloud.domain_labels)
     return ["nvidia.com/gpu.clique", *of_clouds, *_TOPOGRAPH_DOMAINS]

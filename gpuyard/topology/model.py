@@ -10,7 +10,7 @@ Path = tuple[str, ...]
 class Node:
     name: str
     switches: Path = ()
-    """The widest first. Empty if it is not known."""
+    """The switches above the node, the widest first. Empty if they are not known."""
     domain: str = ""
 
 
@@ -21,7 +21,7 @@ class Switch:
     nodes: list[str] = field(default_factory=list)
 
     def descend(self) -> Iterator["Switch"]:
-        """Breadth first."""
+        """This switch and every switch below it, breadth first."""
         level = [self]
         while level:
             yield from level
@@ -29,7 +29,7 @@ class Switch:
 
 
 def forest(nodes: Iterable[Node]) -> Switch:
-    """The network as it is, under a nameless top that holds the nodes without data."""
+    """The switch trees, under a nameless root. Nodes without topology data are directly under that root."""
     switches: dict[Path, Switch] = {(): Switch("")}
     for node in sorted(nodes, key=lambda node: (node.switches, node.name)):
         for depth in range(1, len(node.switches) + 1):

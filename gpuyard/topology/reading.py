@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ Document = dict[str, Any]
 
 
 def read_nodes(texts: Mapping[str, str], *, full_names: bool = False) -> tuple[list[Node], list[str]]:
-    """The nodes in these files, and warnings. AWS knows no host names, so beside a node list it only fills that in."""
+    """The nodes in these files, and warnings. Given a Kubernetes node list, AWS's data only fills in its gaps."""
     machines: list[Document] = []
     instances: list[Node] = []
     listed: list[Node] = []
@@ -48,7 +49,7 @@ def read_nodes(texts: Mapping[str, str], *, full_names: bool = False) -> tuple[l
 def from_kubernetes(machines: Sequence[Document], instances: Sequence[Node] = ()) -> list[Node]:
     by_id = {instance.name: instance for instance in instances}
     labelled = [machine["metadata"].get("labels") or {} for machine in machines]
-    # One label for all nodes, or a node that lacks the exact one would seem to be a rack of its own.
+    # Use the same label for all nodes. Otherwise a node without the most exact label would seem to be its own rack.
     domain = max(domain_labels(), key=lambda key: sum(bool(value_of(labels, key)) for labels in labelled))
     has_domains = any(value_of(labels, domain) for labels in labelled)
     nodes = []
@@ -64,10 +65,8 @@ def from_kubernetes(machines: Sequence[Document], instances: Sequence[Node] = ()
 def short_name(name: str) -> str:
     """Slurm knows a host by its name up to the first dot. OKE names nodes by address, which must stay whole."""
     if name[:1].isdigit():
-        try:
+        with suppress(ValueError):
             return str(ipaddress.IPv4Address(name))
-        except ValueError:
-            pass
     return name.partition(".")[0] or name
 
 

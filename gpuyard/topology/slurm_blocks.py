@@ -27,7 +27,7 @@ class Blocks:
 
     @property
     def segments(self) -> list[int]:
-        """Those that fill a block, and the largest power of two that fits one."""
+        """The segment sizes that divide a base block evenly, and the largest power of two that fits in the block."""
         base = self.sizes[0]
         return sorted(
             {*(size for size in range(1, min(base, 1024) + 1) if base % size == 0), 2 ** (base.bit_length() - 1)}
@@ -38,7 +38,7 @@ class Blocks:
         return [block for block in self.blocks if len(block.nodes) < self.sizes[0]]
 
     def lowered(self) -> "Blocks":
-        """With the smallest block as the base, so that none is short."""
+        """The same blocks with the smallest block's size as the base size, so that no block is short of nodes."""
         return Blocks(self.blocks, _doublings(min(len(block.nodes) for block in self.blocks), len(self.blocks)))
 
 
@@ -64,13 +64,11 @@ def slurm_blocks(nodes: Sequence[Node], sizes: Sequence[int] = ()) -> Blocks:
         for number, domain in enumerate(sorted(racks, key=place), start=1)
     ]
     counts = [len(block.nodes) for block in blocks]
-    if sizes:
-        return Blocks(blocks, _checked(sizes))
-    return Blocks(blocks, _doublings(_full_rack(counts), len(blocks)))
+    return Blocks(blocks, _checked(sizes) if sizes else _doublings(_full_rack(counts), len(blocks)))
 
 
 def _full_rack(counts: list[int]) -> int:
-    """The base is a full rack of the usual kind, so that missing nodes do not shrink it."""
+    """The base block size: the node count of a typical full rack, so that missing nodes do not shrink the base."""
     usual = statistics.median_high(counts)
     base = max(count for count in counts if count < 2 * usual)
     return _NVL72_NODES if base == _NVL72_NODES - 1 else base

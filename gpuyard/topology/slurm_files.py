@@ -1,6 +1,6 @@
-"""topology.conf and topology.yaml."""
+"""Write Slurm's topology.conf and topology.yaml."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gpuyard.topology.hostlist import compress
@@ -9,22 +9,19 @@ from gpuyard.topology.slurm_blocks import Blocks
 
 
 def as_conf(topology: Switch | Blocks) -> str:
-    return "".join(f"{line}\n" for line in _conf_lines(topology))
-
-
-def _conf_lines(topology: Switch | Blocks) -> Iterator[str]:
+    lines = []
     if isinstance(topology, Switch):
         for switch in topology.descend():
-            yield f"SwitchName={switch.name} {'Switches' if switch.children else 'Nodes'}={_members(switch)}"
-        return
-    for block in topology.blocks:
-        yield f"# {block.name}={block.domain}"
-        yield f"BlockName={block.name} Nodes={compress(block.nodes)}"
-    yield f"BlockSizes={','.join(map(str, topology.sizes))}"
+            lines.append(f"SwitchName={switch.name} {'Switches' if switch.children else 'Nodes'}={_members(switch)}")
+    else:
+        for block in topology.blocks:
+            lines += [f"# {block.name}={block.domain}", f"BlockName={block.name} Nodes={compress(block.nodes)}"]
+        lines.append(f"BlockSizes={','.join(map(str, topology.sizes))}")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def as_document(topologies: Sequence[Switch | Blocks]) -> list[dict[str, Any]]:
-    """topology.yaml's content. The first is the cluster's default. Slurm needs the keys in this order."""
+    """topology.yaml's content. The first topology is the cluster's default. Slurm needs the keys in this order."""
     document = []
     for topology in topologies:
         if isinstance(topology, Switch):

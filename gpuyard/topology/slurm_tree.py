@@ -25,11 +25,11 @@ def require_safe_names(nodes: Sequence[Node]) -> None:
 
 
 def slurm_tree(nodes: Sequence[Node], *, always_add_root: bool = False) -> Switch:
-    """It has one root, since no job spans two, and every node is under a leaf, since others get no jobs."""
+    """The tree has one root, since no job can span two roots. Every node is under a leaf, or it would get no jobs."""
     require_safe_names(nodes)
     top = forest(nodes)
     for switch in list(top.descend()):
-        # A switch holds nodes or switches, never both. Instance types differ in their number of layers.
+        # A Slurm switch lists nodes or switches, never both. Instance types differ in their number of layers.
         if switch.nodes and (switch.children or switch is top):
             switch.children.append(Switch(f"{switch.name[:58]}-nodes" if switch.name else UNPLACED, [], switch.nodes))
             switch.nodes = []

@@ -22,7 +22,7 @@ TOPOLOGY_YAML = SlurmVersion(25, 5)
 
 
 def parse_version(text: str) -> SlurmVersion:
-    """From 24.11, or from all that `sinfo --version` prints."""
+    """Parse a version such as 24.11, or the whole output of `sinfo --version`."""
     found = re.fullmatch(r"(?:slurm\S* )?(\d\d)\.(0?[1-9]|1[0-2])(?:\.\d\S*)?", text.strip(), re.ASCII)
     if not found:
         raise InputError(f"--slurm-version: {text!r} is refused. Give what `sinfo --version` prints, such as 24.11.")
@@ -49,7 +49,7 @@ def loadable_by(
     short = some([f"{block.name} ({len(block.nodes)})" for block in blocks.short])
     problem = f"Fewer than {blocks.sizes[0]} nodes are in {short}. That needs Slurm {SHORT_BLOCKS} or later"
     if not version:
-        warn([f"{problem}: an older slurmctld stops on this file. For one of those, add --slurm-version."])
+        warn([f"{problem}: an older slurmctld stops on this file. For an older Slurm, add --slurm-version."])
         return blocks
     lowered = blocks.lowered()
     base = lowered.sizes[0]

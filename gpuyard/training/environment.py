@@ -19,7 +19,7 @@ _SET_BY_LAUNCHER = tuple(
 class Environment:
     values: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict)
-    """Each is the NAME/KEY of a Kubernetes Secret."""
+    """By variable name, the NAME/KEY of the Kubernetes Secret that supplies the value."""
 
     @classmethod
     def parse(cls, env: Sequence[str], secrets: Sequence[str], planned: Collection[str]) -> "Environment":
@@ -46,10 +46,9 @@ class Environment:
         return cls(found["--env"], found["--secret"])
 
     def over(self, defaults: Mapping[str, str]) -> list[Object]:
-        """A container's `env`."""
-        entries = variables(
-            {name: text for name, text in {**defaults, **self.values}.items() if name not in self.secrets}
-        )
+        """A container's `env`: `defaults`, overridden by the user's values and secrets."""
+        values = {**defaults, **self.values}
+        entries = variables({name: text for name, text in values.items() if name not in self.secrets})
         for variable, source in self.secrets.items():
             name, key = source.split("/")
             entries.append({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}})

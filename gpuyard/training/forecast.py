@@ -11,7 +11,7 @@ _SLOWEST, _FASTEST_BF16, _FASTEST_8_BIT = 0.2, 0.6, 0.8
 
 
 class Forecast(NamedTuple):
-    """Each from low to high."""
+    """Each field is a (low, high) range."""
 
     tokens_per_second_per_gpu: Range
     hours: Range

@@ -1,4 +1,4 @@
-"""Launch a plan on a pool, in the pod that the gate passed with."""
+"""Launch a plan on a pool, with the same pod settings that passed the gate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class JobTarget:
     levels: Sequence[str] = field(default_factory=list)
     """The queue's topology, the widest first."""
     checkpoint_scope: Sequence[str] = ()
-    """What tells this job's checkpoint folder from those of other jobs of its name, such as its namespace."""
+    """Name parts, such as the namespace, that keep apart the checkpoint folders of jobs with the same name."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,14 @@ class Launch:
     """The script and its arguments."""
     environment: Environment = field(default_factory=Environment)
     restarts: int | None = None
-    """How often the script may crash. Without it, the first failure of any kind ends the job."""
+    """How many times the script may crash. If None, the first failure of any kind ends the job."""
 
     @property
     def can_checkpoint(self) -> bool:
         return any(entry["name"] in (_FOLDER, _BUCKET) for entry in self._variables())
 
     def indexed_job(self) -> list[Object]:
-        """With the headless Service through which the ranks find the first."""
+        """An Indexed Job, its volumes, and the headless Service through which the ranks find rank 0."""
         nodes = self.plan.request.nodes
         rendezvous = {
             "PET_NNODES": nodes,
@@ -82,7 +82,7 @@ class Launch:
         ]
 
     def train_job(self) -> list[Object]:
-        """The rest of the pod comes from the pool's runtime, and the PET_ variables from Trainer."""
+        """A Kubeflow TrainJob. The runtime supplies the other pod settings, and Trainer sets the PET_ variables."""
         (container,) = fabric_pod(self.target.spec, self._container())["spec"]["containers"]
         trainer = {
             **{key: container[key] for key in ("image", "command", "env")},
@@ -98,7 +98,7 @@ class Launch:
         job = {"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}
         if self.restarts is None:
             return [*self._volumes(), job]
-        # A TrainJob cannot patch a failure policy, and this one would not suit the other users of the pool's runtime.
+        # A TrainJob cannot patch the failure policy, and the pool's runtime is shared, so the job gets its own runtime.
         spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
         policy = failure_policy(self.plan.request.nodes)
         runtime = _runtime("TrainingRuntime", self._metadata(queued=False), self.target.spec, self.image, policy)

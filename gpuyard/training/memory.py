@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuyard.training.models import Model
 
 CHECKPOINTING = ("none", "selective-op", "every-2nd-layer", "full")
-"""By how much is computed again, the least first."""
+"""Activation checkpointing modes, from the least recomputation to the most."""
 
 # An FP32 weight, its gradient and Adam's two moments. FP8 keeps all four.
 _STATE_BYTES = 16

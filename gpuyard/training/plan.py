@@ -11,7 +11,7 @@ from gpuyard.training.search import Request, best_layout, divisors, smallest_poo
 
 PRECISIONS = ("bf16", "fp8", "mxfp8")
 _USUAL_BATCH_TOKENS = 2**22
-# Where AWS's Blackwell guide draws its one line.
+# The parameter count above which AWS's Blackwell guide treats a model as large.
 _LARGE_MODEL = 14e9
 
 
@@ -22,7 +22,7 @@ class Plan:
     accumulation: int
     precision: str
     reasons: dict[str, str]
-    """By choice."""
+    """The reason for each choice, by the setting's name."""
     tokens: int | None = None
 
     @property
@@ -56,9 +56,9 @@ class Plan:
 
     @property
     def variables(self) -> dict[str, str]:
-        """The settings, as the script gets them."""
+        """The settings as GPUYARD_* environment variables for the training script."""
         given = {name: int(value) if isinstance(value, bool) else value for name, value in self.settings.items()}
-        given["memory_gib"] = round(sum(estimate(self.request.model, self.request.sequence, self.layout)), 1)
+        given["memory_gib"] = round(self.request.gib(self.layout), 1)
         return {f"GPUYARD_{name.upper()}": str(value) for name, value in given.items() if value is not None}
 
     def as_json(self) -> dict[str, Any]:

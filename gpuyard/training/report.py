@@ -44,5 +44,5 @@ def _conclusion(plan: Plan, smallest: int | None) -> str:
 
 
 def _span(values: Range, unit: str = "") -> str:
-    """To two figures, since no more are known."""
+    """The range rounded to two significant figures, since the forecast is no more precise."""
     return " to ".join(f"{unit}{float(f'{value:.2g}'):,.10g}" for value in values)

@@ -1,4 +1,4 @@
-"""What lets a job outlive its nodes: Kubernetes replaces lost pods, and the supervisor in each starts the ranks."""
+"""Let a job survive the loss of nodes: Kubernetes replaces lost pods, and each pod's supervisor starts the ranks."""
 
 from collections.abc import Sequence
 from importlib.resources import files
@@ -6,8 +6,7 @@ from importlib.resources import files
 from gpuyard.kube.client import Object
 from gpuyard.training.supervisor import GAVE_UP
 
-# For pods that end with no word from Kubernetes or the supervisor, as after a hard reboot or in an image with no
-# Python.
+# Pod failures that neither Kubernetes nor the supervisor explains, as after a hard reboot or with no Python.
 _UNEXPLAINED_FAILURES = 20
 
 
@@ -18,10 +17,7 @@ def supervised(command: Sequence[str], restarts: int) -> list[str]:
 
 
 def failure_policy(nodes: int) -> Object:
-    """Part of a Job's spec.
-
-    A Job that fails as a whole deletes its running pods, and their logs, so each index fails.
-    """
+    """Job spec fields that fail each index separately, since a failed Job deletes its running pods and their logs."""
     limit = nodes + _UNEXPLAINED_FAILURES
     rules = [
         {"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [GAVE_UP]}},
@@ -29,7 +25,7 @@ def failure_policy(nodes: int) -> Object:
     ]
     return {
         "completionMode": "Indexed",
-        # Were the limit for one index the lower, the others could wait for it for ever.
+        # If the per-index limit were lower, one index could fail for good and leave the others waiting for ever.
         "backoffLimit": limit,
         "backoffLimitPerIndex": limit,
         "podFailurePolicy": {"rules": rules},

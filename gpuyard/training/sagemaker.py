@@ -46,13 +46,13 @@ class SageMakerJob:
 
     @property
     def seconds_needed(self) -> int | None:
-        """By the slow end of the forecast."""
+        """The run time at the slow end of the forecast, plus start-up time."""
         forecast = self.plan.forecast
         return math.ceil(forecast.hours[1] * 3600) + _START_SECONDS if forecast else None
 
     @property
     def runtime_limit(self) -> int:
-        """In seconds. Left out, SageMaker would stop the job after a day."""
+        """The job's time limit in seconds. Without a limit, SageMaker would stop the job after a day."""
         return min(self.seconds_needed or QUOTA_SECONDS, MAX_SECONDS)
 
     def request(self) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class SageMakerJob:
         return {"FI_PROVIDER": "efa", "GPUYARD_CHECKPOINTS": _CHECKPOINTS, **self.plan.variables, **self.env}
 
     def _arguments(self) -> dict[str, str]:
-        """The toolkit joins them into a shell command."""
+        """The script's arguments, quoted because SageMaker's training toolkit joins them into a shell command."""
         pairs = zip(self.script[1::2], self.script[2::2], strict=True)
         return {flag.removeprefix("--"): shlex.quote(value) for flag, value in pairs}
 

@@ -10,13 +10,13 @@ from gpuyard.training.models import Model
 
 GPUS_PER_NODE = 8
 MAX_NODES = 4096
-# The rest is for the CUDA context and NCCL's buffers, which published peaks leave out.
+# The remaining GPU memory is for the CUDA context and NCCL's buffers, which published peaks leave out.
 BUDGET_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is None is chosen."""
+    """The model and pool to plan for. The planner chooses each setting that is left as None."""
 
     model: Model
     gpu: Gpu
@@ -48,9 +48,9 @@ class Request:
 
 
 def best_layout(request: Request) -> Parallelism:
-    """The least model parallelism, then the least recomputation, then the smallest group of shards.
+    """Prefer the least model parallelism, then the least recomputation, then the smallest group of shards.
 
-    If nothing fits, the one that comes nearest.
+    If no layout fits, return the layout that needs the least memory.
     """
     _require_possible(request)
     layouts = [
@@ -63,7 +63,7 @@ def best_layout(request: Request) -> Parallelism:
 
 
 def smallest_pool(request: Request) -> int | None:
-    """The fewest nodes on which something fits, with the same pins."""
+    """The fewest nodes on which some layout fits, keeping the settings that the user pinned."""
     lean = Parallelism(
         1, 1, 1, request.checkpointing or "full", request.local_batch or 1, request.eager, request.eager_loss
     )
@@ -94,7 +94,7 @@ def _splits(request: Request) -> list[tuple[int, int]]:
 
 
 def _shards(request: Request, split: int) -> list[int]:
-    """Inside a node, sharding costs next to nothing, so a group is never smaller than one."""
+    """The possible FSDP shard counts. Sharding inside a node is nearly free, so a group is always whole nodes."""
     if request.shard:
         return [request.shard]
     return [shard for shard in divisors(request.gpus // split) if shard * split % GPUS_PER_NODE == 0]

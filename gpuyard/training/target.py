@@ -33,7 +33,7 @@ class StackPool:
 
     @classmethod
     def find(cls, stack: str | None, pool: str | None) -> "StackPool | None":
-        """A stack that is named must be up. Otherwise the selected one is used if it is."""
+        """A named stack must be deployed. With no name, use the selected stack if it is deployed, or return None."""
         if stack:
             deployment = Deployment.of(stack)
             if not deployment.specs:
@@ -73,7 +73,7 @@ class StackPool:
     def checkpoint_scope(self, namespace: str) -> list[str]:
         """Empty for the stack's first namespace, whose folders are named by the job alone."""
         if testbed := self.deployment.testbed_id:
-            # A file system that the user supplies is production's too.
+            # A user-supplied file system may be shared with production, so a testbed's folders include its id.
             return [namespace, testbed]
         first = lookup(self.deployment.outputs, "cluster.storage.first_namespace") or self.own_namespace
         return [] if namespace == first else [namespace]
@@ -113,14 +113,13 @@ class StackPool:
             return []
         return [
             f"The forecast of {least:,.1f} to {most:,.1f} hours {'outlasts' if least > left else 'may outlast'} "
-            f"{what}, "
-            f"which leaves {left:,.1f} hours, until {rfc3339(end)}. Lower --tokens, or plan to resume from a "
-            "checkpoint."
+            f"{what}, which leaves {left:,.1f} hours, until {rfc3339(end)}. "
+            "Lower --tokens, or plan to resume from a checkpoint."
         ]
 
 
 def _selected() -> Deployment | None:
-    """None unless Pulumi has one. A running stack whose secrets cannot be opened is an error."""
+    """The selected stack, or None if there is none. A running stack whose secrets cannot be decrypted is an error."""
     try:
         return Deployment.of(None)
     except InputError:
@@ -133,7 +132,7 @@ def _selected() -> Deployment | None:
 
 
 def _live_status(deployment: Deployment, pool: str) -> str:
-    """The cluster's record, since `gpuyard validate` may have run, or a node gone, since the last update."""
+    """The verdict's status in the cluster. Since the last update, `gpuyard validate` may have run or a node left."""
     try:
         kube = Kube(deployment.kubeconfig or "", patient=False)
         record = read_records(kube).get(pool)

@@ -60,7 +60,7 @@ DEEP_BY_ALIAS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in 
         ("a:\xa01\n".encode(), "Line 1 has a non-breaking space"),
         (b"```yaml\na: 1\n```\n", "Line 1 is a Markdown fence"),
         (b"a: 1\nb: \xe9\n", "f:2: not UTF-8"),
-        (b"a: 1\nb: \x00\n", "f:2: not valid YAML: it holds a control character"),
+        (b"a: 1\nb: \x00\n", "f:2: not valid YAML: it contains a control character"),
         (b"a: 1\n---\nb: 2\n", "f:3: a second YAML document"),
         (b"- a\n", "f:1: expected a mapping"),
         (b"a: &a [*a]\n", "f:1: alias .a names no complete anchor"),

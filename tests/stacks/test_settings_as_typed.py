@@ -138,7 +138,7 @@ def test_so_is_the_flag(monkeypatch):
 @pytest.mark.parametrize("file", [".gitkeep", "mine.yaml.txt", "components/mine.yaml"])
 def test_a_data_folder_with_no_effect_is_refused(config, tmp_path, file):
     write_files(tmp_path / "data", {file: overlay("mine")})
-    with pytest.raises(InputError, match="holds no overlay"):
+    with pytest.raises(InputError, match="contains no overlay"):
         config(recipe="data: data")
 
 

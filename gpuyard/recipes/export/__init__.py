@@ -1,1 +1,1 @@
-"""Rewrite our overlays so that they lie over an AICR catalog, which has other parents, pins and mixins."""
+"""Rewrite our overlays to be layered over an AICR catalog, which has different parents, versions and mixins."""

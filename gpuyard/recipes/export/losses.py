@@ -1,4 +1,4 @@
-"""Find what an export did not carry over, by resolving each recipe both ways."""
+"""Find what an export lost, by resolving each recipe from our catalog and from the exported catalog."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Choose the overlays to export, and the files that hold them."""
+"""Choose the overlays to export, and the files to write them to."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,7 +34,7 @@ def plan_export(ours: Catalog, onto: Catalog, service: str, accelerator: str) ->
             continue
         translation = translate(resolve(ours, criteria), target)
         above = [other for other in done if export.overlays[other].items() <= criteria.items()]
-        # The OS decides who owns the driver, so a parent that names it leaves the least to say.
+        # The OS decides who owns the driver, so a parent that names the OS leaves the smallest difference.
         parent = max(above, key=lambda other: ("os" in export.overlays[other], len(export.overlays[other])), default="")
         spec = {"base": parent or target.parent_for(criteria), "criteria": criteria}
         spec |= _difference(export, name, translation, done.get(parent, Translation()))
@@ -56,7 +56,7 @@ def plan_export(ours: Catalog, onto: Catalog, service: str, accelerator: str) ->
 
 
 def _chosen(ours: Catalog, target: ExportTarget, service: str, accelerator: str) -> dict[str, Criteria]:
-    """Parents first. Overlays without an intent are folded into those with one, as the target's parents have one."""
+    """The overlays to export, parents first. Like the target's parents, each has an intent; others are merged in."""
     asked = normalise({"service": service, "accelerator": accelerator})
     found = {
         name: item.criteria
@@ -76,7 +76,7 @@ def _chosen(ours: Catalog, target: ExportTarget, service: str, accelerator: str)
 
 
 def _difference(export: Export, name: str, own: Translation, parent: Translation) -> Tree:
-    """Only what the parent does not say. Early releases merge siblings in random order, so repeats could undo one."""
+    """Only what differs from the parent. Early AICR merges siblings in any order, so a repeat could undo an edit."""
     refs = []
     for component, fields in own.components.items():
         ref = _changed(fields, parent.components.get(component, {}))

@@ -1,7 +1,4 @@
-"""What the catalog that we export onto offers. It carries no release number, so its own files are the evidence."""
-
-from collections.abc import Iterator
-from typing import Any
+"""The features of the catalog that we export onto, inferred from its files since it has no release number."""
 
 from gpuyard.recipes.catalog import ROOT, Catalog, Overlay
 from gpuyard.recipes.criteria import Criteria
@@ -19,7 +16,9 @@ class ExportTarget:
         root = catalog.overlays[ROOT].file
         self.api_version: str = read_mapping(root, str(root)).get("apiVersion") or API_VERSIONS[0]
         self.is_first_format = self.api_version == API_VERSIONS[0]
-        self.has_pre_manifests = not self.is_first_format or any("preManifestFiles" in ref for ref in self._refs())
+        specs = [item.spec for item in (*catalog.overlays.values(), *catalog.mixins.values())]
+        refs = [ref for spec in specs for ref in spec.get("componentRefs", [])]
+        self.has_pre_manifests = not self.is_first_format or any("preManifestFiles" in ref for ref in refs)
         phases = [phase for item in catalog.overlays.values() for phase in item.spec.get("validation", {}).values()]
         self.checks = {check for phase in phases for check in phase.get("checks", [])}
 
@@ -33,16 +32,12 @@ class ExportTarget:
         return not self.is_first_format or accelerator in {*_FIRST_ACCELERATORS, *self.named("accelerator")}
 
     def parent_for(self, query: Criteria) -> str:
-        """The most specific overlay of the query's service, so that ours merge after it in every release."""
+        """The target's most specific overlay for the query's service, so that our overlay always merges after it."""
         own = [item.name for item in applied_overlays(self.catalog, query) if "service" in (item.criteria or {})]
         return own[-1] if own else ROOT
 
     def platform_overlays(self, query: Criteria) -> list[Overlay]:
-        """Those that set up the query's platform on its service, for other accelerators."""
+        """The target's overlays that set up the query's platform on the query's service, for any accelerator."""
         wanted = {"service": query["service"], "platform": query.get("platform")}.items()
         found = [item for item in self.catalog.overlays.values() if wanted <= (item.criteria or {}).items()]
         return sorted(found, key=lambda item: item.name)
-
-    def _refs(self) -> Iterator[dict[str, Any]]:
-        for item in (*self.catalog.overlays.values(), *self.catalog.mixins.values()):
-            yield from item.spec.get("componentRefs", [])

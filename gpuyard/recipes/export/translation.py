@@ -1,4 +1,4 @@
-"""Say one of our recipes in the target's terms: all that must be added to the target's recipe for the same query."""
+"""Work out what must be added to the target's recipe so that it matches our recipe for the same query."""
 
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -33,7 +33,7 @@ class Translation:
 
 def translate(ours: Recipe, target: ExportTarget) -> Translation:
     theirs, result = resolve(target.catalog, ours.criteria, allow_partial=True), Translation()
-    # The remedies of these speak of our chart versions, which stay behind.
+    # Drop each constraint's remediation, which mentions chart versions that are not exported.
     bare = [{key: value for key, value in item.items() if key != "remediation"} for item in ours.constraints]
     result.constraints = _never_looser(theirs.constraints, bare)
     for name, phase in ours.phases.items():
@@ -46,7 +46,7 @@ def translate(ours: Recipe, target: ExportTarget) -> Translation:
 
 
 def hardware_components(ours: Recipe) -> list[str]:
-    """Those that overlays name. What mixins add is the same on any GPU, and the target has its own way to set it up."""
+    """The components that overlays name. Components from mixins suit any GPU, so the target sets them up itself."""
     specs = [ours.catalog.overlays[name].spec for name in ours.applied_overlays]
     named = {ref["name"] for spec in specs for ref in spec.get("componentRefs", [])}
     return [name for name in ours.order if name in named]
@@ -64,7 +64,7 @@ def _never_looser(theirs: list[Any], ours: list[Any]) -> dict[str, Tree]:
 
 
 def _phase(ours: Tree, theirs: Tree, target: ExportTarget) -> Tree:
-    """Whole, with what it inherits: early releases replace a phase where later ones merge it."""
+    """The whole phase, inherited parts included, because early AICR releases replace a phase and do not merge it."""
     checks = [*theirs.get("checks", []), *(check for check in ours.get("checks", []) if check in target.checks)]
     inherited = theirs.get("constraints", [])
     constraints = {item["name"]: item for item in inherited} | _never_looser(inherited, ours.get("constraints", []))
@@ -86,7 +86,7 @@ def _add_component(result: Translation, name: str, ours: Recipe, theirs: Recipe,
             f"{own['version']}. The catalog's values still apply beneath ours: check them against that chart."
         )
     if values := laid_over(below, values):
-        # Only the last values file counts, so ours repeats the one that it displaces.
+        # Only the last values file is read, so our file repeats the content of the file that it displaces.
         file = other.get("valuesFile", f"components/{name}/values.yaml")
         displaced = {} if file == f"components/{name}/values.yaml" else target.catalog.values_file(file, name)
         result.values[name] = plain(merged(displaced, values))

@@ -14,14 +14,14 @@ def laid_over(theirs: Any, ours: Any) -> Any:
 
 
 def includes(theirs: Any, ours: Any) -> bool:
-    """Whether a value says all that ours says."""
+    """Whether the target's value equals our value or, for lists of maps, contains all of our entries."""
     if _is_list_of_maps(theirs) and _is_list_of_maps(ours):
         return all(item in theirs for item in ours)
     return theirs == ours
 
 
 def for_newer_chart(values: dict[str, Any], images: list[str]) -> dict[str, Any]:
-    """What values that were written for an older chart need beside them. `images` are those of the newer one."""
+    """Extra values that make an older chart's `values` work on a newer chart, whose images are `images`."""
     below = {key: for_newer_chart(value, images) for key, value in values.items() if isinstance(value, dict)}
     added: dict[str, Any] = {key: value for key, value in below.items() if value}
     tags = {repository: tag for repository, _, tag in (image.rpartition(":") for image in images) if "{" not in tag}
