@@ -9,13 +9,13 @@ import pulumi
 from gpuyard.errors import InputError, Problem, suggest
 
 ArgumentRules = Callable[[Any], Iterable[tuple[str, str, str]]]
-"""From the arguments that are each valid, to an argument's name, what is wrong with it, and the remedy."""
+"""Takes the arguments that are valid alone. Yields an argument's name, what is wrong with it, and the remedy."""
 
 
 def check_arguments(
     component: object, name: str, args: Mapping[str, Any], kind: Any, rules: ArgumentRules | None = None
 ) -> None:
-    """`kind` is the TypedDict of `args`."""
+    """Raise one InputError that lists every problem in `args`. `kind` is the TypedDict that describes `args`."""
     found = list(_each_alone(args, kind))
     refused = {key for key, _, _ in found}
     if rules:
@@ -48,7 +48,7 @@ def _choices(kind: Any) -> Iterator[Any]:
 
 
 def _fits(value: Any, kind: Any) -> bool:
-    """By its outer type. What lies inside may be an Output that is not known yet."""
+    """Compare only the value's outer type, since its items may be Outputs that are not known yet."""
     for choice in _choices(kind):
         outer = get_origin(choice) or choice
         if outer is Literal:

@@ -1,4 +1,4 @@
-"""Hold resources back until a condition in the program has been met."""
+"""Make resources wait until a condition in the program has been met."""
 
 import pulumi
 
@@ -8,7 +8,7 @@ from gpuyard.components.remembered import Choice, Remembered
 def barrier(name: str, condition: pulumi.Output, parent: pulumi.ComponentResource) -> None:
     """Make whatever depends on `parent` wait for `condition`, and be left alone if it raises.
 
-    Depending on a component means waiting for its children, and this child is never registered unless it holds.
+    A component's dependents wait for its children, and this child is registered only if `condition` resolves.
     """
     opts = pulumi.ResourceOptions(parent=parent, depends_on=condition.apply(lambda _: []))
     Remembered(name, Choice.fixed("met"), opts)

@@ -7,16 +7,16 @@ import pulumi
 from pulumi import dynamic
 
 REMEMBERED = "pulumi-python:dynamic/gpuyard:Remembered"
-"""Its type in state."""
+"""The type of a Remembered resource in Pulumi's state."""
 
 
 class Choice(NamedTuple):
     key: str
-    """The config that makes this choice. While it stays the same, so does the value."""
+    """Text for the config behind this choice. While the key stays the same, the remembered value is kept."""
     candidates: Sequence[str]
-    """What would do today, the best first."""
+    """The values that are acceptable today, the best first. A remembered value that is among them is kept."""
     formerly: str | None = None
-    """For a setting that a later release added: what the stacks that were made before it have."""
+    """For a setting that a later release added: the value to assume for stacks made before that release."""
 
     @classmethod
     def fixed(cls, value: str, formerly: str | None = None) -> "Choice":
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
 
 
 class RememberedProvider(dynamic.ResourceProvider):
-    """State holds this class's import path."""
+    """State stores this class's import path."""
 
     serialize_as_secret_always = False
 

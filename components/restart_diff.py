@@ -19,7 +19,7 @@ can stop at any point, so `earlier` keeps what the pool may still have until tha
 class GuardRecord:
     pools: Mapping[str, PoolRecord] = field(default_factory=dict)
     tokens_spent: int = 0
-    """Every token depends on this count, so one that has been used never fits again."""
+    """Every consent token depends on this count, so a token that has been used is never valid again."""
     token_in_use: str = ""
     """The token of the last update. It stays good while that same change is unfinished."""
 
@@ -30,9 +30,9 @@ class GuardedPool:
     settings: Mapping[str, Choice]
     """By config path: everything that restarts or replaces the pool's nodes when it changes."""
     running: int | None = None
-    """How many nodes the cloud says there are. By default, as many as any update may have left."""
+    """How many nodes the cloud reports. If None, the pool's largest size since its last finished update is used."""
     observed: Mapping[str, str] = field(default_factory=dict)
-    """By config path, what the cloud says that the nodes have. An edit to that very value restarts nothing."""
+    """By config path, the value that the running nodes have. Editing a setting to that value restarts nothing."""
     applied: int | None = None
     """The serial of the last record that reached the nodes."""
     note: str = ""
@@ -48,7 +48,7 @@ class Loss:
     """The jobs that would suffer, or how to avoid the loss."""
     needs_consent: bool = True
     pool: str | None = None
-    """Set if it is nodes that go."""
+    """The pool's name, if the loss is of nodes."""
     applied: int | None = None
 
 
@@ -78,7 +78,7 @@ def review(
     departing: Collection[str] = (),
     cluster_settings: Collection[str] = (),
 ) -> Review:
-    """`departing` pools have left the config and are not deleted yet. An edit of `cluster_settings` replaces it."""
+    """`departing` pools have left the config but still exist. An edit of `cluster_settings` replaces the cluster."""
     records = {name: {**old.pools[name], "departing": True} for name in departing}
     unchanged, restarts, edits, of_cluster, losses = set(), [], [], set(), list(losses)
     for name, pool in sorted(pools.items()):
@@ -131,7 +131,7 @@ def _possible_states(old: PoolRecord | None, pool: GuardedPool) -> list[PoolReco
 def _record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord], loses_nodes: bool) -> PoolRecord:
     last, settings = possible[-1]["settings"] if possible else {}, {}
     for path, choice in pool.settings.items():
-        # Settings may hold secrets, so only digests are stored. They settle as in Remembered, so that the two agree.
+        # Settings may contain secrets, so only digests are stored. Choice.settle keeps them in step with Remembered.
         digested = Choice(digest(choice.key), list(map(digest, choice.candidates)))
         settings[path] = [digested.key, digested.settle(*last.get(path, (None, None)))]
     now = {"nodes": pool.nodes, "settings": settings}
@@ -143,7 +143,7 @@ def _record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord
 
 def _changes(possible: list[PoolRecord], record: PoolRecord, pool: GuardedPool) -> dict[str, list[str]]:
     if pool.running:
-        # Nodes that run were not made by an update that asked for none.
+        # Running nodes cannot have come from an update that asked for zero nodes.
         possible = [state for state in possible if state["nodes"]] or possible
     changed = {path: values for state in reversed(possible) for path, values in _differences(state, record).items()}
     observed = {path: digest(value) for path, value in pool.observed.items()}

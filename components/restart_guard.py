@@ -10,16 +10,16 @@ from pulumi import dynamic
 from gpuyard.components.restart_diff import GuardRecord
 
 RESTART_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
-"""Its type in state."""
+"""The type of a RestartGuard resource in Pulumi's state."""
 
 
 class RestartGuardProvider(dynamic.ResourceProvider):
-    """State holds this class's import path."""
+    """State stores this class's import path."""
 
     serialize_as_secret_always = False
 
     def diff(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.DiffResult:
-        # The engine stores the new inputs even so, and a release that guards one more setting shows no change.
+        # The engine stores the new inputs even with no change, so a release that guards more settings shows no diff.
         return dynamic.DiffResult(changes=False)
 
     def create(self, props: dict[str, Any]) -> dynamic.CreateResult:
@@ -39,6 +39,6 @@ class RestartGuard(dynamic.Resource, module="gpuyard", name="RestartGuard"):
 
 
 def stored_record(inputs: Mapping[str, Any]) -> GuardRecord:
-    """From the guard's inputs in state, which are empty before the first update."""
+    """Read the record from the guard's inputs in state, which are empty before the first update."""
     pools = json.loads(inputs.get("digests", "{}"))
     return GuardRecord(pools, int(inputs.get("tokensSpent", 0)), inputs.get("tokenInUse", ""))

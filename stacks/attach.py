@@ -82,7 +82,7 @@ class Attach:
         known = known_instance_types(self._stack.config)
         hardware = known.get(pool.instance_type or "") or default_instance_type(recipe.service, recipe.accelerator)
         base = profile_for(hardware, recipe.service, given.profile)
-        # A type that was only assumed says nothing of nodes that have another network, or another number of devices.
+        # A default instance type does not describe nodes that have another network, or another number of devices.
         is_described = pool.instance_type or (
             hardware
             and base == profile_for(hardware)

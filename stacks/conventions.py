@@ -21,7 +21,7 @@ class Diagnostics:
 
     errors: list[str]
     program_errors: list[str] = field(default_factory=list)
-    """Those among them that the program raised, and not a provider."""
+    """The errors that the program raised, as opposed to a provider."""
     _notes: dict[str, str] = field(default_factory=dict)
 
     def add(self, urn: str | None, severity: str, message: str) -> None:
@@ -42,7 +42,7 @@ def note_stop(stop: Stop) -> None:
 
 
 def take_stop(file: Path) -> Stop | None:
-    """What the last run of the program noted. The file is then gone, so that it cannot speak for the next."""
+    """Read why the program's last run stopped, and delete the file so that the next run does not inherit it."""
     noted = file.read_text() if file.exists() else None
     file.unlink(missing_ok=True)
     return next((stop for stop in get_args(Stop) if stop == noted), None)

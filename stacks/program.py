@@ -50,7 +50,7 @@ class Built:
     platform: Platform
     pools: Mapping[str, PoolHandle]
     gates: Mapping[str, Gate]
-    """By pool. A resource that depends on one is left alone unless that gate lets the update succeed."""
+    """By pool. A resource that depends on a gate is left alone unless that gate lets the update succeed."""
     outputs: Mapping[str, Any]
     what_next: pulumi.Output[dict[str, list[str]]]
     """The verdict in a few lines. `run` exports it beside `outputs`, for people to read."""
@@ -111,9 +111,7 @@ def _own_state(stack: Stack) -> Deployment:
 def _refuse_misplaced(raw: RawConfig) -> None:
     problems = list(misplaced(raw, pulumi.get_project()))
     try:
-        project = Project.require(Path())
-        project.stack_config(pulumi.get_stack())
-        problems += retyped(project, pulumi.get_stack())
+        problems += retyped(Project.require(Path()), pulumi.get_stack())
     except InputError as error:
         # Config may come from elsewhere, so a file that is absent or that we cannot read is no fault.
         problems += error.problems if isinstance(error, UnreadSettings) else ()

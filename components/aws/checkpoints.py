@@ -23,7 +23,7 @@ class CheckpointsArgs(TypedDict):
 
 
 class Checkpoints(pulumi.ComponentResource):
-    """The bucket outlives the stack unless told otherwise. S3 makes it private and encrypted by default."""
+    """The bucket outlives the stack unless `delete_on_destroy` is set. S3 makes it private and encrypted."""
 
     bucket: "aws.s3.Bucket"  # Quoted, so that only stacks with a bucket pay to import S3's SDK.
 

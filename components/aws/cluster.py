@@ -29,9 +29,9 @@ _ADMIN_POLICY = "arn:aws:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPol
 class Addon(NamedTuple):
     version: str | None = None
     configuration: Mapping[str, Any] | None = None
-    """With None, EKS keeps the last one. An empty mapping clears it."""
+    """With None, EKS keeps the add-on's last configuration. An empty mapping clears the configuration."""
     identity: tuple[str, pulumi.Input[str]] | None = None
-    """Its service account, and the role that Pod Identity gives it."""
+    """The add-on's service account, and the role that Pod Identity gives to that account."""
 
 
 class ClusterArgs(TypedDict):
@@ -39,7 +39,7 @@ class ClusterArgs(TypedDict):
     version: pulumi.Input[str]
     subnet_ids: pulumi.Input[Sequence[str]]
     addon_versions: NotRequired[Mapping[str, str]]
-    """Today's, by add-on. Those left out are looked up. They are remembered until `version` changes."""
+    """Each add-on's current version, or else it is looked up. Versions are remembered until `version` changes."""
     addons: NotRequired[Mapping[str, Addon]]
     """Further EKS add-ons, by name."""
     system_nodes: int
@@ -94,7 +94,7 @@ class Cluster(pulumi.ComponentResource):
     kubeconfig: pulumi.Output[str]
     provider: k8s.Provider
     outputs: Mapping[str, Any]
-    """Its ids, under the names that a stack's `cluster` output has."""
+    """The cluster's ids, under the same names as in a stack's `cluster` output."""
 
     def __init__(self, name: str, args: ClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check_arguments(self, name, args, ClusterArgs, _inconsistencies)
@@ -162,7 +162,7 @@ class Cluster(pulumi.ComponentResource):
             )
         )
         # With an identifier, an edited kubeconfig no longer replaces everything that the provider manages.
-        # It tries the endpoint once, and a cluster that has only just turned ACTIVE may not answer yet.
+        # The provider tries the endpoint once, and a cluster that has just turned ACTIVE may not answer yet.
         self.provider = k8s.Provider(
             name, kubeconfig=self.kubeconfig, cluster_identifier=self.eks.endpoint, opts=self._child(system, *access)
         )
@@ -210,7 +210,7 @@ class Cluster(pulumi.ComponentResource):
         )
 
     def _admit(self, cidr: str) -> pulumi.Resource:
-        """EKS's own security group admits only itself."""
+        """Open the private endpoint to an address range. EKS's own security group admits only its members."""
         return aws.vpc.SecurityGroupIngressRule(
             f"{self._prefix}-api-{cidr}",
             security_group_id=self.security_group_id,

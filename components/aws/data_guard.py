@@ -10,7 +10,7 @@ from pulumi import dynamic
 from gpuyard.components.provider_errors import provider_error
 
 CONSENT_VARIABLE = "GPUYARD_DELETE_SHARED"
-"""Holds the id of the file system that may go, or `any`."""
+"""The environment variable that names the file system that may be deleted: its id, or `any`."""
 
 
 def what_goes(file_system: str, bucket: str | None) -> str:
@@ -23,7 +23,7 @@ def what_goes(file_system: str, bucket: str | None) -> str:
 
 
 class DataGuardProvider(dynamic.ResourceProvider):
-    """State holds this class's import path and its property names."""
+    """State stores this class's import path and its property names."""
 
     serialize_as_secret_always = False
 
@@ -64,7 +64,7 @@ def _own(props: dict[str, Any]) -> dict[str, Any]:
 
 
 class DataGuard(dynamic.Resource, module="gpuyard", name="DataGuard"):
-    """GPU pools must depend on this, so that they are gone before it can refuse. What it depends on outlives it."""
+    """GPU pools must depend on this guard, so that a destroy deletes them before the guard can stop it."""
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ class Expiry(pulumi.ComponentResource):
             lambda arn: arn.replace(":cluster/", ":nodegroup/")
         )
         own_groups = [pulumi.Output.concat(cluster, f"/{node_group}/*") for node_group in args["node_groups"]]
-        # On a shared cluster the name may turn out to be taken, and that group must outlive this timer.
+        # On a shared cluster someone else's node group may have the same name, and the timer must not delete it.
         own_tags = {
             f"aws:ResourceTag/{key}": args["tags"][key] for key in (OWNER_TAG, STACK_TAG) if key in args["tags"]
         }

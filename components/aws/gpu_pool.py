@@ -56,7 +56,7 @@ _FIXED_FOR_LIFE = ["amiType", "capacityType", "nodeRoleArn", "subnetIds"]
 
 
 def registered_taints(own: Sequence[Mapping[str, str]]) -> list[str]:
-    """All those of a held pool, as the kubelet takes them. Its last --register-with-taints replaces any other."""
+    """Every taint of a `hold_untested` pool, in the kubelet's format. Only its last --register-with-taints counts."""
     return sorted(
         f"{taint['key']}={taint.get('value', '')}:{taint['effect']}" for taint in [_GPU_TAINT, _UNTESTED, *own]
     )
@@ -110,9 +110,9 @@ class GpuPool(pulumi.ComponentResource):
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         group_id, rules = _efa_security_group(f"{name}-efa", args, child)
         ubuntu, keep = args["os"] == "ubuntu", args.get("keep_nodes", False)
-        taints, is_held = args.get("taints", []), args.get("hold_untested", False)
+        taints, taints_untested = args.get("taints", []), args.get("hold_untested", False)
         # The node group's taints can arrive after the first pods do.
-        at_start = registered_taints(taints) if is_held else []
+        at_start = registered_taints(taints) if taints_untested else []
         script = pulumi.Output.all(args["cluster_name"], args["service_cidr"]).apply(
             lambda known: boot_script(
                 name, args["os"], args["instance_type"], known[0], known[1], args.get("boot_script"), at_start
@@ -169,7 +169,7 @@ class GpuPool(pulumi.ComponentResource):
             labels={**args.get("labels", {}), **pool_labels(name)},
             taints=[
                 {"key": taint["key"], "value": taint.get("value") or None, "effect": TAINT_EFFECTS[taint["effect"]]}
-                for taint in [_GPU_TAINT, *taints, *([_UNTESTED] if is_held else [])]
+                for taint in [_GPU_TAINT, *taints, *([_UNTESTED] if taints_untested else [])]
             ],
             node_repair_config={True: _NODE_REPAIR, False: {"enabled": False}, None: None}[args.get("auto_repair")],
             tags={**args["tags"], **attempt.tags},

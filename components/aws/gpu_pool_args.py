@@ -1,4 +1,4 @@
-"""The arguments of GpuPool: what they are, which cannot hold together, and their defaults."""
+"""The arguments of GpuPool: their types, the combinations that are refused, and their defaults."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from gpuyard.components.remembered import Choice, Remembered
 
 CapacityKind = Literal["on-demand", "spot", "reservation", "capacity-block"]
 TAINT_EFFECTS = {"NoSchedule": "NO_SCHEDULE", "PreferNoSchedule": "PREFER_NO_SCHEDULE", "NoExecute": "NO_EXECUTE"}
-# By argument, the cluster's output that gives it.
+# For each argument, the name of the cluster's output that supplies its default.
 _FROM_CLUSTER = {
     "cluster_name": "name",
     "cluster_version": "version",
@@ -35,9 +35,9 @@ class Capacity:
     kind: CapacityKind = "on-demand"
     reservation_id: pulumi.Input[str] | None = None
     placement_group: pulumi.Input[str] | None = None
-    """The name of the group that an on-demand reservation was made in."""
+    """The name of the placement group that an on-demand reservation was made in."""
     starts_at: str | None = None
-    """For a Capacity Block that is still far off, in RFC 3339. The pool stays empty until then."""
+    """When a Capacity Block that is still far off starts, in RFC 3339. The pool stays empty until then."""
 
 
 @runtime_checkable
@@ -52,7 +52,7 @@ class GpuPoolArgs(TypedDict):
     instance_type: InstanceType | str
     nodes: int
     cluster: NotRequired[EksCluster]
-    """In place of the next seven. Any of those that is given all the same wins."""
+    """Supplies the next seven arguments. An argument that is also given directly overrides the cluster's value."""
     cluster_name: NotRequired[pulumi.Input[str]]
     cluster_version: NotRequired[pulumi.Input[str]]
     cluster_security_group_id: NotRequired[pulumi.Input[str]]
@@ -60,7 +60,7 @@ class GpuPoolArgs(TypedDict):
     node_role_arn: NotRequired[pulumi.Input[str]]
     vpc_id: NotRequired[pulumi.Input[str]]
     subnet_id: NotRequired[pulumi.Input[str]]
-    """By default, one of the cluster's in a zone that offers the type. A reservation needs it given."""
+    """By default, a cluster subnet in a zone that offers the instance type. Required with a reservation."""
     os: NotRequired[Literal["amazonlinux", "al2023", "ubuntu"]]
     """By default, Amazon Linux 2023."""
     image: NotRequired[pulumi.Input[str]]
@@ -71,17 +71,17 @@ class GpuPoolArgs(TypedDict):
     capacity: NotRequired[Capacity]
     labels: NotRequired[Mapping[str, pulumi.Input[str]]]
     taints: NotRequired[Sequence[Mapping[str, str]]]
-    """Beside the GPU taint. Each has a key, an effect as Kubernetes spells it, and perhaps a value."""
+    """Taints to add to the GPU taint. Each has a key, an effect as Kubernetes spells it, and perhaps a value."""
     boot_script: NotRequired[str | None]
     """The text of a script that each node runs as root before it joins."""
     hold_untested: NotRequired[bool]
-    """Start each node with a taint that a Gate lifts once it has passed. The driver and plugins must tolerate it."""
+    """Taint each new node until a Gate has passed the node. The driver and plugins must tolerate that taint."""
     auto_repair: NotRequired[bool | None]
     """EKS's node repair, which needs the eks-node-monitoring-agent add-on. Give False to turn it off again."""
     instance_tags: NotRequired[Mapping[str, pulumi.Input[str]]]
     kms_key_arn: NotRequired[pulumi.Input[str] | None]
     security_group_id: NotRequired[pulumi.Input[str] | None]
-    """An existing group that has the rules for EFA."""
+    """An existing security group that has the rules for EFA. By default, the pool makes its own."""
     extra_security_group_ids: NotRequired[Sequence[pulumi.Input[str]]]
     attempt: NotRequired[Attempt]
     keep_nodes: NotRequired[bool]
@@ -143,7 +143,7 @@ def image_parameter(os: str, version: str) -> str:
 
 
 def with_defaults(name: str, given: GpuPoolArgs, child: pulumi.ResourceOptions) -> dict[str, Any]:
-    """What is looked up is remembered, so that a new image or zone replaces no node."""
+    """Fill in the missing arguments. Lookups are remembered in state, so that a new image or zone replaces no node."""
     args: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     offered, lookup = args["cluster"].outputs if "cluster" in args else {}, pulumi.InvokeOptions(parent=child.parent)
     own = {key: offered[output] for key, output in _FROM_CLUSTER.items() if key not in (*args, "subnet_id")}

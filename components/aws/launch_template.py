@@ -61,7 +61,7 @@ def auto_scaling_group_of(group: aws.eks.NodeGroup) -> pulumi.Output[str]:
 def tag_auto_scaling_group(
     name: str, group: aws.eks.NodeGroup, tags: Mapping[str, pulumi.Input[str]], parent: pulumi.Resource
 ) -> None:
-    """EKS passes a node group's tags on to nothing. These stay off the instances, so that an edit restarts none."""
+    """EKS does not copy a node group's tags. These tags do not reach the instances, so an edit restarts no node."""
     for key, value in tags.items():
         if not key.startswith("gpuyard:"):
             aws.autoscaling.Tag(

@@ -28,7 +28,7 @@ def zone_number(zone_id: str) -> int:
 
 
 def subnet_ranges(cidr: str, zone_id: str) -> tuple[str, str]:
-    """Private and public. They follow from the zone's id alone, so no other zone can move them."""
+    """A zone's private and public ranges. They depend on the zone's id alone, so adding a zone moves no subnet."""
     *private, shared = ipaddress.ip_network(cidr).subnets(prefixlen_diff=3)
     index = zone_number(zone_id) - 1
     return str(private[index]), str(list(shared.subnets(prefixlen_diff=3))[index])
@@ -128,5 +128,5 @@ class Network(pulumi.ComponentResource):
         self.register_outputs({"vpcId": self.vpc_id})
 
     def private_subnet_id(self, zone_id: pulumi.Input[str]) -> pulumi.Output[str]:
-        """Unlike the whole map, this stays known in a preview when the region gains a zone."""
+        """One zone's private subnet. Unlike `private_subnet_ids`, it is known in a preview when a zone is added."""
         return pulumi.Output.from_input(zone_id).apply(lambda zone: self._private[zone])

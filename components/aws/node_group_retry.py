@@ -19,6 +19,6 @@ class Attempt(NamedTuple):
 
     @property
     def options(self) -> pulumi.ResourceOptions:
-        # The failed group goes first, since its Auto Scaling group may hold quota or reserved slots.
+        # The failed group goes first, since its Auto Scaling group may use quota or reserved slots.
         again = pulumi.ResourceOptions(replace_on_changes=["tags"], delete_before_replace=True)
         return again if self.is_new else pulumi.ResourceOptions()

@@ -16,7 +16,7 @@ SERVICES = {
     "datasets": "pods.eks",
     "expiry": "scheduler",
 }
-"""Who assumes each role, by its purpose."""
+"""The AWS service that assumes each role, by the role's purpose."""
 
 # The only way onto a node that never joined.
 _SESSION_MANAGER = "AmazonSSMManagedInstanceCore"
@@ -39,7 +39,7 @@ class RoleRules:
     path: str | None = None
     prefix: str = ""
     supplied: Mapping[str, str] = field(default_factory=dict)
-    """ARNs by purpose. Nothing is attached to these."""
+    """The ARNs of existing roles to use, by purpose (a key of SERVICES). gpuyard attaches no policy to them."""
 
 
 def policy_document(statements: Sequence[Mapping[str, Any]]) -> str:
@@ -55,7 +55,7 @@ def role_arn(
     statements: Sequence[Mapping[str, Any]] = (),
     after: Any = None,
 ) -> pulumi.Output[str]:
-    """Whoever uses the result waits for the role's policies, and is deleted before them."""
+    """Make a role unless one is supplied. A resource that uses the ARN depends on the role's policies too."""
     if purpose in rules.supplied:
         return pulumi.Output.from_input(rules.supplied[purpose])
     name, service = f"{prefix}-{purpose}", SERVICES[purpose]

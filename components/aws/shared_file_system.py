@@ -26,7 +26,7 @@ class SharedFileSystemArgs(TypedDict):
     """MB/s for each TiB."""
     tags: Mapping[str, pulumi.Input[str]]
     owns_client_group: NotRequired[bool]
-    """Whether rules may be added to it."""
+    """Whether rules may be added to the security group `client_group_id`."""
     bucket: NotRequired[str | None]
     """An s3:// address."""
     exports: NotRequired[bool]
@@ -71,7 +71,7 @@ class SharedFileSystem(pulumi.ComponentResource):
                 for first, last in _LUSTRE_PORTS
             ]
 
-        # FSx checks only these at creation, so it need not wait for the cluster.
+        # At creation FSx checks only the rules among its servers, so it need not wait for the cluster.
         among_servers = allow("servers", group.id, group.id, out=True)
         allow("clients", group.id, clients, out=True)
         if args.get("owns_client_group"):

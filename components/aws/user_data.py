@@ -48,7 +48,7 @@ def boot_script_problem(text: str) -> tuple[str, str] | None:
 
 
 def _running(script: str | None) -> str:
-    """Encoded, so that neither MIME nor the shell can read anything into it."""
+    """Shell lines that run the user's script. It travels as base64, so neither MIME nor the shell interprets it."""
     if script is None:
         return ""
     encoded, file = base64.b64encode(script.encode()).decode(), f'"${{GPUYARD_ROOT:-}}{_OWN_SCRIPT}"'

@@ -39,7 +39,7 @@ class ClusterArgs(TypedDict):
 
 
 class Cluster(pulumi.ComponentResource):
-    """Depend on this component to wait for all of it."""
+    """A GKE cluster with a CPU pool. Depend on this component to wait for all of its resources."""
 
     gke: gcp.container.Cluster
     node_account: pulumi.Output[str]
@@ -73,7 +73,7 @@ class Cluster(pulumi.ComponentResource):
         )
         parts = pulumi.Output.all(self.gke.name, self.gke.endpoint, self.gke.master_auth.cluster_ca_certificate)
         self.kubeconfig = pulumi.Output.secret(parts.apply(lambda known: gke_kubeconfig(*known)))
-        # It tries the endpoint once, and GKE may be resizing the control plane until the pool is there.
+        # The provider tries the endpoint once, and GKE may be resizing the control plane until the pool is there.
         self.provider = k8s.Provider(
             name,
             kubeconfig=self.kubeconfig,
@@ -137,7 +137,7 @@ def _control_plane(
         deletion_protection=False,
         opts=opts.merge(
             pulumi.ResourceOptions(
-                # It describes the removed default pool, and reads back as one of ours.
+                # nodeConfig describes the removed default pool, but GKE reads it back from one of our pools.
                 ignore_changes=["nodeConfig", *(["nodeLocations"] if args.get("keep_cluster") else [])],
                 # Another zone means another RoCE VPC, and the objects that name a VPC cannot be edited.
                 replace_on_changes=["nodeLocations"],

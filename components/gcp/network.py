@@ -27,7 +27,7 @@ class Attachment(NamedTuple):
     """Where one further interface of a node goes."""
 
     name: str
-    """What pods call it."""
+    """The name by which pods ask for this network."""
     vpc: pulumi.Input[str]
     subnet: pulumi.Input[str]
     device_mode: str
@@ -87,7 +87,7 @@ class Network(pulumi.ComponentResource):
             source_subnetwork_ip_ranges_to_nat="ALL_SUBNETWORKS_ALL_IP_RANGES",
             opts=child,
         )
-        # It admits everything by itself, and takes no firewall rule, router or Private Google Access.
+        # A RoCE VPC admits all traffic by itself, and takes no firewall rule, router or Private Google Access.
         # The API gives the profile back as this URL.
         profiles = f"https://www.googleapis.com/compute/beta/projects/{args['project']}/global/networkProfiles"
         roce = vpc("roce", f"{profiles}/{args['zone']}-vpc-roce")

@@ -20,17 +20,17 @@ class GateArgs(TypedDict):
     kubeconfig: pulumi.Input[str]
     spec: GateSpec
     mounts: NotRequired[Mounts]
-    """Added to the spec's. They may be Outputs."""
+    """Mounts to add to those in `spec`. They may be Outputs."""
     pool_identity: NotRequired[pulumi.Input[str]]
     """Anything that changes when the nodes are replaced, so that a preview shows the new measurement."""
     required: NotRequired[bool]
-    """Fail on pending, busy and skipped too."""
+    """Also fail the update when the verdict is pending, busy or skipped."""
     advice: NotRequired[pulumi.Input[str]]
     """Added to a failure: how to reach the cluster, and what it costs meanwhile."""
     node_advice: NotRequired[pulumi.Input[str]]
     """Added only if a node is missing or not Ready: how to look at it without Kubernetes."""
     repair_command: NotRequired[str]
-    """Ends a failure that a reboot or a replacement may cure."""
+    """The command to print at the end of a failure that a reboot or a replacement may cure."""
 
 
 def fails_update(verdict: Verdict, required: bool) -> bool:
@@ -45,9 +45,9 @@ class Gate(pulumi.ComponentResource):
     """Measures a pool. A resource that depends on it is left alone unless the verdict lets the update succeed."""
 
     verdict: pulumi.Output[Verdict]
-    """Whatever the outcome, for stack outputs."""
+    """The verdict, whether it passed or failed. Use this one for stack outputs."""
     accepted: pulumi.Output[Verdict]
-    """The same, but it fails with the update."""
+    """The same verdict, as an Output that raises an error if the verdict fails the update."""
 
     def __init__(self, name: str, args: GateArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check_arguments(self, name, args, GateArgs)
@@ -87,7 +87,7 @@ class Gate(pulumi.ComponentResource):
             (pulumi.log.info if quiet else pulumi.log.warn)(as_text(verdict), self)
             return verdict
 
-        # No stack output rests on this one, so Pulumi saves them all before it reports the failure.
+        # No stack output depends on `accepted`, so Pulumi saves every output before it reports the failure.
         inputs = pulumi.Output.all(self.verdict, args.get("advice", ""), args.get("node_advice", ""))
         self.accepted = inputs.apply(lambda known: enforce(*known))
         barrier(f"{name}-accepted", self.accepted, self)

@@ -1,4 +1,4 @@
-"""The dynamic provider behind the gate. State holds this module's path and the property names used here."""
+"""The dynamic provider behind the gate. State stores this module's path and the property names used here."""
 
 import gc
 import sys
@@ -43,14 +43,14 @@ class GateProvider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(_outputs(_news))
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        # The GPUs are next in line. Nothing here may keep them running, least of all a cluster that is gone.
+        # The GPU nodes are deleted next. No error here, such as a cluster that is gone, may keep them running.
         with suppress(Exception):
             delete_record(Kube(_props["kubeconfig"], patient=False), _id)
 
 
 @cache
 def _allow_more_gates() -> None:
-    """Pulumi gives all dynamic providers four threads, with no setting for it, and a gate holds one for minutes."""
+    """Pulumi gives all dynamic providers four threads, with no setting for it, and a gate uses one for minutes."""
     for item in gc.get_objects():
         if type(item) is ThreadPoolExecutor and item._max_workers == 4:
             item._max_workers = 256

@@ -1,4 +1,4 @@
-"""The dynamic provider that waits for what operators start. State holds this module's path and its property names."""
+"""The dynamic provider that waits for operators' workloads. State stores this module's path and its property names."""
 
 import json
 from typing import Any

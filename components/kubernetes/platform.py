@@ -20,7 +20,7 @@ _HELM_TIMEOUT_SECONDS = 900
 class PlatformArgs(TypedDict):
     steps: Sequence[Step]
     secret_components: NotRequired[Collection[str]]
-    """Those whose values hold a secret."""
+    """The names of the steps whose Helm values contain a secret."""
     deleted_with: NotRequired[pulumi.Resource | None]
     """The cluster, if this stack owns it. A destroy then needs no answer from Kubernetes."""
 
@@ -39,7 +39,7 @@ def _location(chart: Chart) -> dict[str, Any]:
     if chart.folder:
         # The provider runs in the program's folder. The dot keeps Helm from reading the path as a repository's name.
         path = f"./{Path(os.path.relpath(chart.folder)).as_posix()}"
-        # Pulumi upgrades a release when an input changes, and an edited file changes no other.
+        # Pulumi upgrades a release only when an input changes, so the description carries the files' digest.
         return {"chart": path, "description": f"Chart files {chart.digest}"}
     if chart.is_oci:
         return {"chart": chart.address}
@@ -115,7 +115,7 @@ class Platform(pulumi.ComponentResource):
     def _objects(
         self, step: Step, objects: Sequence[dict[str, Any]], after: Sequence[pulumi.Resource]
     ) -> list[pulumi.Resource]:
-        """In file order, each after the one before, as `kubectl apply` would."""
+        """Declare the objects in file order, each after the one before, as `kubectl apply` would."""
         resources: list[pulumi.Resource] = []
         for item in objects:
             kind, metadata = item["kind"], item["metadata"]

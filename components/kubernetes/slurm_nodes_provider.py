@@ -1,4 +1,4 @@
-"""The dynamic provider that hands nodes to Slurm. State holds this module's path and the property names used here."""
+"""The dynamic provider that hands nodes to Slurm. State stores this module's path and its property names."""
 
 from contextlib import suppress
 from typing import Any
@@ -36,7 +36,7 @@ class SlurmNodesProvider(dynamic.ResourceProvider):
         return dynamic.UpdateResult({name: _news[name] for name in _INPUTS})
 
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
-        # The GPUs are next in line, and a cluster that is gone must not keep them running.
+        # The GPU nodes are deleted next, and a cluster that is gone must not keep them running.
         with suppress(Exception):
             kube = Kube(_props["kubeconfig"], patient=False)
             for node in kube.items("/api/v1/nodes", labelSelector=_props["selector"]):

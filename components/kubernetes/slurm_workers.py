@@ -25,9 +25,9 @@ class SlurmWorkersArgs(TypedDict):
     slurm: Step
     """The installed chart. Its `nodesetDefaults` shape the workers."""
     accepted: pulumi.Output[Verdict]
-    """The gate's. Workers take the GPUs, so none starts before it."""
+    """The gate's `accepted` output. Workers take the GPUs, so none starts before the gate has finished."""
     is_secret: NotRequired[bool]
-    """Whether the chart's values hold a secret."""
+    """Whether the chart's values contain a secret."""
     deleted_with: NotRequired[pulumi.Resource | None]
 
 
@@ -56,7 +56,7 @@ class SlurmWorkers(pulumi.ComponentResource):
 
 
 def node_set(spec: PoolShape, slurm: Step) -> dict[str, Any]:
-    """What the chart would render. In the chart itself, it would start before the gate."""
+    """The NodeSet that the chart would render. As part of the chart, its workers would start before the gate."""
     defaults = slurm.values["nodesetDefaults"]
     # Slinky needs slurmd privileged.
     slurmd = {**_container(defaults["slurmd"]), "securityContext": {"privileged": True}}

@@ -21,7 +21,7 @@ class VolumesArgs(TypedDict):
 
 
 class JobNamespaceProvider(dynamic.ResourceProvider):
-    """Makes a namespace unless it exists, and never deletes it: it holds users' work. State holds this import path."""
+    """Makes a missing namespace, and never deletes it: it contains users' work. State stores this import path."""
 
     serialize_as_secret_always = False
 
@@ -41,7 +41,7 @@ class JobNamespace(dynamic.Resource, module="gpuyard", name="JobNamespace"):
 
 
 class Volumes(pulumi.ComponentResource):
-    """Deleting them deletes no data."""
+    """PersistentVolumes and their claims. Deleting these objects deletes no data."""
 
     def __init__(self, name: str, args: VolumesArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check_arguments(self, name, args, VolumesArgs)

@@ -13,7 +13,7 @@ _RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Name
 
 
 def uninstall_losses(stack: Stack) -> Iterator[str]:
-    """What of the users' would go with the charts that this update uninstalls. Moving one uninstalls it too."""
+    """The users' objects that would be deleted with the charts that this update uninstalls or moves."""
     kept = {(step.name, step.namespace) for step in stack.steps}
     for name, _ in sorted(_installed(stack) - kept):
         if lost := stack.recipe.catalog.registry.get(name, {}).get("uninstallDeletes"):
@@ -26,7 +26,7 @@ def has_installed_operator(stack: Stack, namespace: str) -> bool:
 
 
 def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
-    """Pulumi cannot create one that exists, and taking it over would delete its content with the stack."""
+    """Pulumi cannot create a namespace that exists, and adopting it would delete its content with the stack."""
     taken = set(existing.namespaces) - {*BUILT_IN_NAMESPACES, *_namespaces(stack)}
     for step in stack.steps:
         if step.namespace in taken:
@@ -38,7 +38,7 @@ def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
 
 
 def stored_values(stack: Stack, component: str) -> dict[str, Any] | None:
-    """The Helm values of its last update. Empty if it is not installed, and None if they are kept secret."""
+    """The component's Helm values in state. Empty if it is not installed, and None if the values are secret."""
     release = stack.deployed.all(_RELEASE).get(f"gpuyard-{component}")
     if release is None:
         return {}
@@ -47,7 +47,7 @@ def stored_values(stack: Stack, component: str) -> dict[str, Any] | None:
 
 
 def _installed(stack: Stack) -> set[tuple[str, str]]:
-    """By the stack's own Platform. The user may have declared another."""
+    """The name and namespace of each release of the stack's own Platform. The user may have declared another."""
     releases = [item["inputs"] for name, item in stack.deployed.all(_RELEASE).items() if name.startswith("gpuyard-")]
     return {(release.get("name", ""), release.get("namespace", "")) for release in releases}
 

@@ -11,7 +11,7 @@ from gpuyard.recipes.installation import Step
 from gpuyard.stacks.checks.chart_conflicts import stored_values
 from gpuyard.stacks.config.loading import Stack
 
-# gpuyard reads the first, and Helm hands the second to every subchart.
+# gpuyard reads `enabled`, and Helm hands `global` to every subchart.
 _IN_EVERY_CHART = {"enabled": None, "global": None}
 
 

@@ -33,7 +33,7 @@ class Prepared(NamedTuple):
 
 
 def checked_cloud(stack: Stack) -> Cloud:
-    """The stack's cloud, once every rule that needs no account has held. `gpuyard doctor` starts here too."""
+    """Check every rule that needs no account, and return the stack's cloud. `gpuyard doctor` starts here too."""
     config = stack.config
     cloud: Cloud = Attach(stack) if config.attach.is_set else cloud_for(config.recipe.service)(stack)
     mode = "with attach" if config.attach.is_set else f"when the stack makes its nodes on {config.recipe.service}"

@@ -49,7 +49,7 @@ class Guard:
         self._maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
         self._old = stored_record(stack.deployed.all(RESTART_GUARD).get(NAMESPACE, {}).get("inputs", {}))
         self._jobs = RunningJobs(self._kubeconfig, operator_namespace)
-        # A pool's components bear its name, and are the last of it to be deleted.
+        # A pool's components have the pool's name, and are deleted after its other resources.
         in_state = {item["urn"].rpartition("::")[2] for item in stack.deployed.resources}
         self.departing = sorted(self._old.pools.keys() & in_state - plans.keys())
         """The pools that this update deletes, if it gets to its end."""
@@ -76,7 +76,7 @@ class Guard:
             self.resources.append(cloud.scale_in(self._removal))
 
     def mark_applied(self, pools: Mapping[str, PoolHandle], platform: pulumi.Resource) -> None:
-        """Until a pool's mark is saved, the next update assumes that the pool may have its old settings or its new."""
+        """Record that each pool was updated. Until then, the next update assumes either its old or new settings."""
         for name, pool in pools.items():
             serial = Choice.fixed(str(self._review.record.pools[name]["serial"]))
             Remembered(f"{name}-applied", serial, pulumi.ResourceOptions(depends_on=[platform, *pool.ready]))
@@ -107,19 +107,19 @@ class Guard:
         return {_MAKER, *(path for plan in self._plans.values() for path in plan.cluster_replaced_by)}
 
     def _was_made_by(self, pool: str, maker: str) -> bool:
-        # The earliest records do not say.
+        # The earliest guard records do not store which cloud made the pool.
         stored = self._old.pools[pool]["settings"].get(_MAKER)
         return stored[1] == digest(maker) if stored else maker == self._maker
 
     def _kubeconfig(self) -> str | None:
-        """Of the cluster that the running nodes are in."""
+        """The kubeconfig of the cluster that the running nodes are in, or None if the config no longer leads there."""
         if not all(self._was_made_by(pool, self._maker) for pool in self._old.pools):
             return None
         cloud = self._cloud
         return cloud.running_kubeconfig() if isinstance(cloud, FindsItsCluster) else cloud.existing_kubeconfig()
 
     def _removed_nodes(self) -> Iterator[Loss]:
-        """Each pool that shrinks or goes. An idle one is listed too, so that its token outlasts the jobs' changes."""
+        """A Loss for each pool that shrinks or goes, even an idle one, so that the token ignores job changes."""
         cloud, old = self._cloud, self._old.pools
         has_new_pool = any(name not in old or old[name].get("departing") for name in self._plans)
         has_slurm = any(step.name == SLURM for step in self._stack.steps)

@@ -17,20 +17,20 @@ class RunningJobs:
         self._find_kubeconfig, self._operator_namespace = find_kubeconfig, operator_namespace
 
     def on_nodes(self, selector: Mapping[str, str]) -> dict[str, list[str]]:
-        """By busy node."""
+        """The jobs on each busy node that matches the selector, by node name."""
         labels = ",".join(f"{key}={value}" for key, value in selector.items())
         nodes = {name_of(node): node for node in self._kube.items("/api/v1/nodes", labelSelector=labels)}
         return jobs_by_node(node_users(self._kube, nodes, self._operator_namespace))
 
     def using(self, access: StorageAccess) -> list[str]:
-        """With or without GPUs, and started or not."""
+        """The jobs that use this storage, including jobs that have no GPUs or have not started."""
         return sorted({job_of(pod) for pod in self._pods if _uses(pod, access) and not is_idle_worker(pod)})
 
     @cached_property
     def _kube(self) -> Kube:
         if kubeconfig := self._find_kubeconfig():
             return Kube(kubeconfig, patient=False)
-        raise GpuyardError("The stack's settings no longer lead to it.")
+        raise GpuyardError("The stack's settings no longer lead to the cluster.")
 
     @cached_property
     def _pods(self) -> list[Object]:

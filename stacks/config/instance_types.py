@@ -19,7 +19,7 @@ def _one_on_each_card(devices: int) -> tuple[Interface, ...]:
 
 
 def choose_instance_type(config: StackConfig, pool: str, layout: InterfaceLayout = _one_on_each_card) -> InstanceType:
-    """The one that the pool names, or else the first that has the recipe's service and accelerator."""
+    """The instance type that the pool names, or else the first type with the recipe's service and accelerator."""
     wanted, recipe = config.pools[pool].instance_type, config.recipe
     known = known_instance_types(config, layout)
     suitable = [
@@ -56,7 +56,7 @@ def known_instance_types(config: StackConfig, layout: InterfaceLayout = _one_on_
 
 
 def unknown_instance_types(given: Mapping[str, Any]) -> Iterator[Problem]:
-    """From the config before it is checked, so that this comes with its other errors."""
+    """Reads the config before it is validated, so that these problems are reported with the config's other errors."""
     pools, added = (part if isinstance(part := given.get(key), dict) else {} for key in ("pools", "instanceTypes"))
     wanted = tuple(str(lookup(given, f"recipe.{key}")).lower() for key in ("service", "accelerator"))
     for pool, settings in pools.items():

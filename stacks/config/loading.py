@@ -55,7 +55,7 @@ class RawConfig:
 
 @dataclass(frozen=True)
 class Stack:
-    """Everything that is known without asking a cloud."""
+    """A stack's checked config and resolved recipe: everything that is known without asking a cloud."""
 
     name: str
     raw: RawConfig
@@ -69,7 +69,7 @@ class Stack:
     """What the stack's earlier updates made."""
 
     def path(self, text: str) -> Path:
-        """A file that the config names."""
+        """Resolve a path from the config against the project's folder."""
         return self.project / os.path.expanduser(text)
 
 
@@ -94,7 +94,7 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [
-            f"{key}: holds a secret, but its values show in the cloud's console. Make it plain text."
+            f"{key}: contains a secret, but its values show in the cloud's console. Make it plain text."
             for key in sorted(secret - {"recipe", "attach"})
         ]
     )
@@ -126,7 +126,7 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
 
 
 def _tolerations(config: StackConfig | None) -> list[dict[str, str]]:
-    """Those of every pool, each once and in a fixed order, since one DaemonSet serves them all."""
+    """The tolerations of every pool, each once and in a fixed order, since one DaemonSet serves all pools."""
     given = [item for pool in (config.pools.values() if config else ()) for item in pool.daemon_tolerations]
     return [dict(item) for item in sorted({tuple(item.items()) for item in given})]
 
@@ -151,7 +151,7 @@ def _resolve(
 
 
 def _unportable_charts(config: RecipeConfig, data: Path | None, steps: list[installation.Step]) -> Iterator[str]:
-    """A chart's path is kept in state, so one that differs by machine would upgrade the release from each."""
+    """A chart's path is stored in state, so a path that differs between machines would cause needless upgrades."""
     is_portable = not (config.data or "").startswith(("/", "~"))
     for step in steps:
         if (folder := step.chart and step.chart.folder) and not (data and is_portable and folder.is_relative_to(data)):
@@ -185,7 +185,7 @@ def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Pr
     if error["type"] == "missing":
         return Problem(path, "missing.", "Add it to the stack file.")
     if error["type"] == "extra_forbidden" and "." in str(location[-1]):
-        return Problem(path, "a key cannot hold dots.", "Remove it, and use `pulumi config set --path`.")
+        return Problem(path, "a key cannot contain dots.", "Remove it, and use `pulumi config set --path`.")
     if error["type"] == "extra_forbidden":
         return Problem(path, "unknown key.", suggest(str(location[-1]), filter(None, aliases.values())))
     if error["type"] == UNSAFE_BLANK:

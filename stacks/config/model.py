@@ -22,7 +22,7 @@ _OWN_ROLE = "so the stack would make a role of its own"
 
 
 def setting(effect: Effect, description: str, default: Any = ..., *, if_blank: str = "", **limits: Any) -> Any:
-    """`effect` is what an edit does to running GPU nodes.
+    """Define a setting of the stack file. `effect` is what an edit of the setting does to running GPU nodes.
 
     Give `if_blank` where the default costs money, opens access or drops a safeguard. It ends the sentence "It is
     empty, ...", with which a blank is then refused.
@@ -80,12 +80,12 @@ class RecipeConfig(Section):
         if_blank="so no overlay of yours would apply",
     )
     overrides: dict[str, dict[str, Any]] = setting(
-        "restarts", "Helm values by component, applied after every overlay. They may hold secrets.", {}
+        "restarts", "Helm values by component, applied after every overlay. They may contain secrets.", {}
     )
 
 
 class FabricConfig(Section):
-    """Laid over the profile. The fields are FabricProfile's."""
+    """Overrides for the pool's fabric profile. Most fields have the same names as in FabricProfile."""
 
     profile: fields.FabricName | None = setting(
         "harmless",
@@ -117,7 +117,7 @@ class FabricConfig(Section):
     privileged: bool = setting("harmless", "Run pods that use the fabric privileged.", None)
     setup_script: Text = setting("harmless", "A file in the test pod to source before mpirun.", None)
     proof: Text = setting(
-        "harmless", "Text that each node's NCCL log must hold, to prove that the fabric was used.", None
+        "harmless", "Text that each node's NCCL log must contain, to prove that the fabric was used.", None
     )
 
 
@@ -203,12 +203,12 @@ class PoolConfig(Section):
 
     @property
     def tolerations(self) -> list[dict[str, str]]:
-        """For the taints that a cloud's own settings put on the nodes."""
+        """Tolerations for the taints that a cloud's own settings put on the nodes."""
         return []
 
     @property
     def daemon_tolerations(self) -> list[dict[str, str]]:
-        """For the driver and the device plugins, which also run where jobs may not."""
+        """Tolerations for the driver and the device plugins, which also run on nodes where jobs may not."""
         return self.tolerations
 
     @field_validator("nodes")

@@ -42,20 +42,20 @@ def given_under(config: StackConfig, patterns: Sequence[str]) -> list[str]:
 
 
 def config_model(service: object) -> type[StackConfig]:
-    """The cloud's own, if it has one."""
+    """The cloud's own config model if it has one, and otherwise StackConfig."""
     cloud = find_definition(service.strip().lower()) if isinstance(service, str) else None
     return cloud.load(cloud.config) if cloud and cloud.config else StackConfig
 
 
 def bare_type(kind: Any) -> Any:
-    """Without its validators, and without None."""
+    """The type without its validators, and without `| None`."""
     while get_origin(kind) in (Annotated, Union, UnionType):
         kind = get_args(kind)[0]
     return kind
 
 
 def settings(model: type[BaseModel] | None = None, prefix: str = "") -> Iterator[Setting]:
-    """By default, those of every built-in cloud."""
+    """Every setting of a config model. By default, the settings of every built-in cloud."""
     if model is None:
         models = [config_model(service) for service in BUILT_IN]
         yield from {item.path: item for own in models for item in settings(own)}.values()

@@ -26,7 +26,7 @@ def misplaced(raw: RawConfig, project_name: str) -> Iterator[str]:
 
 
 def load_file(project: Project, name: str) -> Stack:
-    """Without Pulumi, and so without its secrets."""
+    """Load a stack from its file without Pulumi. Secrets cannot be decrypted, so they are masked."""
     raw = RawConfig(_masked(project.stack_config(name)))
     Problems([*misplaced(raw, project.settings.get("name", NAMESPACE)), *retyped(project, name)]).raise_any()
     return load(name, raw, project.root, datetime.now(UTC))

@@ -32,16 +32,15 @@ class _Untyped(LOADER):
 
 
 def refuse_retyped(project: Project, stack: str) -> None:
-    """Call it before any `pulumi config set`, which writes the whole file back with the changed values."""
-    project.stack_config(stack)
+    """Call this before any `pulumi config set`, which writes the whole file back with the misread values."""
     Problems(list(retyped(project, stack))).raise_any()
 
 
 def retyped(project: Project, stack: str) -> Iterator[str]:
-    """One problem for each, in a file that `Project.stack_config` accepts."""
+    """One problem for each value that YAML misreads. Raises if `Project.stack_config` refuses the file."""
+    model = config_model(lookup(project.stack_config(stack), f"{NAMESPACE}:recipe.service"))
     file, own = project.stack_file(stack), project.settings.get("name")
     document = next(yaml.compose_all(read_text(file, file.name), _Untyped), None)
-    model = config_model(lookup(project.stack_config(stack), f"{NAMESPACE}:recipe.service"))
     configs = [value for key, value in _entries(document) if key.value == "config"]
     for key, value in (entry for config in configs for entry in _entries(config)):
         namespace, _, name = key.value.rpartition(":")
@@ -72,7 +71,7 @@ def _field(section: type[BaseModel], name: str) -> Any:
 
 
 def _entries(node: Any) -> Iterator[tuple[Any, Any]]:
-    """Of a mapping, with those that `<<` brings in."""
+    """The key and value nodes of a YAML mapping, including the entries that `<<` merges in."""
     if not isinstance(node, yaml.MappingNode):
         return
     seen = {key.value for key, _ in node.value}

@@ -27,14 +27,14 @@ class PoolPlan:
     fabric: FabricProfile
     published: Published = field(default_factory=Published)
     replace_command: str = DRAIN_COMMAND
-    """May hold {node} and {instance_id}."""
+    """A command for the user to run. It may contain {node} and {instance_id}."""
     restarted_by: Mapping[str, Choice] = field(default_factory=dict)
     """By config path: whatever restarts or replaces the nodes when it changes."""
     cost_per_hour: float | None = None
     pending: Reason | None = None
-    """Why the nodes cannot be there yet."""
+    """Why the nodes cannot exist yet, such as a Capacity Block that has not started."""
     topology_labels: Sequence[str] = ()
-    """The node labels that name its switches, the widest first."""
+    """The node labels that name a node's network switches, the widest first."""
     running: int | None = None
     """How many of its nodes run now, if the cloud was asked."""
     observed: Mapping[str, str] = field(default_factory=dict)
@@ -45,12 +45,12 @@ class PoolPlan:
     """When its reservation ends."""
     hardware: Hardware = field(default_factory=Hardware)
     reboot_command: str = ""
-    """May hold {node} and {instance_id}."""
+    """A command for the user to run. It may contain {node} and {instance_id}."""
     cloud: CloudAccess | None = None
-    """Where gpuyard can reboot and replace its nodes."""
+    """How gpuyard reboots and replaces the pool's nodes. None if it cannot."""
     holds_untested: bool = False
     is_reserved: bool = False
-    """Whether its cost runs on without its nodes."""
+    """Whether the pool's capacity is paid for even when no node runs."""
     repairs_itself: bool = False
     """Whether the cloud reboots and replaces its faulty nodes, so that gpuyard must not do so unattended."""
     remade_because: str = ""
@@ -85,11 +85,11 @@ class PoolHandle:
 
 
 class Cloud(Protocol):
-    """Made from a Stack. Making it and `plan` may raise InputError, and declare nothing."""
+    """One cloud, constructed from a Stack. The constructor and `plan` may raise InputError, and declare nothing."""
 
     @property
     def settings(self) -> Collection[str]:
-        """The config paths that it acts on, besides those that every cloud has. Any other is refused."""
+        """The config paths that this cloud uses, besides those that every cloud has. Any other path is refused."""
         ...
 
     def facts(self) -> Mapping[str, Fact]:
@@ -101,7 +101,7 @@ class Cloud(Protocol):
         ...
 
     def existing_kubeconfig(self) -> str | None:
-        """If the cluster is there before the stack. Its version and its gpu-operator are then checked at preview."""
+        """The kubeconfig of a cluster that the stack did not make. A preview checks its version and gpu-operator."""
         ...
 
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle: ...
@@ -111,7 +111,7 @@ class Cloud(Protocol):
 
 @dataclass(frozen=True)
 class Unchanged:
-    """What no edit gives a reason to restart or replace."""
+    """The pools that no edit restarts, and whether the cluster exists and no edit replaces it."""
 
     pools: Collection[str] = ()
     cluster: bool = False
@@ -122,7 +122,7 @@ class KeepsNodes(Protocol):
     """A Cloud that can keep its provider from restarting nodes over drift."""
 
     def hold(self, unchanged: Unchanged) -> None:
-        """Called before `cluster`. These must be left alone, whatever a refresh has found.
+        """Called before `cluster`. Leave the unchanged pools and cluster alone, whatever a refresh has found.
 
         It may raise InputError, over what the other pools would need.
         """
@@ -134,7 +134,7 @@ class FindsItsCluster(Protocol):
     """A Cloud that makes its own cluster. Without this, or `existing_kubeconfig`, its nodes always count as busy."""
 
     def running_kubeconfig(self) -> str | None:
-        """Of the cluster that earlier updates put nodes in. Ask the cloud: the program cannot decrypt state."""
+        """The kubeconfig of the running nodes' cluster. Ask the cloud for it: the program cannot decrypt state."""
         ...
 
 
@@ -149,10 +149,10 @@ class Removal:
 
 @runtime_checkable
 class RemovesIdleNodes(Protocol):
-    """A Cloud that chooses the nodes that a pool loses. Elsewhere any of them could go."""
+    """A Cloud that chooses which nodes a shrinking pool loses. On other clouds, any node could be removed."""
 
     def running_nodes(self, pool: str) -> int | None:
-        """How many the pool has, be it in the config or departing. None if the cloud cannot say."""
+        """How many nodes the pool has, even if it has left the config. None if the cloud cannot say."""
         ...
 
     def scale_in(self, removal: Removal) -> pulumi.Resource:
@@ -183,16 +183,16 @@ class StorageAccess:
 
 @runtime_checkable
 class KeepsData(Protocol):
-    """A Cloud whose stacks can hold users' files."""
+    """A Cloud whose stacks can store users' files."""
 
     def losses(self) -> Sequence[Loss]:
         """The data that this update would delete. Asked after `plan`, and each needs consent."""
         ...
 
     def withdrawn_storage(self) -> Sequence[StorageAccess]:
-        """What this update would take from pods. Each needs consent while a pod uses it."""
+        """The storage access that this update would take from pods. Each needs consent while a pod uses it."""
         ...
 
     def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:
-        """What the pools must wait for. In a destroy it goes after them, and may stop the rest."""
+        """Resources for the pools to depend on. A destroy reaches them after the pools, and they may stop it."""
         ...

@@ -8,7 +8,7 @@ from gpuyard.errors import Problem
 
 Status = Literal["ok", "warning", "problem", "unknown"]
 Result = tuple[Status, str, str]
-"""With a message and a remedy."""
+"""A status, a message and a remedy."""
 DoctorCheck = Callable[[], Iterator[Result]]
 
 
@@ -21,12 +21,12 @@ class Finding:
 
 
 class Preflight(Protocol):
-    """Made from a Stack that has passed every rule that needs no account."""
+    """A cloud's checks for `gpuyard doctor`, constructed from a Stack that has passed every offline rule."""
 
     def examine(self) -> list[Finding]: ...
 
     def cost_per_hour(self) -> float | None:
-        """Asked after `examine`."""
+        """The stack's hourly cost in dollars, or None if it is unknown. Called after `examine`."""
         ...
 
 

@@ -35,17 +35,17 @@ class SweepReport:
 
 
 class Sweeper(Protocol):
-    """Made from a SweepScope."""
+    """Finds and deletes a cloud's testbeds. It is constructed from a SweepScope."""
 
     def expired(self, now: datetime, *, delete: bool) -> SweepReport: ...
 
     def testbed(self, id: str) -> SweepReport:
-        """Delete this one, whatever its deadline."""
+        """Delete the testbed with this id, whatever its deadline."""
         ...
 
 
 def sweeper_for(service: str | None, scope: SweepScope) -> Sweeper:
-    """By default, that of the first cloud that has one."""
+    """The Sweeper of the cloud `service`. By default, of the first cloud that has a sweep."""
     served = [name for name, cloud in definitions().items() if cloud.sweep]
     cloud = definition_of(service or served[0])
     if cloud.sweep is None:

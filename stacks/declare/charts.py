@@ -80,7 +80,7 @@ def how_to_reach(cluster: ClusterHandle) -> pulumi.Output[str]:
 
 
 def secret_components(stack: Stack) -> list[str]:
-    """Pulumi says that an object holds a secret, but not where, so every overridden component counts."""
+    """Pulumi says that an object contains a secret, but not where, so every overridden component counts."""
     if "gpuyard:recipe" not in stack.raw.secret_keys:
         return []
     return [step.name for step in stack.steps if stack.recipe.components[step.name].get("overrides")]

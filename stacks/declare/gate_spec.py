@@ -76,6 +76,6 @@ def _threshold(stack: Stack, name: str, plan: PoolPlan, *, simulated: bool) -> T
                 f"pools.{name}: {given.source} was measured on a smaller pool or another instance type, and the "
                 "recipe has no other threshold. Give validation.minBusbw."
             )
-        held = f"is held to {chosen.busbw:g} GB/s" if chosen else "has no threshold"
-        pulumi.log.info(f"Pool {name} {held}: {given.source} was measured on another size of pool or instance type.")
+        demand = f"must reach {chosen.busbw:g} GB/s" if chosen else "has no threshold"
+        pulumi.log.info(f"Pool {name} {demand}: {given.source} was measured on another size of pool or instance type.")
     return chosen

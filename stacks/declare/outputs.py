@@ -30,7 +30,7 @@ _WIDTH = 60
 # An update that fails before its gate cannot change an output, so Pulumi ends it with the stored lines.
 _MAY_BE_OLD = "This stays as it is if an update fails before the gate. Any error is above, under Diagnostics."
 _SEE_ABOVE = "The whole error is above, under Diagnostics."
-# `gpuyard status --format json` has these.
+# Fields left out of the stack's outputs. `gpuyard status --format json` shows them.
 _BULKY: dict[str, Any] = {
     **dict.fromkeys(("curve", "pairs", "placement", "node_results"), True),
     "suspect_details": {"__all__": {"gpu_uuids"}},
@@ -57,7 +57,7 @@ def stack_outputs(
     }
 
     def with_departing(known: Mapping[str, Verdict]) -> dict[str, Any]:
-        """An update that fails deletes nothing."""
+        """An update that fails deletes nothing, so the removed pools then stay in the output."""
         has_failed = any(fails_update(verdict, stack.config.validation.required) for verdict in known.values())
         return pools | _departing_outputs(stack, departing) if has_failed else pools
 
@@ -79,10 +79,8 @@ def stack_outputs(
 def what_next_output(
     stack: Stack, gates: Mapping[str, Gate], specs: Mapping[str, GateSpec], billing: str
 ) -> pulumi.Output[dict[str, list[str]]]:
-    repairs, stored = (
-        {name: repair_command(spec) for name, spec in specs.items()},
-        stack.deployed.outputs.get(WHAT_NEXT),
-    )
+    repairs = {name: repair_command(spec) for name, spec in specs.items()}
+    stored = stack.deployed.outputs.get(WHAT_NEXT)
     verdicts = pulumi.Output.all(**{name: gate.verdict for name, gate in gates.items()})
     return verdicts.apply(
         lambda known: what_next(known, repairs, billing, stored, required=stack.config.validation.required)
@@ -98,9 +96,9 @@ def repair_command(spec: GateSpec) -> str:
 
 
 def stack_name() -> str:
-    """As `--stack` takes it."""
+    """The stack's name, in the form that `--stack` takes."""
     organization, stack = pulumi.get_organization(), pulumi.get_stack()
-    # That is what every self-managed backend calls it, and the older ones take only a bare name.
+    # Every self-managed backend names its organization "organization", and older ones take only a bare stack name.
     return stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
 
 
@@ -144,7 +142,7 @@ def validation_output(verdicts: Mapping[str, Verdict]) -> dict[str, Any]:
 def what_next(
     verdicts: Mapping[str, Verdict], repairs: Mapping[str, str], billing: str, stored: object, *, required: bool
 ) -> dict[str, list[str]]:
-    """Lines for a person, under the time since which they hold.
+    """Lines for a person to read, keyed by the time at which they last changed.
 
     Pulumi shows a changed list as old and new lines mixed. Under a later key, the new ones come whole, and last.
     """

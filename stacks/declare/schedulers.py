@@ -19,7 +19,7 @@ KUEUE, SLURM, TRAINER = "kueue", "slurm", "kubeflow-trainer"
 def with_pool_objects(
     stack: Stack, plans: Mapping[str, PoolPlan], specs: Mapping[str, PoolShape], mounts: Mounts = ()
 ) -> list[Step]:
-    """They need only the pools' plans, so they are installed before any GPU starts."""
+    """Add each pool's Kueue queues and training runtime to the steps. They are installed before any GPU starts."""
     image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
     added = {
         KUEUE: [
@@ -39,7 +39,7 @@ def with_pool_objects(
 
 
 def job_namespaces(stack: Stack) -> list[str]:
-    """Those that need the claims of the stack's storage."""
+    """The namespaces that need volume claims for the stack's storage."""
     slurm = (step.namespace for step in stack.steps if step.name == SLURM)
     return list(dict.fromkeys([stack.config.storage.namespace, *slurm]))
 

@@ -1,4 +1,4 @@
-"""The resource in which a scale-in happens, so never in a preview. State holds this module's path."""
+"""The resource that carries out a scale-in, so that a preview never does. State stores this module's path."""
 
 import json
 import sys
@@ -42,7 +42,7 @@ class NodeRemoval(dynamic.Resource, module="gpuyard", name="NodeRemoval"):
     def __init__(
         self, name: str, shrinks: Sequence[dict[str, Any]], now: datetime, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        """Each of `shrinks` holds the fields of a `Shrink`. The time tells this update's request from the last."""
+        """Each of `shrinks` has the fields of a `Shrink`. `now` makes this request differ from the last update's."""
         self._request = json.dumps({"pools": shrinks, "at": now.isoformat()}) if shrinks else ""
         super().__init__(NodeRemovalProvider(), name, {"request": self._request, "finished": None}, opts)
 

@@ -188,7 +188,7 @@ def make_plan(stack: Stack, state: EksState) -> EksPlan:
             with problems.gathering():
                 addons[addon] = _addon_version(addon, settings.version)
         for addon, given in config.addons.items():
-            # One that is installed may stay after EKS has stopped offering it.
+            # An installed version may stay after EKS has stopped offering it.
             if addon in addons and given.version not in (None, state.addon_version(addon)):
                 problems.found += _pin_problems(addon, given.version, settings)
         with problems.gathering():
@@ -280,7 +280,7 @@ def _in_subnets(
             f"pools.{pool}.nodes: {nodes} nodes take about {nodes * _ADDRESSES_PER_NODE} addresses, "
             f"and {near[0].id} has {near[0].addresses}. Give a larger subnet in network.subnetIds."
         )
-    # The key leaves out what is free, which changes by the hour and must never move a pool.
+    # The key leaves out the count of free addresses, which changes by the hour and must never move a pool.
     key = " ".join([zones.key, *sorted(item.id for item in roomy)])
     home = [item for item in roomy if group.stored and item.id in group.stored.subnet_ids]
     needed = max(0, nodes - (group.instances or 0 if home else 0)) * _ADDRESSES_PER_NODE

@@ -1,4 +1,4 @@
-"""Size each pool, and hold it against its reservation."""
+"""Size each pool, and compare it with its reservation."""
 
 from collections import Counter
 
@@ -30,7 +30,7 @@ def pool_sizes(config: StackConfig, settings: GkeSettings) -> dict[str, int]:
                 taken[reservation.name] += sizes[name]
                 if taken[reservation.name] > count:
                     raise InputError(
-                        f"pools.{name}.nodes: {reservation.name} holds {count} nodes, and the stack asks for "
+                        f"pools.{name}.nodes: {reservation.name} has {count} nodes, and the stack asks for "
                         f"{taken[reservation.name]}. Lower the count."
                     )
     problems.raise_any()
@@ -45,8 +45,8 @@ def _count(path: str, reservation: Reservation, settings: GkeSettings) -> int:
         found = gcp.compute.get_reservation(name=reservation.name, project=reservation.project, zone=settings.zone)
     types = {item.machine_type for part in found.specific_reservations or [] for item in part.instance_properties}
     if types != {settings.hardware.name}:
-        held = ", ".join(sorted(types)) or "no machines"
-        raise InputError(f"{path}: {reservation.name} is for {held}. Give one for {settings.hardware.name}.")
+        reserved = ", ".join(sorted(types)) or "no machines"
+        raise InputError(f"{path}: {reservation.name} is for {reserved}. Give one for {settings.hardware.name}.")
     if not found.specific_reservation_required:
         raise InputError(
             f"{path}: {reservation.name} is consumed automatically, so it cannot be named. Give a specific one."

@@ -22,7 +22,7 @@ _RESERVATION = re.compile(
     rf"(projects/(?P<project>{_NAME})/reservations/)?(?P<name>{_NAME})(/reservationblocks/(?P<block>{_NAME}))?"
 )
 _OPT_OUT_LABEL = "gke-no-default-nvidia-gpu-device-plugin"
-# Running stacks that give neither rely on these.
+# Running stacks that set no version or system instance type rely on these defaults.
 _DEFAULT_VERSION, _DEFAULT_SYSTEM_TYPE = "1.35", "e2-standard-16"
 
 
@@ -46,7 +46,7 @@ class GkeSettings:
     system_machine_type: str
     hardware: InstanceType
     reservations: dict[str, Reservation]
-    """By pool. The others are Spot."""
+    """By pool. A pool with no reservation runs on Spot."""
 
 
 def gke_settings(stack: Stack) -> GkeSettings:

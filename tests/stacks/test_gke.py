@@ -141,7 +141,7 @@ def test_a_block_of_a_shared_reservation_is_named_in_full_and_not_looked_up():
         ({**RESERVED, "pools.gpu.reservation": "absent"}, "ours has no reservation absent in us-central1-b"),
         (
             {**RESERVED, "pools.more": {"nodes": 3, "reservation": "a4-block"}},
-            "holds 4 nodes, and the stack asks for 5",
+            "has 4 nodes, and the stack asks for 5",
         ),
     ],
 )

@@ -71,9 +71,13 @@ def refusal(edits, **options):
         ({"pools.gpu.reservation": "cr-0123456789abcdef0"}, "pools.gpu.reservation:", "not in us-east-2"),
         ({"pools.gpu.reservation": EXPIRED}, "pools.gpu.reservation:", "has expired"),
         ({"pools.gpu": {"reservation": BLOCK, "spot": True}}, "pools.gpu.spot:", "Remove one"),
-        ({"pools.gpu": {"reservation": BLOCK, "nodes": 5}}, "pools.gpu.nodes: 5 nodes", "holds 4"),
+        ({"pools.gpu": {"reservation": BLOCK, "nodes": 5}}, "pools.gpu.nodes: 5 nodes", "which has 4"),
         ({"pools.gpu": {"reservation": BLOCK, "zone": "use2-az1"}}, "pools.gpu.zone:", "(use2-az2)"),
-        ({"pools": {name: {"reservation": BLOCK, "nodes": 3} for name in "ab"}}, "pools.a.nodes: 6 nodes", "holds 4"),
+        (
+            {"pools": {name: {"reservation": BLOCK, "nodes": 3} for name in "ab"}},
+            "pools.a.nodes: 6 nodes",
+            "which has 4",
+        ),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_path_and_remedy(edits, start, remedy):
@@ -108,7 +112,7 @@ def test_an_operator_below_the_floor_is_refused_at_preview(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"instance_type": "p5.48xlarge"}, "holds p5.48xlarge"),
+        ({"instance_type": "p5.48xlarge"}, "is for p5.48xlarge"),
         ({"end": datetime.now(UTC) + timedelta(minutes=39)}, "has expired"),
     ],
 )

@@ -105,7 +105,7 @@ def test_charts_on_a_supplied_cluster_are_really_uninstalled():
             lambda found: found[GROUP].inputs.update(vpcId="vpc-other"),
             "extraSecurityGroupIds: sg-0000000a is not in vpc-supplied",
         ),
-        ({"pools.gpu.extraSecurityGroupIds": [GROUP]}, id, "a new VPC cannot hold an existing group"),
+        ({"pools.gpu.extraSecurityGroupIds": [GROUP]}, id, "a new VPC cannot contain an existing security group"),
         ({"cluster.publicCidrs": []}, id, "cluster.publicCidrs: .* nothing has a route into"),
         ({"cluster.name": "theirs"}, auto_mode, "uses Auto Mode"),
         ({"network.subnetIds": SUBNETS[:1]}, id, "needs subnets in two zones"),

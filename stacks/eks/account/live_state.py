@@ -14,9 +14,9 @@ class Group:
     stored: StoredGroup | None
     live: aws.eks.GetNodeGroupResult | None = None
     instances: int | None = None
-    """None if its cluster is out of sight, as after an edit of the region."""
+    """How many instances are pending or running. None if the cluster is not found, as after an edit of the region."""
     hopeless: str | None = None
-    """Why it will never get its nodes."""
+    """Why the node group will never get its nodes."""
     size: int = 0
     """Auto Scaling's desired capacity. It leaves out the instances that are shutting down."""
 
@@ -27,7 +27,7 @@ class Group:
 
     @property
     def nodes(self) -> int | None:
-        """Those that a restart would hurt. A failed group's instances were never handed to anyone."""
+        """How many nodes a restart would hurt. A failed group's instances never ran jobs, so they do not count."""
         return 0 if self.hopeless else self.instances
 
     @property

@@ -1,4 +1,4 @@
-"""Hold a stack against what the account offers. The preview and `gpuyard doctor` each ask AWS, and judge here."""
+"""Compare a stack with what the account offers. The preview and `gpuyard doctor` each ask AWS, and judge here."""
 
 from collections.abc import Iterable, Iterator
 

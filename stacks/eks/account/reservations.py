@@ -1,4 +1,4 @@
-"""Hold a pool against its EC2 capacity reservation."""
+"""Compare a pool with its EC2 capacity reservation."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Reservation:
         return self.is_block and self.state in _NOT_STARTED
 
     def scale_up_at(self, now: datetime) -> str | None:
-        """When a pool that is held empty should fill. None if it can ask for its nodes now."""
+        """When to scale up a pool that waits, empty, for its block. None if it can ask for its nodes now."""
         start = self.start if self.is_waiting else None
         return rfc3339(start) if start and start - now > _TOO_NEAR_TO_SCHEDULE else None
 
@@ -71,7 +71,7 @@ class Reservation:
         return self.placement_group_arn.partition("placement-group/")[2] if self.placement_group_arn else None
 
     def early_move(self, name: str, running: int) -> Iterator[Problem]:
-        """A pool that has nodes is on other capacity, which it would give up long before it got this."""
+        """Refuse to move a running pool to a block that has not started, since the pool would be empty until then."""
         if running and self.is_waiting:
             start = f" at {rfc3339(self.start)}" if self.start else " later"
             what = (
@@ -96,13 +96,13 @@ class Reservation:
         elif self.state != "active" and not self.is_waiting:
             yield Problem(reservation, f"{self.id} is {self.state}, so nothing can launch in it.", "Use an active one.")
         if self.instance_type != instance_type:
-            yield Problem(reservation, f"{self.id} holds {self.instance_type}, not {instance_type}.", "Give another.")
+            yield Problem(reservation, f"{self.id} is for {self.instance_type}, not {instance_type}.", "Give another.")
         if pool.zone and pool.zone != self.zone_id:
             yield Problem(zone, f"{pool.zone} is not where {self.id} is ({self.zone_id}).", "Remove the setting.")
         if self.is_waiting and not self.count and pool.nodes is None:
             yield Problem(nodes, f"the size of {self.id} cannot be read before it starts.", "Give the number of nodes.")
         if wanted > self.count and (self.count or self.state == "active"):
-            yield Problem(nodes, f"{wanted} nodes are asked of {self.id}, which holds {self.count}.", "Ask for fewer.")
+            yield Problem(nodes, f"{wanted} nodes are asked of {self.id}, which has {self.count}.", "Ask for fewer.")
         if (self.platform, self.tenancy) != ("Linux/UNIX", "default"):
             what = f"{self.id} is for {self.platform} with {self.tenancy} tenancy."
             yield Problem(reservation, what, "EKS nodes need one for Linux/UNIX with default tenancy.")

@@ -35,7 +35,7 @@ class ScalingGroup:
             self.aws("autoscaling").set_desired_capacity(AutoScalingGroupName=self.name, DesiredCapacity=size)
 
     def remove(self, instance: str) -> bool:
-        """Terminate it with no replacement. False if Auto Scaling is occupied, and must be asked again."""
+        """Terminate an instance with no replacement. False if Auto Scaling is busy, and must be asked again."""
         with calling_aws(f"terminating {instance}"):
             request = {"InstanceId": instance, "ShouldDecrementDesiredCapacity": True}
             done = self.aws.find(
@@ -44,7 +44,7 @@ class ScalingGroup:
         return done is not None
 
     def release_hook(self, instance: str) -> None:
-        """EKS would hold a node that it cannot drain for half an hour."""
+        """Complete EKS's termination hook, which keeps a node that it cannot drain running for half an hour."""
         with calling_aws(f"releasing the lifecycle hook of {instance}"):
             hooks = self.aws("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=self.name)["LifecycleHooks"]
             for hook in (item["LifecycleHookName"] for item in hooks if _EKS_HOOK in item["LifecycleHookName"]):

@@ -82,7 +82,7 @@ def supplied_cluster(name: str, storage: EksStorageConfig) -> SuppliedCluster:
 
 
 def supplied_subnets(ids: Sequence[str], cluster: SuppliedCluster | None, has_mirror: bool) -> list[Subnet]:
-    """Those given, or else the cluster's own that suit. With a mirror, a private subnet needs no route out."""
+    """The given subnets, or else the cluster's usable ones. With a mirror, a private subnet needs no route out."""
     subnets = list(map(_subnet, ids or (cluster.subnet_ids if cluster else [])))
     usable = [item for item in subnets if item.has_route_out or (has_mirror and not item.is_public)]
     remedy = "Give private subnets whose default route goes through NAT."
@@ -107,7 +107,7 @@ def vpc_ranges(vpc_id: str) -> list[str]:
 
 
 def rules_of(group: str) -> dict[str, aws.vpc.GetSecurityGroupRuleResult]:
-    """By id."""
+    """A security group's rules, by rule id."""
     with asking(f"the rules of {group}"):
         ids = aws.vpc.get_security_group_rules(filters=[{"name": "group-id", "values": [group]}]).ids or []
         return {id: aws.vpc.get_security_group_rule(security_group_rule_id=id) for id in ids}

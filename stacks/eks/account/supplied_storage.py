@@ -35,7 +35,7 @@ def require_bucket(path: str, url: str, region: str) -> None:
     except InputError:
         raise
     except GpuyardError as error:
-        # The deployer need not be allowed what the jobs are.
+        # The deployer may lack the access to the bucket that the jobs have.
         pulumi.log.warn(f"{path}: not checked. The bucket must exist, in {region}. {error}")
         return
     if home != region:

@@ -3,8 +3,7 @@
 from gpuyard.errors import Problem
 from gpuyard.stacks.eks.config.resolved import EksSettings
 
-# A trust policy can demand these. `aws eks get-token --role-arn` sends none, and always uses the STS session name
-# below.
+# A trust policy can demand these settings. `aws eks get-token --role-arn` sends none, and always uses _SESSION_NAME.
 _NOT_SENT = ("externalId", "sessionName", "sourceIdentity", "tags")
 _SESSION_NAME = "EKSGetTokenAuth"
 

@@ -28,7 +28,7 @@ def confirmed_version(cluster: aws.eks.Cluster, live: LiveState) -> pulumi.Outpu
 
 
 def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> pulumi.Output[None]:
-    """The same for a group's node count. Whatever uses the result is left alone if that fails."""
+    """Fail the update if a group's node count differs from its state. Whatever uses the result is then skipped."""
     stored = group.stored and group.stored.desired_size
     if not group.live or group.live.scaling_configs[0].desired_size == stored or pulumi.runtime.is_dry_run():
         return pulumi.Output.from_input(None)
@@ -44,7 +44,7 @@ def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> p
 
 
 def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) -> None:
-    """The same for the size and the throughput of /shared. Through boto3, since the provider has no lookup for it."""
+    """Fail if /shared's size or throughput differs from state. The provider has no lookup for it, so use boto3."""
     from gpuyard.stacks.eks.clients import AWS_ERRORS  # Other updates need no boto3.
 
     def compare(id: str, size: float, throughput: float) -> None:
@@ -71,7 +71,7 @@ def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) 
 
 
 def _differences(live: aws.eks.GetClusterResult, version: str | None, is_public: Any, cidrs: Any) -> Iterator[str]:
-    # A newer one is EKS's own upgrade, which no update could undo.
+    # A newer live version is EKS's own upgrade, which no update could undo.
     if version and not satisfies(f">= {version}", live.version):
         yield f"cluster.version: Pulumi's state says {version}, and EKS runs {live.version}."
     actual = _admitted(live.vpc_config.endpoint_public_access, live.vpc_config.public_access_cidrs)

@@ -138,7 +138,7 @@ class EksConfig(StackConfig):
 
     @property
     def addons(self) -> dict[str, AddonConfig]:
-        """The user's, and those that storage and autoRepair need."""
+        """The user's add-ons, and the add-ons that storage and autoRepair need."""
         addons = {driver: AddonConfig() for driver in self.storage.drivers.values()} | self.cluster.addons
         if not self.repairs_itself:
             return addons

@@ -44,9 +44,7 @@ class EksSettings:
     assume_role: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The whole entry of aws:assumeRoles that `role_arn` comes from."""
     boot_scripts: Mapping[str, str | None] = field(default_factory=dict, repr=False)
-    """By pool, the text of the user's own."""
-    storage_cost_per_hour: float = 0
-    """The shared file system's part of `base_cost_per_hour`."""
+    """By pool, the text of the user's own boot script."""
 
     def clients(self, attempts: int) -> "Clients":
         """boto3 clients with the provider's identity."""
@@ -56,7 +54,7 @@ class EksSettings:
 
     @property
     def account(self) -> dict[str, str]:
-        """What leads another process to the same account. It holds no secret."""
+        """The settings by which another process reaches the same account. They contain no secret."""
         given = {"region": self.region, "profile": self.profile, "role_arn": self.role_arn}
         return {key: value for key, value in given.items() if value}
 
@@ -171,7 +169,6 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
         config.cluster.system_nodes * system_node or None,
         role,
         scripts,
-        config.storage.shared.cost_per_hour,
     )
 
 
@@ -203,7 +200,7 @@ def _without_effect(config: EksConfig) -> Iterator[str]:
     storage, no_bucket = config.storage, "there is no bucket. Set storage.checkpoints to true, or remove this."
     for is_used, key in (
         (False, "serviceAccount"),
-        (storage.has_mounts, "namespace"),
+        (storage.drivers, "namespace"),
         (storage.shared.size_gib, "deleteOnDestroy"),
     ):
         if not (storage.checkpoints or is_used):
@@ -224,7 +221,7 @@ def _without_effect(config: EksConfig) -> Iterator[str]:
         (
             not has_network,
             ["pools.<name>.securityGroupId", "pools.<name>.extraSecurityGroupIds"],
-            "a new VPC cannot hold an existing group",
+            "a new VPC cannot contain an existing security group",
         ),
     ):
         if applies:

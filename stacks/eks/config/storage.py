@@ -70,10 +70,6 @@ class EksStorageConfig(StorageConfig):
 
     @property
     def drivers(self) -> dict[str, str]:
-        """The EKS add-ons that it needs, by the setting that needs each."""
+        """The EKS add-ons that the storage needs, by the setting that needs each add-on."""
         shared = {"storage.shared": LUSTRE_DRIVER} if self.shared.is_set else {}
         return shared | ({"storage.datasets": MOUNTPOINT_DRIVER} if self.datasets else {})
-
-    @property
-    def has_mounts(self) -> bool:
-        return bool(self.drivers)

@@ -32,9 +32,9 @@ class Site:
     node_role_arn: Text
     oidc_issuer: pulumi.Input[str | None]
     subnet_ids: pulumi.Input[Sequence[str]]
-    """Those that nodes can use."""
+    """The subnets that nodes can use."""
     subnet_of: Callable[[pulumi.Output[str]], Text]
-    """From the remembered value of a pool's zone."""
+    """Returns a pool's subnet id, given the remembered value of the pool's zone."""
     kubeconfig: pulumi.Output[str]
     provider: k8s.Provider
     ready: Sequence[pulumi.Resource]

@@ -63,7 +63,7 @@ def declare_storage(plan: EksPlan, site: Site, after: Sequence[pulumi.Resource])
         "shared": described,
         "datasets": storage.datasets,
         "claims": pulumi.Output.all(*mounts.values()).apply(lambda known: {item.path: item.claim for item in known}),
-        "cost_per_hour": round(plan.settings.storage_cost_per_hour, 2),
+        "cost_per_hour": round(shared.cost_per_hour, 2),
     }
     return Storage(made, mounts, outputs if mounts else None)
 

@@ -20,7 +20,7 @@ def node_access(settings: EksSettings) -> str:
 
 
 def note_launch(name: str, parent: pulumi.Resource, group: Group, cost: float | None, settings: EksSettings) -> None:
-    """Pulumi stops the program when a provider fails, so this is said beforehand, where the error would appear."""
+    """Log what a failed node group would cost before it starts, since a provider's failure stops the program."""
     if group.stored and not group.hopeless:
         return
     lines = [f"This node group is made again, because {group.hopeless}."] if group.hopeless else []

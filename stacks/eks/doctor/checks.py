@@ -62,7 +62,7 @@ class AccountChecks:
         elif config.storage.shared.id:
             remote["storage.shared"] = partial(check_file_system, self._aws, config, self._settings)
         if self._settings.role_arn:
-            remote["aws:assumeRoles"] = self._token_role
+            remote["aws:assumeRoles"] = lambda: results(token_role_problems(self._settings))
 
         findings = run_check("credentials", self._credentials)
         if findings[0].status != "ok":
@@ -92,9 +92,6 @@ class AccountChecks:
             self._caller = identity["Arn"]
             yield "ok", f"{identity['Arn']} in {self._settings.region}", ""
 
-    def _token_role(self) -> Iterator[Result]:
-        return results(token_role_problems(self._settings))
-
     def _cpu_pool(self) -> Iterator[Result]:
         cluster = self._stack.config.cluster
         name = cluster.system_instance_type
@@ -123,7 +120,7 @@ class AccountChecks:
         return results(rules.creator_problems(self._config.cluster.admin_roles, self._caller))
 
     def _new_groups(self, cluster: str, live_version: str) -> list[Problem]:
-        """Of the pools that have no node group yet. The preview also knows which edits would make one again."""
+        """The problems of pools that have no node group yet. Only the preview knows which edits remake a group."""
         settings = self._settings
         problems = {
             pool: problem

@@ -26,7 +26,7 @@ _SPOT_P5 = _Quota("spot P5", "L-C4BD4855", "spot", "p[5-9]")
 
 
 def check_quota(aws: Clients, market: str, needed: int, instance_type: str) -> Iterator[Result]:
-    """For GPU pools."""
+    """Check the vCPU quota that the GPU pools count against."""
     if instance_type.startswith("g"):
         yield _judge(aws, _SPOT_G if market == "spot" else _ON_DEMAND_G, needed)
     elif market == "on-demand":

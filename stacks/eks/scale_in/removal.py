@@ -20,11 +20,11 @@ _OCCUPIED_SECONDS, _HOOK_SECONDS, _PAUSE_SECONDS = 600, 60, 2
 
 
 class Shrink(BaseModel):
-    """What the program has decided for one pool. It holds no secret."""
+    """What the program has decided for one pool. It contains no secret."""
 
     pool: str
     nodes: int
-    """How many stay."""
+    """How many nodes stay."""
     may_end_jobs: bool
     scaling_group: str
     account: dict[str, str]
@@ -71,7 +71,7 @@ class ScaleIn:
             self._release_hooks(set(chosen) - {instance_of(node) for name, node in leaving.items() if name in occupied})
 
     def _count(self) -> tuple[list[str], int]:
-        """From Auto Scaling, so that a rerun terminates nothing twice: the instances, and how many must go."""
+        """The instances, and how many must go. Both come from Auto Scaling, so a rerun terminates nothing twice."""
         size, states = self._group.size_and_states()
         members = [instance for instance, state in states.items() if not state.startswith(("Terminat", "Detach"))]
         if size > (enough := max(len(members), self._shrink.nodes)):
@@ -119,7 +119,7 @@ class ScaleIn:
             time.sleep(_PAUSE_SECONDS)
 
     def _release_hooks(self, empty: set[str]) -> None:
-        """Of the nodes that have no pod to evict. EKS drains the others, and then releases their hooks itself."""
+        """Release the hooks of instances with no pod to evict. EKS drains the others and releases their hooks."""
         deadline = time.monotonic() + _HOOK_SECONDS
         while empty and time.monotonic() < deadline:
             states = self._group.size_and_states()[1]

@@ -13,7 +13,7 @@ from gpuyard.stacks.eks.plan import EksPlan
 
 
 def running_kubeconfig(plan: EksPlan) -> str | None:
-    """From DescribeCluster. The config may name another cluster by now, so state says which."""
+    """The running cluster's kubeconfig. Its name comes from state, since the config may now name another."""
     made, groups = plan.state.cluster, [group.cluster for group in plan.state.groups.values()]
     name = made.name if made else next(iter(groups), plan.config.cluster.name)
     if not name:

@@ -58,7 +58,6 @@ class Sweep:
         return self._run(is_expired, delete)
 
     def testbed(self, id: str) -> SweepReport:
-        """Whatever its deadline."""
         return self._run(lambda testbed, _: testbed == id, delete=True)
 
     def _run(self, select: Callable[[str, list[AwsResource]], bool], delete: bool) -> SweepReport:
@@ -140,7 +139,7 @@ class Sweep:
 
 
 def sweep_of(scope: SweepScope) -> Sweep:
-    """With the identity that the testbed's provider had."""
+    """Make a Sweep that signs in to AWS as the testbed's provider did."""
     provider = scope.deployment.provider_settings("aws")
     roles = provider.get("assumeRoles") or []
     roles = json.loads(roles) if isinstance(roles, str) else roles

@@ -26,6 +26,7 @@ class AwsResource:
 
 
 Lister = Callable[[Clients], Iterable[AwsResource]]
+_Deletion = str | Callable[[Any, dict], object]
 
 
 def is_gone(error: Exception) -> bool:
@@ -46,9 +47,7 @@ def _unless_gone(call: Callable[..., Any], **parameters: Any) -> Any:
         return None
 
 
-def _ec2(
-    kind: str, listing: str, expression: str, id_field: str, delete: str | Callable[[Any, dict], object]
-) -> Lister:
+def _ec2(kind: str, listing: str, expression: str, id_field: str, delete: _Deletion) -> Lister:
     def lister(aws: Clients) -> Iterator[AwsResource]:
         ec2 = aws("ec2")
         for entry in aws.every("ec2", listing, expression):
@@ -109,7 +108,7 @@ def _node_groups(aws: Clients) -> Iterator[AwsResource]:
 
 
 def _pod_identities(aws: Clients) -> Iterator[AwsResource]:
-    """One left on a supplied cluster would hold its service account against the next testbed."""
+    """An association left on a supplied cluster would keep the next testbed from using its service account."""
     eks = aws("eks")
     for cluster in (item.id for item in _clusters(aws) if TESTBED_TAG not in item.tags):
         try:
@@ -196,9 +195,9 @@ def _delete_role(aws: Clients, name: str) -> None:
     iam.delete_role(RoleName=name)
 
 
-def _plain(kind: str, noun: str, id_field: str = "") -> dict[str, Lister]:
+def _plain(kind: str, noun: str, id_field: str = "", delete: _Deletion = "") -> dict[str, Lister]:
     call = kind.replace(" ", "_")
-    return {kind: _ec2(kind, f"describe_{call}s", f"{noun}s", id_field or f"{noun}Id", f"delete_{call}")}
+    return {kind: _ec2(kind, f"describe_{call}s", f"{noun}s", id_field or f"{noun}Id", delete or f"delete_{call}")}
 
 
 # Each stage must be gone before the next can go. GPUs are first. The VPC is last, since its tags identify the rest.
@@ -218,9 +217,7 @@ STAGES: list[dict[str, Lister]] = [
         "pod identity association": _pod_identities,
         # After the instances that mount it, and before its subnet and security group.
         "file system": _file_systems,
-        "vpc endpoint": _ec2(
-            "vpc endpoint", "describe_vpc_endpoints", "VpcEndpoints", "VpcEndpointId", "delete_vpc_endpoints"
-        ),
+        **_plain("vpc endpoint", "VpcEndpoint", delete="delete_vpc_endpoints"),
         **_plain("nat gateway", "NatGateway"),
         **_plain("launch template", "LaunchTemplate"),
         **_plain("volume", "Volume"),
@@ -232,13 +229,9 @@ STAGES: list[dict[str, Lister]] = [
         "role": _roles,
     },
     {
-        "security group": _ec2(
-            "security group", "describe_security_groups", "SecurityGroups", "GroupId", _delete_security_group
-        ),
+        **_plain("security group", "SecurityGroup", "GroupId", _delete_security_group),
         **_plain("subnet", "Subnet"),
-        "internet gateway": _ec2(
-            "internet gateway", "describe_internet_gateways", "InternetGateways", "InternetGatewayId", _delete_gateway
-        ),
+        **_plain("internet gateway", "InternetGateway", delete=_delete_gateway),
     },
     _plain("route table", "RouteTable"),
     _plain("vpc", "Vpc"),

@@ -70,5 +70,5 @@ class Ownership:
 
 
 def deadline_of(items: Iterable[AwsResource]) -> datetime | None:
-    """The latest, since an extension reaches the tags one by one. Raises ValueError if any cannot be read."""
+    """The latest expiry tag, since an extension updates tags one by one. Raises ValueError if any is unreadable."""
     return max((instant(item.tags[EXPIRY_TAG]) for item in items if EXPIRY_TAG in item.tags), default=None)
