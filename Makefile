@@ -13,7 +13,7 @@ EXTRA_gke := gcp
 EXTRA_aks := azure
 EXTRAS := rehearse $(EXTRA_$(SERVICE))
 
-.PHONY: venv dev rehearse check test lint types unit-tests benchmark docs
+.PHONY: venv dev rehearse check test test-slow lint types unit-tests benchmark docs
 
 # All that STACK needs.
 venv: $(EXTRAS:%=.venv/has-extra-%)
@@ -43,9 +43,13 @@ rehearse: venv
 check: dev
 	@$(MAKE) --no-print-directory --jobs lint types unit-tests
 
+# Also the gate on a real control plane, and each of the product's promises once on the real engine.
 test: dev
 	@$(MAKE) --no-print-directory --jobs lint types
-	$(PYTEST) --dist loadgroup
+	$(PYTEST) --dist loadgroup --durations=10 -m "not slow"
+
+test-slow: dev
+	$(PYTEST) --dist loadgroup --durations=10 -m slow
 
 lint: dev
 	$(BIN)/ruff check

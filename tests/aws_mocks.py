@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from gpuyard import INSTANCE_TYPES, GpuPool
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.supplied import supply_aws
 from gpuyard.stacks.eks.clients import Clients
@@ -70,3 +71,24 @@ def answer_fsx(monkeypatch, **changes):
 
 def alone(function):
     return declare(function, computed)
+
+
+def pool(**more):
+    args = {
+        "cluster_name": "c",
+        "cluster_version": "1.36",
+        "cluster_security_group_id": "sg-cluster",
+        "service_cidr": "172.20.0.0/16",
+        "node_role_arn": "role",
+        "vpc_id": "vpc",
+        "subnet_id": "subnet",
+        "instance_type": INSTANCE_TYPES["p6-b200.48xlarge"],
+        "nodes": 2,
+        "os": "amazonlinux",
+        "image": "1.36.1-20261201",
+        "root_device": "/dev/xvda",
+        "disk_gib": 300,
+        "tags": {},
+    }
+    program = alone(lambda: GpuPool("gpu", args | more).identity)
+    return program, program.one("LaunchTemplate").inputs, program.one("NodeGroup")

@@ -29,8 +29,14 @@ os.environ |= {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """In parallel, the longest start first, so that no worker is left alone with one at the end."""
+    for item in items:
+        # A test that borrows a running control plane takes seconds. One that runs Pulumi takes half a minute.
+        is_quick = {"pool", "block"} & set(item.fixturenames) or item.get_closest_marker("promise")
+        if item.get_closest_marker("bench") and not is_quick:
+            item.add_marker("slow")
+    # In parallel, the longest start first, so that no worker is left alone with one at the end.
     if hasattr(config, "workerinput"):
         items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("long", "bench")])
 

@@ -26,6 +26,7 @@ KUBECONFIG = {
     "clusters": [{"name": name, "cluster": {"server": "https://127.0.0.1:1"}} for name in ("lab", "production")],
     "users": [{"name": name, "user": {"token": f"{name}-token"}} for name in ("lab", "production")],
 }
+ATTACH = {"attach.kubeconfig": json.dumps(KUBECONFIG), "recipe.service": "any", "pools.gpu.selector": {"pool": "lab"}}
 
 
 def gpuyard(*arguments, input=None):

@@ -14,7 +14,7 @@ from gpuyard.rehearsal.cluster.control_plane import control_plane
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.support.trees import lookup, merged, nested
 from tests.aws_mocks import eks_stack
-from tests.recipes.test_against_upstream import chart_defaults, chart_folder, load
+from tests.pinned_charts import chart_defaults, chart_folder, load
 from tests.support import ROOT
 
 QUERY = {"service": "eks", "accelerator": "b200", "os": "ubuntu", "intent": "inference", "platform": "dynamo"}

@@ -15,6 +15,7 @@ ENDED = "The command ended with"
 
 @pytest.mark.bench
 @pytest.mark.long
+@pytest.mark.promise("The docs say what has run")
 def test_every_line_works_and_nothing_is_left(start_bench):
     # The rehearsal already runs in the environment that this line makes.
     assert INSTALL == "make venv && . .venv/bin/activate"

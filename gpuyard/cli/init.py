@@ -25,6 +25,6 @@ def init(folder: Path, stack: str, name: str) -> None:
         raise InputError(f"--name: {name!r} is refused. Use letters, digits and ._- characters.")
     scaffold(folder, stack, name)
     if "@ file://" in (folder / "requirements.txt").read_text(encoding="utf-8"):
-        warn(["requirements.txt names gpuyard by a path on this machine. For colleagues and CI, give its git URL."])
+        warn("requirements.txt names gpuyard by a path on this machine. For colleagues and CI, give its git URL.")
     click.echo(f"Wrote the project. Next:\n  cd {shlex.quote(str(folder))}\n  gpuyard rehearse {stack}")
     click.echo(f"To build it for real:\n  pulumi install\n  pulumi stack init {stack}\n  pulumi up")

@@ -46,21 +46,17 @@ class Launcher:
         else:
             target = default_target(plan, given["pool"], given["namespace"], warn)
         if not given["image"]:
-            warn(
-                [f"The default image is built for EFA, and has no {given['script'][0]}. Build on it, and give --image."]
-            )
+            warn(f"The default image is built for EFA, and has no {given['script'][0]}. Build on it, and give --image.")
         image = given["image"] or mirrored_image(
             DEFAULT_IMAGE, lookup(pool.deployment.outputs if pool else {}, "recipe.mirror")
         )
         launch = Launch(plan, target, given["name"], image, given["script"], environment, given["restarts"])
         if launch.restarts is None:
-            warn(["Without --restarts, one lost node ends the job."])
+            warn("Without --restarts, one lost node ends the job.")
         elif not launch.can_checkpoint:
             warn(
-                [
-                    "The job has nowhere to checkpoint, so each restart begins at the first step. "
-                    "Set storage.shared, or give --env GPUYARD_CHECKPOINT_DIR=FOLDER."
-                ]
+                "The job has nowhere to checkpoint, so each restart begins at the first step. "
+                "Set storage.shared, or give --env GPUYARD_CHECKPOINT_DIR=FOLDER."
             )
         objects = launch.train_job() if self._kind == "trainjob" else launch.indexed_job()
         if as_json:
@@ -72,14 +68,12 @@ class Launcher:
 def _sagemaker(job: SageMakerJob) -> dict[str, Any]:
     request = job.request()
     if job.seconds_needed is None:
-        warn(["Without --tokens, the job stops after 5 days, the longest that SageMaker's default quota allows."])
+        warn("Without --tokens, the job stops after 5 days, the longest that SageMaker's default quota allows.")
     elif job.seconds_needed > MAX_SECONDS:
-        warn(["The run may outlast SageMaker's limit of 28 days. Add nodes, or resume from its checkpoints."])
+        warn("The run may outlast SageMaker's limit of 28 days. Add nodes, or resume from its checkpoints.")
     if job.runtime_limit > QUOTA_SECONDS:
         warn(
-            [
-                f'SageMaker refuses this job unless the quota "{RUNTIME_QUOTA}", by default 5 days, is at least '
-                f"{job.runtime_limit} seconds. Raise it in Service Quotas, or add nodes."
-            ]
+            f'SageMaker refuses this job unless the quota "{RUNTIME_QUOTA}", by default 5 days, is at least '
+            f"{job.runtime_limit} seconds. Raise it in Service Quotas, or add nodes."
         )
     return request

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import click
 
 from gpuyard import __version__
-from gpuyard.cli.lazy import LazyGroup
 from gpuyard.errors import GpuyardError, InputError
 
 # Python's last search for garbage, as it exits, is a tenth of a short command's time.
@@ -38,7 +38,14 @@ _MODULES = {
 }
 
 
-class _Commands(LazyGroup):
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _MODULES.get(cmd_name)
+        return getattr(importlib.import_module(f"gpuyard.cli.{module}"), cmd_name) if module else None
+
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):
             ctx.color = False
@@ -59,9 +66,7 @@ class _Commands(LazyGroup):
             ctx.exit(141)
 
 
-@click.group(
-    cls=_Commands, modules=_MODULES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="gpuyard")
 def main() -> None:
     """GPU clusters on Pulumi that come up only when their fabric measures healthy.

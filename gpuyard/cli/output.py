@@ -55,7 +55,7 @@ def say(message: str) -> None:
     click.echo(message, err=True)
 
 
-def warn(warnings: Iterable[str]) -> None:
+def warn(*warnings: str) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
 

@@ -110,7 +110,7 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     else:
         click.echo(as_text(made))
     if pool:
-        warn(pool.time_warnings(made))
+        warn(*pool.time_warnings(made))
     elif made.forecast and not emit:
         _warn_if_stack_ends_first(stack, made)
     sys.exit(0 if made.fits else 1)
@@ -120,4 +120,4 @@ def _warn_if_stack_ends_first(stack: str | None, made: Plan) -> None:
     """The plan may be for other hardware altogether, so a stack that does not match it is no error."""
     with suppress(InputError):
         if (pool := StackPool.find(stack, None)) and pool.gpu(None) == made.request.gpu.name:
-            warn(pool.time_warnings(made))
+            warn(*pool.time_warnings(made))

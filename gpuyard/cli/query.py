@@ -47,7 +47,7 @@ def resolve_query(query: dict[str, Any]) -> Recipe:
     if query["stack"] and any(value for name, value in query.items() if name != "stack"):
         raise InputError("--stack: the stack file gives the whole recipe. Leave out the other flags.")
     recipe = load_stack(query["stack"]).recipe if query["stack"] else _of_flags(query)
-    warn(recipe.all_warnings)
+    warn(*recipe.all_warnings)
     return recipe
 
 

@@ -110,7 +110,7 @@ def lint(catalog: Path | None, data: Path | None, output_format: str) -> None:
 
     loaded = Catalog(catalog, data)
     findings = find(loaded, IMPLEMENTED)
-    warn(loaded.warnings)
+    warn(*loaded.warnings)
     if output_format == "json":
         print_json({"overlays": len(loaded.overlays), "findings": findings})
     else:
@@ -137,5 +137,5 @@ def _every_recipe(query: dict[str, Any]) -> list[Recipe]:
         add(recipes[0].criteria, name)
     if left_out and not recipes:
         raise UnsupportedOverlay(*dict.fromkeys(left_out))
-    warn([f"{problem} The recipes that use it are left out." for problem in dict.fromkeys(left_out)])
+    warn(*[f"{problem} The recipes that use it are left out." for problem in dict.fromkeys(left_out)])
     return recipes

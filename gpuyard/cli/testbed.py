@@ -80,7 +80,7 @@ def up(
     if command and not shutil.which(command[0]):
         raise InputError(f"COMMAND: {command[0]} is not an executable on PATH, so nothing was built.")
     if ttl < _TIME_TO_BUILD:
-        warn(["A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time."])
+        warn("A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time.")
     bed = Testbed(project, id, _relay)
     unwind_on_termination()
     document, status = run_testbed(
@@ -163,7 +163,7 @@ def down(stack: str | None, id: str, service: str | None, region: str | None, ow
         its_service, its_region = service_and_region(project.stack_config(stack) if stack else {}, {})
         service, region = service or its_service, region or its_region
     except InputError as error:
-        warn(error.problems)
+        warn(*error.problems)
     unwind_on_termination()
     document = tear_down(Testbed(project, id, _relay), service, region, owner, force=True)
     print_json({"id": id, **document})

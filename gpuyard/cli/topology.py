@@ -71,7 +71,7 @@ def topology(
         raise InputError("--block-sizes: only blocks have sizes. Add --plugin block.")
     texts = {stack: _live_nodes(stack)} if stack else {getattr(file, "name", "-"): _text(file) for file in files}
     nodes, warnings = read_nodes(texts, full_names=full_names)
-    warn(warnings)
+    warn(*warnings)
     built = [
         _tree(nodes) if name == "tree" else _blocks(nodes, block_sizes, version) for name in dict.fromkeys(plugins)
     ]
@@ -106,7 +106,7 @@ def _live_nodes(stack: str) -> str:
 def _tree(nodes: list[Node]) -> Switch:
     tree = slurm_tree(nodes)
     if unplaced := [node.name for node in nodes if not node.switches]:
-        warn([f"There is no network data for {some(unplaced)}. They go under {UNPLACED}, and still get jobs."])
+        warn(f"There is no network data for {some(unplaced)}. They go under {UNPLACED}, and still get jobs.")
     return tree
 
 
@@ -117,7 +117,7 @@ def _blocks(nodes: list[Node], sizes: str | None, version: SlurmVersion | None) 
         raise InputError(f"--block-sizes: {sizes!r} is refused. Give numbers of nodes, such as 18,36.") from None
     blocks = slurm_blocks(nodes, numbers)
     if outside := [node.name for node in nodes if not node.domain]:
-        warn([f"There is no NVLink domain for {some(outside)}. They are in no block, and need a partition on a tree."])
+        warn(f"There is no NVLink domain for {some(outside)}. They are in no block, and need a partition on a tree.")
     blocks = loadable_by(version, blocks, warn, sizes_given=bool(numbers))
     say(f"Suggested --segment values: {', '.join(map(str, blocks.segments))}. A job's nodes must be a multiple of it.")
     return blocks

@@ -41,7 +41,7 @@ def require_support(version: SlurmVersion, plugins: tuple[str, ...], output_form
 
 
 def loadable_by(
-    version: SlurmVersion | None, blocks: Blocks, warn: Callable[[list[str]], None], *, sizes_given: bool
+    version: SlurmVersion | None, blocks: Blocks, warn: Callable[[str], None], *, sizes_given: bool
 ) -> Blocks:
     """An older slurmctld exits when it reads a block with fewer nodes than the base size."""
     if not blocks.short or (version and version >= SHORT_BLOCKS):
@@ -49,11 +49,11 @@ def loadable_by(
     short = some([f"{block.name} ({len(block.nodes)})" for block in blocks.short])
     problem = f"Fewer than {blocks.sizes[0]} nodes are in {short}. That needs Slurm {SHORT_BLOCKS} or later"
     if not version:
-        warn([f"{problem}: an older slurmctld stops on this file. For an older Slurm, add --slurm-version."])
+        warn(f"{problem}: an older slurmctld stops on this file. For an older Slurm, add --slurm-version.")
         return blocks
     lowered = blocks.lowered()
     base = lowered.sizes[0]
     if sizes_given:
         raise InputError(f"--block-sizes: {problem}, not {version}. Start with {base} or less, or leave the sizes out.")
-    warn([f"{problem}, so the base size is {base}. A larger job may span racks, and no --segment may be larger."])
+    warn(f"{problem}, so the base size is {base}. A larger job may span racks, and no --segment may be larger.")
     return lowered

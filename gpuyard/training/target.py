@@ -23,7 +23,7 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.records.current_verdict import current_verdict
 
-Warn = Callable[[list[str]], None]
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -87,18 +87,18 @@ class StackPool:
         if needs_kubeflow and "kubeflow-trainer" not in lookup(outputs, "recipe.charts", {}):
             raise InputError("--emit trainjob: the stack lacks Kubeflow. Set recipe.platform, or use --emit job.")
         if (status := _live_status(deployment, pool)) != "passed":
-            warn([f"The verdict on pool {pool} is {status}, so these pod settings are unproven."])
+            warn(f"The verdict on pool {pool} is {status}, so these pod settings are unproven.")
         storage = lookup(outputs, "cluster.checkpoints")
         namespace = namespace or self.own_namespace
         target = JobTarget(spec, namespace, checkpoint_scope=self.checkpoint_scope(namespace))
         if storage and storage["namespace"] == target.namespace:
             target = replace(target, service_account=storage["service_account"], bucket=storage["bucket"])
         elif storage:
-            warn([f"Only jobs in {storage['namespace']} can reach the checkpoint bucket, so this one goes without it."])
+            warn(f"Only jobs in {storage['namespace']} can reach the checkpoint bucket, so this one goes without it.")
         if queue := lookup(outputs, f"pools.{pool}.queue"):
             target = replace(target, queue=queue["name"], levels=queue["levels"])
             if queue["namespace"] != target.namespace:
-                warn([f"The job runs in {target.namespace}, which needs a LocalQueue named {queue['name']}."])
+                warn(f"The job runs in {target.namespace}, which needs a LocalQueue named {queue['name']}.")
         return target
 
     def time_warnings(self, plan: Plan) -> list[str]:
@@ -144,7 +144,7 @@ def _live_status(deployment: Deployment, pool: str) -> str:
 def default_target(plan: Plan, pool: str | None, namespace: str | None, warn: Warn) -> JobTarget:
     hardware, pool = default_instance_type(DEFAULT_CLOUD, plan.request.gpu.name), pool or "gpu"
     assert hardware
-    warn([f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket."])
+    warn(f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket.")
     spec = PoolShape(
         pool=pool,
         selector={POOL_LABEL: pool},

@@ -10,6 +10,7 @@ from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel
+from yaml.constructor import SafeConstructor
 
 from gpuyard.project.files import Project
 from gpuyard.stacks.config.loading import NAMESPACE, Problems
@@ -28,7 +29,7 @@ class _Untyped(LOADER):
     """Leaves a scalar that has no tag of its own without one."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        return ""
+        return "tag:yaml.org,2002:merge" if value == "<<" else ""
 
 
 def refuse_retyped(project: Project, stack: str) -> None:
@@ -74,15 +75,8 @@ def _entries(node: Any) -> Iterator[tuple[Any, Any]]:
     """The key and value nodes of a YAML mapping, including the entries that `<<` merges in."""
     if not isinstance(node, yaml.MappingNode):
         return
-    seen = {key.value for key, _ in node.value}
-    for key, value in node.value:
-        if key.value != "<<":
-            yield key, value
-            continue
-        for parent in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-            inherited = [entry for entry in _entries(parent) if entry[0].value not in seen]
-            seen.update(name.value for name, _ in inherited)
-            yield from inherited
+    SafeConstructor().flatten_mapping(node)
+    yield from {key.value: (key, value) for key, value in node.value}.values()
 
 
 def _misreading(text: str, kind: Any) -> str | None:

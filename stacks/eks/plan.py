@@ -28,15 +28,16 @@ from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.account.supplied import (
     Subnet,
     SuppliedCluster,
+    require_bucket,
     require_efa_rules,
     require_group,
     require_trust,
     rules_of,
     supplied_cluster,
+    supplied_file_system,
     supplied_subnets,
     vpc_ranges,
 )
-from gpuyard.stacks.eks.account.supplied_storage import require_bucket, supplied_file_system
 from gpuyard.stacks.eks.account.through_provider import ProviderAccount
 from gpuyard.stacks.eks.account.token_role import token_role_problems
 from gpuyard.stacks.eks.checks.immutable_settings import impossible_edits

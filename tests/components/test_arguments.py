@@ -12,8 +12,7 @@ from gpuyard.components.aws.expiry import Expiry
 from gpuyard.components.aws.shared_file_system import SharedFileSystem
 from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.testing import declare
-from tests.aws_mocks import alone, computed, eks_stack, mock_account
-from tests.components.test_gpu_pool import pool
+from tests.aws_mocks import alone, computed, eks_stack, mock_account, pool
 
 SHAPE = {"pool": "a", "selector": {"a": "b"}, "nodes": 2, "gpus_per_node": 8, "devices_per_node": 8}
 SHAPE |= {"fabric": PROFILES["efa"]}

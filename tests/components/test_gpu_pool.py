@@ -4,30 +4,8 @@ import email
 import pytest
 import yaml
 
-from gpuyard import Capacity, GpuPool
-from gpuyard.clouds.registry import INSTANCE_TYPES
-from tests.aws_mocks import alone
-
-
-def pool(**more):
-    args = {
-        "cluster_name": "c",
-        "cluster_version": "1.36",
-        "cluster_security_group_id": "sg-cluster",
-        "service_cidr": "172.20.0.0/16",
-        "node_role_arn": "role",
-        "vpc_id": "vpc",
-        "subnet_id": "subnet",
-        "instance_type": INSTANCE_TYPES["p6-b200.48xlarge"],
-        "nodes": 2,
-        "os": "amazonlinux",
-        "image": "1.36.1-20261201",
-        "root_device": "/dev/xvda",
-        "disk_gib": 300,
-        "tags": {},
-    }
-    program = alone(lambda: GpuPool("gpu", args | more).identity)
-    return program, program.one("LaunchTemplate").inputs, program.one("NodeGroup")
+from gpuyard import Capacity
+from tests.aws_mocks import pool
 
 
 def test_awss_nine_entry_layout_with_both_groups_on_each():

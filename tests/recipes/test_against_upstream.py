@@ -4,28 +4,18 @@ import json
 
 import jsonschema
 import pytest
-import yaml
 
 from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.constraints import satisfies
 from gpuyard.recipes.resolver import resolve
 from gpuyard.support.trees import leaves, merged, plain
+from tests.pinned_charts import OURS, chart_defaults, chart_folder, load
 from tests.support import ROOT, assert_current
 
-OURS = Catalog()
 RECIPES = [
     resolve(OURS, item.criteria, mixins=["kueue", "monitoring"]) for item in OURS.overlays.values() if item.criteria
 ]
-
-
-def load(path):
-    return yaml.load(path.read_text(), yaml.CSafeLoader)
-
-
-def chart_folder(reference, component):
-    helm = OURS.registry[component]["helm"]
-    return reference / "charts" / f"{helm['defaultChart']}-{helm['defaultVersion']}"
 
 
 def test_we_give_aicrs_answers_on_its_catalog(reference):
@@ -58,16 +48,6 @@ def test_constraints_differ_from_aicr_0_11_only_by_its_later_rules(reference):
         if result != case["result"]:
             differing.append(case["expression"])
     assert differing == [">= 1.34.3-gke.1318000", ">= 1.30 < 1.35", ">= 1.30.1-x < 1.31"]
-
-
-def chart_defaults(reference, component):
-    """With those of its subcharts. A chart of CRDs alone has none."""
-    folder, defaults = chart_folder(reference, component), {}
-    assert (folder / "Chart.yaml").exists(), f"the reference data lacks {folder.name}"
-    for file in folder.glob("*.values.yaml"):
-        defaults[file.name.removesuffix(".values.yaml")] = load(file)
-    own = load(folder / "values.yaml") if (folder / "values.yaml").exists() else None
-    return merged(defaults, own or {})
 
 
 def is_known(defaults, path):

@@ -51,6 +51,7 @@ def test_the_main_job(tmp_path):
     assert project_files() == before
 
 
+@pytest.mark.promise("No healthy node is blamed")
 def test_a_slow_node_fails_the_update_is_named_and_is_still_destroyed():
     done, report, steps = rehearse("--set", "pools.gpu.nodes=4", "--fault", "slow-node=1")
     assert (done.returncode, steps) == (1, {"preview": True, "up": False, "destroy": True})
@@ -63,6 +64,7 @@ def test_a_slow_node_fails_the_update_is_named_and_is_still_destroyed():
         assert part in done.stderr
 
 
+@pytest.mark.promise("A setting takes effect or is refused")
 def test_bad_config_exits_2_with_every_error():
     done, report, steps = rehearse(
         "--set", "pools.gpu.nodes=many", "--set", "pools.gpu.instanceType=p9", "--set", "colour=red"

@@ -79,6 +79,7 @@ def block(stack, tmp_path, monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_an_update_repairs_within_its_budget_and_the_next_changes_nothing(block):
     assert [action for action, _ in block.bench.repaired_by_up] == ["terminate"]
     assert block.bench.outputs()["validation"]["status"] == "passed"

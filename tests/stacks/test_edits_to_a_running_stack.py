@@ -13,10 +13,9 @@ from gpuyard.rehearsal.aws.store import Resource
 from gpuyard.stacks.checks.running_jobs import RunningJobs
 from gpuyard.testing import Survey
 from tests.aws_mocks import GROUP, NETWORK, eks_stack
+from tests.gke_mocks import gke_stack
 from tests.released import FIXTURES, released_on_mocks
-from tests.stacks.test_gke import gke_stack
-from tests.stacks.test_supplied import ATTACH
-from tests.support import KUBECONFIG, REMOVE, guard_refusal, token_in
+from tests.support import ATTACH, KUBECONFIG, REMOVE, guard_refusal, token_in
 
 WAITING = "cr-000000000000000f1"
 

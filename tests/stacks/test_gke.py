@@ -11,27 +11,16 @@ from gpuyard.errors import InputError
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.nccl import all_reduce
 from gpuyard.rehearsal.gcp import rules
-from gpuyard.rehearsal.gcp.project import look_up
 from gpuyard.rehearsal.scenario import rehearse
-from gpuyard.testing import CloudContract, declare_stack
+from gpuyard.testing import CloudContract
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.stages.node_health import fabric_use
 from gpuyard.validation.test_pods.jobs import PodResult
-from tests.support import REMOVE, ROOT, codes, edited, guard_refusal, overlay, shipped, write_files
+from tests.gke_mocks import CONFIG, STACK, computed, gke_stack
+from tests.support import REMOVE, ROOT, codes, edited, guard_refusal, overlay, write_files
 
-STACK = "gke-b200-training"
-CONFIG = {**shipped(STACK), "gcp:project": "ours"}
 RESERVED = {"pools.gpu.spot": REMOVE, "pools.gpu.reservation": "a4-block"}
 OPERATOR = "recipe.overrides.gpu-operator"
-
-
-def computed(type, name, inputs):
-    cluster = {"endpoint": "127.0.0.1:1", "masterAuth": {"clusterCaCertificate": "Q0E="}}
-    return {"name": inputs.get("name", name), "email": name, "member": name, "managedInstanceGroupUrls": [], **cluster}
-
-
-def gke_stack(edits=None, lookup=look_up, **options):
-    return declare_stack(edited(CONFIG, edits), computed, lookup, **options)
 
 
 @pytest.fixture(scope="module")

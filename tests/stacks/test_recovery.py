@@ -93,6 +93,7 @@ def test_a_key_can_be_added_to_a_running_stack_but_not_changed(start_bench):
     assert ("EKS cannot change that key" in refusal.output, "allowRestart" in refusal.output) == (True, False)
 
 
+@pytest.mark.promise("GPUs come last")
 def test_a_broken_operand_stops_the_update_before_any_gpu_and_an_override_can_be_removed(start_bench):
     settings = ["recipe.mixins[1]=monitoring", "recipe.overrides.kueue.enablePrometheus=true", "validation.nodeWait=5s"]
     bench = start_bench(*(f"gpuyard:{setting}" for setting in settings), stack="eks-b200-training-kueue")

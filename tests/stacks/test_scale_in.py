@@ -47,6 +47,7 @@ def when_auto_scaling_is_read(bench, action):
         del scaling.answer
 
 
+@pytest.mark.promise("No job ends without consent")
 def test_quarantined_and_idle_nodes_go_first_and_a_busy_one_only_with_consent(start_bench):
     bench = start_bench("gpuyard:pools.gpu.nodes=5")
     bench.account.auto_scaling.delays.hook = 1800
@@ -137,6 +138,7 @@ def test_on_gke_one_busy_node_needs_consent(start_bench):
     assert sum(bool(machine.gpus) for machine in bench.kubelet.machines.values()) == 1
 
 
+@pytest.mark.promise("When we cannot tell, we do not destroy")
 def test_with_no_state_to_read_nothing_is_touched_and_the_gpus_can_still_be_stopped(start_bench):
     bench = released_stack(start_bench, "", "0.2.0")
     (cluster,) = bench.account.store.find("Cluster")

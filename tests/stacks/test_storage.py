@@ -338,6 +338,7 @@ def test_the_life_of_storage_on_a_running_stack(start_bench):
 
 
 @pytest.mark.bench
+@pytest.mark.promise("What belongs to the user is never changed or deleted")
 def test_a_supplied_file_system_outlives_the_stack(start_bench):
     bench = start_bench("gpuyard:cluster.name=theirs", f"gpuyard:storage.shared.id={FILE_SYSTEM}")
     up(bench)

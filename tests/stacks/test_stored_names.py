@@ -11,8 +11,8 @@ from pulumi import dynamic
 
 from gpuyard.testing import Survey, declare_stack
 from tests.aws_mocks import eks_stack
+from tests.gke_mocks import gke_stack
 from tests.released import FIXTURES, RELEASES, STACKS
-from tests.stacks.test_gke import gke_stack
 from tests.support import KUBECONFIG, edited, shipped
 
 STORED = "".join(path.read_text() for path in sorted(FIXTURES.glob("*.json")))

@@ -12,11 +12,10 @@ from gpuyard.testing import CloudContract, Survey
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.test_pods.manifests import RunManifests
 from tests.aws_mocks import DEFAULT, GROUP, NETWORK, SUBNETS, computed, config_with, eks_stack
-from tests.support import KUBECONFIG, guard_refusal, write_files
+from tests.support import ATTACH, KUBECONFIG, guard_refusal, write_files
 
 ROLES = {"iam.roles": {purpose: f"arn:aws:iam::123456789012:role/{purpose}" for purpose in ("cluster", "node", "ebs")}}
 THEIR_OPERATOR = {"recipe.overrides.gpu-operator.enabled": False}
-ATTACH = {"attach.kubeconfig": json.dumps(KUBECONFIG), "recipe.service": "any", "pools.gpu.selector": {"pool": "lab"}}
 
 
 def auto_mode(found):

@@ -18,6 +18,7 @@ def touched(operation, kind):
     return [op for op, urn in operation.steps if f":{kind}::gpu-" in urn]
 
 
+@pytest.mark.promise("Passed means measured")
 def test_the_verdict_stays_true(start_bench):
     bench = start_bench()
 
@@ -54,6 +55,7 @@ def test_the_verdict_stays_true(start_bench):
     assert status() == ("passed", 5)
 
 
+@pytest.mark.promise("No node restarts without consent")
 def test_nothing_restarts_without_consent(start_bench):
     bench = start_bench(f"gpuyard:pools.gpu.reservation={ON_DEMAND}", stack="eks-b200-ubuntu-training")
     up(bench, "pools.gpu.nodes=3")

@@ -13,11 +13,12 @@ from tests.released import FIXTURES, RELEASES, released_stack
 from tests.support import codes
 
 RELEASED = [(release, suffix) for release, suffixes in RELEASES.items() for suffix in suffixes]
+QUICK = {("0.2.0", ""): pytest.mark.promise("What users have stored still opens")}
 STATES = sorted(FIXTURES.glob("state-*.json"))
 
 
 @pytest.mark.bench
-@pytest.mark.parametrize(("release", "suffix"), RELEASED)
+@pytest.mark.parametrize(("release", "suffix"), [pytest.param(*case, marks=QUICK.get(case, ())) for case in RELEASED])
 def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start_bench, release, suffix):
     bench = released_stack(start_bench, suffix, release)
     bench.account.store.region.image_release += 100

@@ -13,7 +13,7 @@ from gpuyard.training.search import Request
 from gpuyard.training.supervisor import GAVE_UP
 from tests.validation.pools import eventually
 
-pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+pytestmark = pytest.mark.bench
 MOUNTS = [
     Mount(name="shared", path="/shared", csi={"driver": "fsx.csi.aws.com", "volumeHandle": "fs-1"}),
     Mount(name="dataset-text", path="/datasets/text", read_only=True, csi={"driver": "s3.csi.aws.com"}),
@@ -28,6 +28,7 @@ def namespace(pool):
     pool.kube.delete(f"/apis/batch/v1/namespaces/{pool.name}/jobs/train")
 
 
+@pytest.mark.slow
 def test_it_binds_its_volumes_outlives_a_node_and_keeps_its_failed_pods(pool, namespace):
     kube, jobs = pool.kube, f"/apis/batch/v1/namespaces/{pool.name}/jobs"
     target = JobTarget(pool.add(2).settle().spec(mounts=MOUNTS), pool.name)

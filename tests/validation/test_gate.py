@@ -19,7 +19,7 @@ from gpuyard.validation.records.config_maps import read_records
 from tests.support import codes, gpuyard_process
 from tests.validation.pools import PODS, TEST_POD, command_line, eventually
 
-pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+pytestmark = pytest.mark.bench
 
 
 def test_a_healthy_pool_costs_one_round_and_runs_every_check(pool):

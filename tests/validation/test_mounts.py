@@ -32,7 +32,6 @@ def test_the_pods_own_check_reads_writes_and_leaves_nothing(tmp_path):
 
 
 @pytest.mark.bench
-@pytest.mark.xdist_group("gate")
 def test_new_storage_is_measured_and_a_node_that_cannot_mount_it_is_named(pool, monkeypatch):
     pool.add(2).validate()
     assert codes(pool.standing(mounts=[SHARED])) == ["stale"]

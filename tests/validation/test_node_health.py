@@ -21,7 +21,7 @@ from gpuyard.validation.test_pods.manifests import TEST_LABEL, RunManifests
 from tests.support import codes, gpuyard
 from tests.validation.pools import TEST_POD, command_line, eventually, use_a_gpu
 
-pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+pytestmark = pytest.mark.bench
 RUNNING = pod_status(TEST_POD, "Running", {"running": {}})
 PATIENT = {"timeout_seconds": 3600, "node_wait_seconds": 1800}
 

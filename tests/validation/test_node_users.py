@@ -9,7 +9,7 @@ from gpuyard.validation.nodes.status import pods_using_gpus, pool_nodes
 from tests.support import end_job, gpuyard, start_job
 from tests.validation.pools import command_line, eventually
 
-pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+pytestmark = pytest.mark.bench
 CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "mine"}]}
 
 

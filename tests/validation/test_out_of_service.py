@@ -8,7 +8,7 @@ from gpuyard.errors import GpuyardError
 from gpuyard.repair import drain
 from tests.validation.pools import eventually
 
-pytestmark = [pytest.mark.bench, pytest.mark.xdist_group("gate")]
+pytestmark = pytest.mark.bench
 PODS = "/api/v1/namespaces/default/pods"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 

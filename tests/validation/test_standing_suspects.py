@@ -41,7 +41,6 @@ def test_what_the_agent_said_before_a_reboot_is_waited_out(heard, is_final):
 
 
 @pytest.mark.bench
-@pytest.mark.xdist_group("gate")
 def test_a_silent_node_hides_no_other_suspect_and_is_let_back_when_it_answers(pool, monkeypatch):
     def set_ready(status):
         conditions = [{"type": "Ready", "status": status}]
@@ -62,7 +61,6 @@ def test_a_silent_node_hides_no_other_suspect_and_is_let_back_when_it_answers(po
 
 
 @pytest.mark.bench
-@pytest.mark.xdist_group("gate")
 def test_a_host_that_fails_only_in_pairs_does_not_come_back_on_a_test_of_its_own(pool):
     (suspect,) = pool.add(3).add(faults=["hang"]).validate().suspect_details
     assert suspect.codes == ["bad-node"]

@@ -80,7 +80,7 @@ def control_plane(tools: Path, folder: Path) -> Iterator[ControlPlane]:
             --disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook,TaintNodesByCondition
             --enable-admission-plugins=ExtendedResourceToleration --enable-aggregator-routing=true
             --kubelet-preferred-address-types=InternalIP --kubelet-certificate-authority=tls.crt""",
-        "kube-controller-manager": f"{client} --controllers={_CONTROLLERS}",
+        "kube-controller-manager": f"{client} --controllers={_CONTROLLERS} --pvclaimbinder-sync-period=1s",
         "kube-scheduler": client,
     }
     with ExitStack() as stack:

@@ -106,7 +106,7 @@ def worst(verdicts: list[Verdict]) -> Verdict:
     return min(verdicts, key=lambda verdict: (_WORST_FIRST.index(verdict.status), verdict.busbw or 0))
 
 
-def across_pools(verdicts: dict[str, Verdict], without: set[str] | None = None) -> dict[str, object]:
+def across_pools(verdicts: dict[str, Verdict]) -> dict[str, object]:
     """A stack's verdict as JSON: the verdict of its worst pool, with every pool's verdict under `pools`."""
-    pools = {name: verdict.model_dump(mode="json", exclude=without) for name, verdict in verdicts.items()}
-    return {**worst(list(verdicts.values())).model_dump(mode="json", exclude=without), "pools": pools}
+    pools = {name: verdict.model_dump(mode="json") for name, verdict in verdicts.items()}
+    return {**worst(list(verdicts.values())).model_dump(mode="json"), "pools": pools}

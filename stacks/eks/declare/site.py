@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard.components.aws.cluster import Cluster
+from gpuyard.components.aws.addons import MOUNTPOINT_DRIVER
+from gpuyard.components.aws.cluster import Addon, Cluster
+from gpuyard.components.aws.datasets import DatasetReader
 from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE, Network
 from gpuyard.components.aws.roles import role_arn
+from gpuyard.components.aws.s3_location import S3Location
 from gpuyard.components.remembered import Choice, Remembered
 from gpuyard.stacks.eks.account.supplied import SuppliedCluster
 from gpuyard.stacks.eks.checks.state_mismatch import confirm_size, confirmed_version
-from gpuyard.stacks.eks.declare.addons import further_addons
 from gpuyard.stacks.eks.declare.warnings import note_launch
 from gpuyard.stacks.eks.plan import EksPlan, Location
 from gpuyard.stacks.eks.state import NAME, SYSTEM_GROUP
@@ -132,3 +134,29 @@ def new_site(plan: EksPlan, after: Sequence[pulumi.Resource], *, keep: bool) -> 
         ready=[cluster],
         owned=eks,
     )
+
+
+def further_addons(plan: EksPlan, after: Sequence[pulumi.Resource]) -> dict[str, Addon]:
+    config = plan.config
+    addons = {
+        name: Addon(
+            addon.version,
+            addon.configuration or ({} if plan.state.addon_is_configured(name) else None),
+            (addon.service_account, addon.role_arn) if addon.service_account and addon.role_arn else None,
+        )
+        for name, addon in config.addons.items()
+    }
+    # The Lustre driver needs no role or region: it uses those only to make file systems, and we give it ours.
+    if config.storage.datasets:
+        reader = DatasetReader(
+            NAME,
+            {
+                "locations": list(map(S3Location.parse, config.storage.datasets.values())),
+                "kms_key_arn": config.kms_key_arn,
+                "roles": plan.roles,
+                "tags": plan.tags,
+            },
+            pulumi.ResourceOptions(depends_on=list(after)),
+        )
+        addons[MOUNTPOINT_DRIVER] = addons[MOUNTPOINT_DRIVER]._replace(identity=reader.identity)
+    return addons

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.stacks.contract.doctor import Result
-from gpuyard.stacks.eks.account.supplied_storage import supplied_file_system
+from gpuyard.stacks.eks.account.supplied import supplied_file_system
 from gpuyard.stacks.eks.clients import Clients
 from gpuyard.stacks.eks.config.model import EksConfig
 from gpuyard.stacks.eks.config.resolved import EksSettings
