@@ -77,8 +77,12 @@ def review(
     losses: Sequence[Loss] = (),
     departing: Collection[str] = (),
     cluster_settings: Collection[str] = (),
+    created: str = "",
 ) -> Review:
-    """`departing` pools have left the config but still exist. An edit of `cluster_settings` replaces the cluster."""
+    """`departing` pools have left the config but still exist. An edit of `cluster_settings` replaces the cluster.
+
+    `created` is when the stack was built, so that a token fits no copy of the stack, and no later life of it.
+    """
     records = {name: {**old.pools[name], "departing": True} for name in departing}
     unchanged, restarts, edits, of_cluster, losses = set(), [], [], set(), list(losses)
     for name, pool in sorted(pools.items()):
@@ -100,7 +104,7 @@ def review(
 
     def token_after(spent: int) -> str:
         covered = [[loss.what, loss.applied] for loss in [*restarts, *losses]]
-        return f"restart-{digest([spent, covered, edits, sorted(of_cluster)])[:12]}"
+        return f"restart-{digest([created, spent, covered, edits, sorted(of_cluster)])[:12]}"
 
     spent = old.tokens_spent + (old.token_in_use not in ("", token_after(old.tokens_spent)))
     token = token_after(spent)

@@ -33,7 +33,8 @@ class DataGuardProvider(dynamic.ResourceProvider):
         if not isinstance(_news["file_system"], str) and _news.get("gone") != id and not _is_agreed(id):
             raise provider_error(
                 f"Stopped, since replacing the file system would delete {what_goes(id, _olds['bucket'])}.\n"
-                f"The file system was not touched. Save what you need, and run again with {CONSENT_VARIABLE}={id}."
+                f"The file system was not touched. Save what you need, and run again with {CONSENT_VARIABLE}={id}.\n"
+                "If the file system has been deleted already, run `pulumi refresh` and then `pulumi up`."
             )
         return dynamic.DiffResult(changes=any(_olds[key] != value for key, value in _own(_news).items()))
 

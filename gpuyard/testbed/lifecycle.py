@@ -220,7 +220,9 @@ class Testbed:
         self._lock.owner, theirs = owner, None
         with suppress(auto.CommandError):  # Without state only the sweep runs, and it goes by the owner's tag.
             stack = self._select()
-            theirs = (self._deployment(stack).owner if stack else None) or (self._lock.signed() or {}).get("owner")
+            theirs = self._deployment(stack).owner if stack else None
+        with suppress(auto.CommandError):  # The hold can be read without the owner's passphrase.
+            theirs = theirs or (self._lock.signed() or {}).get("owner")
         if theirs and theirs != owner:
             raise InputError(self._not_yours(theirs, owner))
 

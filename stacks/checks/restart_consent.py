@@ -47,7 +47,8 @@ class Guard:
     def __init__(self, stack: Stack, cloud: Cloud, plans: Mapping[str, PoolPlan], operator_namespace: str) -> None:
         self._stack, self._cloud, self._plans = stack, cloud, plans
         self._maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
-        self._old = stored_record(stack.deployed.all(RESTART_GUARD).get(NAMESPACE, {}).get("inputs", {}))
+        stored = stack.deployed.all(RESTART_GUARD).get(NAMESPACE, {})
+        self._old = stored_record(stored.get("inputs", {}))
         self._jobs = RunningJobs(self._kubeconfig, operator_namespace)
         # A pool's components have the pool's name, and are deleted after its other resources.
         in_state = {item["urn"].rpartition("::")[2] for item in stack.deployed.resources}
@@ -61,13 +62,16 @@ class Guard:
             losses=[*self._removed_nodes(), *map(Loss, uninstall_losses(stack)), *self._storage_losses()],
             departing=self.departing,
             cluster_settings=self._cluster_settings(),
+            created=stored.get("created", ""),
         )
         # First, so that no token is offered for an update that the cloud would then refuse.
         if isinstance(cloud, KeepsNodes):
             cloud.hold(Unchanged(self._review.unchanged, self._review.keeps_cluster))
         if self._review.is_refused:
             raise ConsentNeeded(self._refusal())
-        may_end_jobs = {loss.pool for loss in self._review.losses if loss.pool and self._review.is_agreed}
+        # A token for another loss does not let a shrink that would end no job skip its second look.
+        agreed = [loss for loss in [*self._review.restarts, *self._review.losses] if loss.needs_consent]
+        may_end_jobs = {loss.pool for loss in agreed if loss.pool}
         self._removal = Removal(may_end_jobs, operator_namespace)
         self.resources: list[pulumi.Resource] = [RestartGuard(NAMESPACE, self._review.record)]
         """What every other resource must wait for."""

@@ -91,6 +91,7 @@ class Problems:
 
 def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     own = {key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")}
+    own = {key: None if value == "" else value for key, value in own.items()}  # How Pulumi gives a top-level blank.
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [

@@ -169,7 +169,12 @@ class PoolConfig(Section):
         "The pool's zone. On EKS, an id such as use2-az1; by default, one that offers the type. Required on GKE.",
         None,
     )
-    spot: bool = setting("replaces", "Run the pool on spot instances, which the cloud can take back.", False)
+    spot: bool = setting(
+        "replaces",
+        "Run the pool on spot instances, which the cloud can take back.",
+        False,
+        if_blank="so the nodes would be paid for on demand",
+    )
     image: Text | None = setting(
         "restarts",
         "The node image: an EKS release version, or an AMI id on Ubuntu. By default, the newest at the first `up`.",
@@ -294,7 +299,10 @@ class StorageConfig(Section):
         "harmless", "The namespace whose jobs may use the storage. An edit needs consent while a pod does.", "default"
     )
     service_account: fields.KubernetesName = setting(
-        "harmless", "The service account that may use the checkpoint bucket.", "default"
+        "harmless",
+        "The service account that may use the checkpoint bucket.",
+        "default",
+        if_blank="so any pod with the default service account could use the bucket",
     )
     delete_on_destroy: bool = setting(
         "harmless", "Let the checkpoint bucket, and files that are only in /shared, go with the stack.", False

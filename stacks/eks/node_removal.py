@@ -10,7 +10,6 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from gpuyard.components.provider_errors import provider_error
 from gpuyard.errors import GpuyardError
 
 
@@ -32,26 +31,32 @@ class NodeRemovalProvider(dynamic.ResourceProvider):
             try:
                 ScaleIn(Shrink(**shrink), partial(print, f"{shrink['pool']}:", file=sys.stderr, flush=True)).run()
             except GpuyardError as error:
-                raise provider_error(f"Pool {shrink['pool']} was not scaled in. {error}") from None
-        return dynamic.UpdateResult({"finished": _news["request"]})
+                # The program raises it. Under --continue-on-error, an error here would not stop a pool's deletion.
+                return dynamic.UpdateResult(
+                    {"finished": "", "failure": f"Pool {shrink['pool']} was not scaled in. {error}"}
+                )
+        return dynamic.UpdateResult({"finished": _news["request"], "failure": ""})
 
 
 class NodeRemoval(dynamic.Resource, module="gpuyard", name="NodeRemoval"):
     finished: pulumi.Output[str]
+    failure: pulumi.Output[str]
 
     def __init__(
         self, name: str, shrinks: Sequence[dict[str, Any]], now: datetime, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         """Each of `shrinks` has the fields of a `Shrink`. `now` makes this request differ from the last update's."""
-        self._request = json.dumps({"pools": shrinks, "at": now.isoformat()}) if shrinks else ""
-        super().__init__(NodeRemovalProvider(), name, {"request": self._request, "finished": None}, opts)
+        request = json.dumps({"pools": shrinks, "at": now.isoformat()}) if shrinks else ""
+        super().__init__(NodeRemovalProvider(), name, {"request": request, "finished": None, "failure": None}, opts)
 
-    def once_finished(self) -> pulumi.Input[pulumi.Resource]:
-        """For a node group's `depends_on`. A --target that left this out would let Auto Scaling choose the nodes."""
-
-        def require(finished: str | None) -> pulumi.Resource:
-            if finished != self._request:
-                raise pulumi.RunError("A pool cannot shrink under this --target. Run `pulumi up` without it.")
+        def require(finished: str | None, failure: str | None) -> pulumi.Resource:
+            if finished != request:
+                raise pulumi.RunError(
+                    failure or "A pool cannot shrink under this --target. Run `pulumi up` without it."
+                )
             return self
 
-        return self.finished.apply(require) if self._request and not pulumi.runtime.is_dry_run() else self
+        self.once_finished: pulumi.Input[pulumi.Resource] = self
+        """For a node group's `depends_on`. A --target that left this out would let Auto Scaling choose the nodes."""
+        if request and not pulumi.runtime.is_dry_run():
+            self.once_finished = pulumi.Output.all(self.finished, self.failure).apply(lambda known: require(*known))

@@ -1,5 +1,6 @@
 """A pool shrinks while jobs run on it, on the real engine. The simulated Auto Scaling would take the oldest nodes."""
 
+import re
 import shlex
 from contextlib import contextmanager
 
@@ -105,7 +106,7 @@ def test_a_job_that_arrives_during_the_update_keeps_its_node(start_bench):
     # Pulumi deletes a removed pool last, long after the program found it idle.
     bench.run("pulumi", "config", "rm", "--path", "pools.spare")
     with when_auto_scaling_is_read(bench, lambda: start_job(kube, spare, "late")):
-        assert "default/late" in up(bench, "pools.gpu.nodes=2", ok=False).output
+        assert "default/late" in up(bench, "pools.gpu.nodes=2", flags=["--continue-on-error"], ok=False).output
     assert jobs(kube) == ["late", "new", "old"]
     refusal = up(bench, ok=False)
     assert "1 of 1 nodes in pool spare, because of pools.spare" in refusal.output
@@ -126,6 +127,41 @@ def test_a_cluster_that_does_not_answer_counts_as_busy_and_the_token_still_works
     consent(bench, refusal)
     bench.pulumi("up")
     eventually(lambda: not names(bench))
+
+
+def test_a_pool_that_was_grown_in_the_console_shrinks_back_unless_auto_scaling_hides_it(start_bench, monkeypatch):
+    bench = released_stack(start_bench, "", "0.2.0")
+    scaling, (group,) = bench.account.auto_scaling, bench.account.store.find("NodeGroup", nodeGroupName="gpu")
+    scaling.delays.eks_catches_up, answer, before = 1800, scaling.answer, names(bench)
+    group.inputs["scalingConfig"] = dict.fromkeys(("minSize", "desiredSize", "maxSize"), 3)
+    bench.account.fleet.scale(group, 3)
+    for number, node in enumerate(before):
+        start_job(bench.kubelet.kube, node, f"job-{number}")
+
+    with monkeypatch.context() as context:
+        hidden = {"DescribeAutoScalingGroups": {"AutoScalingGroups": []}}
+        context.setattr(scaling, "answer", lambda operation, given: hidden.get(operation) or answer(operation, given))
+        assert "Auto Scaling does not list" in up(bench, ok=False).output
+    assert len(names(bench)) == 3
+    up(bench)
+    eventually(lambda: names(bench) == before)
+
+
+def test_a_token_covers_only_its_own_loss_and_only_this_life_of_the_stack(start_bench):
+    bench = start_bench("gpuyard:storage.checkpoints=true", "gpuyard:storage.deleteOnDestroy=true")
+    up(bench)
+    kube, (first, second) = bench.kubelet.kube, names(bench)
+    start_job(kube, first, "old")
+    consent(bench, refusal := up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", ok=False))
+    with when_auto_scaling_is_read(bench, lambda: start_job(kube, second, "new")):
+        assert "A job has arrived" in up(bench, ok=False).output
+    assert jobs(kube) == ["new", "old"]
+
+    assert bench.pulumi("destroy").ok
+    end_job(kube, "old"), end_job(kube, "new")
+    up(bench, "pools.gpu.nodes=2", "storage.checkpoints=true")
+    again = up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", ok=False)
+    assert len(set(re.findall(r"restart-[0-9a-f]{12}", refusal.output + again.output))) == 2
 
 
 def test_on_gke_one_busy_node_needs_consent(start_bench):

@@ -84,6 +84,7 @@ def test_an_unquoted_deadline_is_read_as_pulumi_hands_it_over(text):
     [
         *("expiry", "expiry.at", "cluster.publicCidrs", "cluster.name", "kmsKeyArn", "mirror", "attach.kubeconfig"),
         *("attach.context", "iam.permissionsBoundary", "network.subnetIds", "validation.required", "testbed.id"),
+        "storage.serviceAccount",
     ],
 )
 def test_a_blank_never_means_an_unsafe_default(config, path, blank):
@@ -103,6 +104,7 @@ def test_other_blanks_mean_the_default(config):
 
 
 def test_that_holds_at_every_depth(config):
+    assert config("gpuyard:iam: ''\n  gpuyard:tags: ''") == config(), "Pulumi gives a top-level blank as empty text"
     assert config(pool="diskGib: ") == config()
     assert config("gpuyard:storage: {shared: {sizeGib: 1200, throughput: }}").storage.shared.throughput == 1000
 

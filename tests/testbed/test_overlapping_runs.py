@@ -47,6 +47,8 @@ def test_a_second_run_is_locked_out_from_the_first_ones_config_to_its_teardown(s
         assert [row["id"] for row in command(bench, "list", "--format", "json")["testbeds"]] == ["pr-1"]
 
         ours, bench.project = bench.project, Project(shutil.copytree(bench.project.root, bench.folder / "b", True))
+        down = ("gpuyard", "testbed", "down", "--id", "pr-1", "--owner", "b")
+        assert "not to b" in bench.run("env", "PULUMI_CONFIG_PASSPHRASE=another", *down).stderr
         second = command(bench, *UP, "--", "true", status=1)
         assert (second["outcome"], "teardown" in second) == ("locked", False)
         assert "has been running its command" in second["summary"]

@@ -67,8 +67,10 @@ class AutoScaling:
                 name = "Amazon EKS Node Group Capacity Scaledown Before Reservation End"
                 action = {"ScheduledActionName": name, "StartTime": self._fleet.scale_downs.get(group)}
                 return {"ScheduledUpdateGroupActions": [action | {"DesiredCapacity": 0}] if action["StartTime"] else []}
-            case "SetDesiredCapacity":
+            case "UpdateAutoScalingGroup":
                 with self._store.lock:
+                    inputs = self._store.get(group).inputs
+                    inputs["scalingConfig"] = inputs["scalingConfig"] | {"minSize": int(given["MinSize"])}
                     self._fleet.scale(self._store.get(group), int(given["DesiredCapacity"]))
                 _after(self.delays.eks_catches_up, partial(self._tell_eks, group))
                 return {}
@@ -94,6 +96,8 @@ class AutoScaling:
                 if not found or state != "InService":
                     raise Rejected("ValidationError", f"{instance} is not in service in an Auto Scaling group")
                 if given["ShouldDecrementDesiredCapacity"] == "true":
+                    if self._fleet.desired[found[0]] <= self._store.get(found[0]).inputs["scalingConfig"]["minSize"]:
+                        raise Rejected("ValidationError", "desiredSize equals minSize")
                     self._fleet.leaving.add(instance)
                     self._fleet.desired[found[0]] -= 1
                     _after(self.delays.eks_catches_up, partial(self._tell_eks, found[0]))

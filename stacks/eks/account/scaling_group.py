@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from gpuyard.errors import GpuyardError
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.clients import Clients, calling_aws
 from gpuyard.support.timestamps import rfc3339
@@ -28,11 +29,14 @@ class ScalingGroup:
             found = self.aws("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])
         for group in found["AutoScalingGroups"]:
             return group["DesiredCapacity"], {item["InstanceId"]: item["LifecycleState"] for item in group["Instances"]}
-        return 0, {}
+        raise GpuyardError(f"Auto Scaling does not list {self.name}. Check that the AWS CLI's account is the stack's.")
 
     def resize(self, size: int) -> None:
+        """Also undo a minimum that was raised in the console, since Auto Scaling terminates nothing below it."""
         with calling_aws(f"resizing the group {self.name}"):
-            self.aws("autoscaling").set_desired_capacity(AutoScalingGroupName=self.name, DesiredCapacity=size)
+            self.aws("autoscaling").update_auto_scaling_group(
+                AutoScalingGroupName=self.name, MinSize=0, DesiredCapacity=size
+            )
 
     def remove(self, instance: str) -> bool:
         """Terminate an instance with no replacement. False if Auto Scaling is busy, and must be asked again."""

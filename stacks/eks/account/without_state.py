@@ -6,26 +6,27 @@ from contextlib import suppress
 import pulumi_aws as aws
 
 from gpuyard.errors import GpuyardError
-from gpuyard.labels import STACK_TAG
+from gpuyard.labels import OWNER_TAG, STACK_TAG
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.eks.config.resolved import EksSettings
 
 
 def commands_that_empty_pools(stack: Stack, settings: EksSettings) -> list[str]:
-    account, cluster = shlex.join(settings.account_flags), stack.config.cluster.name or _tagged_cluster(stack.name)
+    account, cluster = shlex.join(settings.account_flags), stack.config.cluster.name or _tagged_cluster(stack)
     empty = f"aws eks update-nodegroup-config {account} --cluster-name {cluster or 'CLUSTER'}"
     return [
-        "To stop the GPU nodes meanwhile, which ends their jobs:",
+        "To stop the GPU nodes meanwhile, which ends their jobs, check that this is your cluster, and run:",
         *(f"  {empty} --nodegroup-name {pool} --scaling-config minSize=0,desiredSize=0" for pool in stack.config.pools),
         *([] if cluster else [f"`aws eks list-clusters {account}` shows the name to put for CLUSTER."]),
     ]
 
 
-def _tagged_cluster(stack: str) -> str | None:
-    """None unless exactly one has the stack's tag. Two projects can each have a stack of one name."""
+def _tagged_cluster(stack: Stack) -> str | None:
+    """None unless exactly one has the stack's name and owner. Two projects can each have a stack of one name."""
+    own = {STACK_TAG: stack.name, OWNER_TAG: stack.config.testbed.owner}.items()
     with suppress(GpuyardError), asking("the account's clusters"):
         names = aws.eks.get_clusters().names or []
-        tagged = [name for name in names if (aws.eks.get_cluster(name=name).tags or {}).get(STACK_TAG) == stack]
+        tagged = [name for name in names if own <= (aws.eks.get_cluster(name=name).tags or {}).items()]
         return tagged[0] if len(tagged) == 1 else None
     return None

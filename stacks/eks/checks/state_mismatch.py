@@ -1,5 +1,6 @@
 """Notice an update that AWS refused. The provider stores the new value anyway, and never asks for it again."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,10 +28,14 @@ def confirmed_version(cluster: aws.eks.Cluster, live: LiveState) -> pulumi.Outpu
     return cluster.version
 
 
-def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> pulumi.Output[None]:
+def confirm_size(
+    setting: str, node_group: aws.eks.NodeGroup, group: Group, *, at_most: float = math.inf
+) -> pulumi.Output[None]:
     """Fail the update if a group's node count differs from its state. Whatever uses the result is then skipped."""
     stored = group.stored and group.stored.desired_size
-    if not group.live or group.live.scaling_configs[0].desired_size == stored or pulumi.runtime.is_dry_run():
+    # EKS lags behind Auto Scaling, whose size a scale-in has brought down to `at_most` by now.
+    sizes = (group.live.scaling_configs[0].desired_size, min(group.size, at_most)) if group.live else (stored,)
+    if stored in sizes or pulumi.runtime.is_dry_run():
         return pulumi.Output.from_input(None)
 
     def compare(actual: float, believed: float) -> None:
@@ -39,8 +44,8 @@ def confirm_size(setting: str, node_group: aws.eks.NodeGroup, group: Group) -> p
     live = aws.eks.get_node_group_output(
         cluster_name=node_group.cluster_name, node_group_name=node_group.node_group_name
     )
-    sizes = pulumi.Output.all(live.scaling_configs[0].desired_size, node_group.scaling_config.desired_size)
-    return sizes.apply(lambda known: compare(*known))
+    after = pulumi.Output.all(live.scaling_configs[0].desired_size, node_group.scaling_config.desired_size)
+    return after.apply(lambda known: compare(*known))
 
 
 def confirm_file_system(files: aws.fsx.LustreFileSystem, settings: EksSettings) -> None:

@@ -122,7 +122,10 @@ class EksPoolConfig(PoolConfig):
     )
 
     hold_untested: bool = setting(
-        "restarts", "Keep jobs off each new node until the gate or `gpuyard watch` has passed it.", False
+        "restarts",
+        "Keep jobs off each new node until the gate or `gpuyard watch` has passed it.",
+        False,
+        if_blank="so jobs could start on untested nodes",
     )
     auto_repair: bool = setting(
         "harmless",

@@ -64,7 +64,7 @@ def declare_pool(
             depends_on=[
                 *after,
                 *cluster.timers,
-                *(item.once_finished() for item in after if isinstance(item, NodeRemoval)),
+                *(item.once_finished for item in after if isinstance(item, NodeRemoval)),
             ]
         ),
     )
@@ -75,7 +75,7 @@ def declare_pool(
     )
     if keep:
         warn_of_drift(name, group, image_id if plan.settings.os == "amazonlinux" else None, pool.template_version)
-    identity = confirm_size(f"pools.{name}.nodes", pool.node_group, group).apply(lambda _: pool.identity)
+    confirmed = confirm_size(f"pools.{name}.nodes", pool.node_group, group, at_most=found.nodes)
     outputs: dict[str, Any] = {
         "instance_type": plan.settings.instance_types[name].name,
         "zone": zone.apply(lambda chosen: Location.parse(chosen).zone_id),
@@ -87,7 +87,7 @@ def declare_pool(
         times = {"starts_at": reservation.start, "usable_until": found.usable_until}
         outputs |= {"reservation": reservation.id, **{key: rfc3339(at) for key, at in times.items() if at}}
     # Not the whole component, or the gate would wait for its Auto Scaling group's tags while the GPUs bill.
-    return PoolHandle([pool.node_group], identity, outputs)
+    return PoolHandle([pool.node_group], confirmed.apply(lambda _: pool.identity), outputs)
 
 
 def _capacity(plan: EksPlan, name: str) -> Capacity:

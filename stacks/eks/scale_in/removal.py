@@ -74,9 +74,9 @@ class ScaleIn:
         """The instances, and how many must go. Both come from Auto Scaling, so a rerun terminates nothing twice."""
         size, states = self._group.size_and_states()
         members = [instance for instance, state in states.items() if not state.startswith(("Terminat", "Detach"))]
-        if size > (enough := max(len(members), self._shrink.nodes)):
+        if size > self._shrink.nodes:
             # A launch that succeeded later would leave the group too large, and Auto Scaling would then choose.
-            self._group.resize(enough)
+            self._group.resize(min(size, max(len(members), self._shrink.nodes)))
         return members, min(size, len(members)) - self._shrink.nodes
 
     @contextmanager
