@@ -12,7 +12,7 @@ BREAKS = {
     "no egress rule": (POOL, ', ("out", aws.vpc.SecurityGroupEgressRule))', ",)", "security-group"),
     "an interface short": (POOL, ".interfaces\n", ".interfaces[:-1]\n", "fabric-devices"),
     "no toleration": ("overlays/components/aws-efa/values.yaml", "key: nvidia.com/gpu", "key: other", "fabric-devices"),
-    "no operator": ("stacks/program.py", "specs, mounts),", "specs, mounts)[:1],", "missing-gpu"),
+    "no operator": ("stacks/declare/charts.py", "specs, mounts)\n", "specs, mounts)[:1]\n", "missing-gpu"),
 }
 
 

@@ -152,15 +152,19 @@ def test_a_token_covers_only_its_own_loss_and_only_this_life_of_the_stack(start_
     up(bench)
     kube, (first, second) = bench.kubelet.kube, names(bench)
     start_job(kube, first, "old")
-    consent(bench, refusal := up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", ok=False))
+    refusal = up(bench, "pools.gpu.nodes=0", ok=False)
+    consent(
+        bench, up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", "storage.deleteOnDestroy=false", ok=False)
+    )
     with when_auto_scaling_is_read(bench, lambda: start_job(kube, second, "new")):
         assert "A job has arrived" in up(bench, ok=False).output
     assert jobs(kube) == ["new", "old"]
 
     assert bench.pulumi("destroy").ok
     end_job(kube, "old"), end_job(kube, "new")
-    up(bench, "pools.gpu.nodes=2", "storage.checkpoints=true")
-    again = up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", ok=False)
+    up(bench, "pools.gpu.nodes=2")
+    start_job(kube, names(bench)[0], "next")
+    again = up(bench, "pools.gpu.nodes=0", ok=False)
     assert len(set(re.findall(r"restart-[0-9a-f]{12}", refusal.output + again.output))) == 2
 
 

@@ -319,8 +319,8 @@ def test_what_guardduty_added_goes_only_with_the_testbeds_own_vpc(aws):
 @pytest.mark.parametrize("mark", [{"kubernetes.io/cluster/gpuyard-1": "owned"}, {"eks:cluster-name": "gpuyard-1"}])
 def test_a_clusters_tag_claims_only_the_kinds_that_kubernetes_makes(mark):
     kinds = [kind for stage in listing.STAGES for kind in stage]
-    cluster = listing.Item("cluster", "gpuyard-1", tags("pr-1"), print)
-    claimed = Ownership("gpuyard").group([cluster, *(listing.Item(kind, "x", mark, print) for kind in kinds)])
+    cluster = listing.AwsResource("cluster", "gpuyard-1", tags("pr-1"), print)
+    claimed = Ownership("gpuyard").group([cluster, *(listing.AwsResource(kind, "x", mark, print) for kind in kinds)])
     assert {item.kind for item in claimed["pr-1"][1:]} == {
         *("network interface", "volume", "security group"),
         *("load balancer", "classic load balancer", "target group"),
