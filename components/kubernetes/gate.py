@@ -52,10 +52,11 @@ class Gate(pulumi.ComponentResource):
     def __init__(self, name: str, args: GateArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check_arguments(self, name, args, GateArgs)
         super().__init__("gpuyard:kubernetes:Gate", name, None, opts)
+        spec = args["spec"].model_copy(update={"stack": f"{pulumi.get_project()}/{pulumi.get_stack()}"})
         # As JSON text, since Pulumi would turn whole numbers into floats and drop nulls.
         props = {
             "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),
-            "spec": with_mounts(args["spec"], args.get("mounts"), GateSpec.model_dump_json),
+            "spec": with_mounts(spec, args.get("mounts"), GateSpec.model_dump_json),
             "pool": args.get("pool_identity", ""),
             "verdict": None,
         }

@@ -4,21 +4,17 @@ import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pulumi import dynamic
 
-from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
-from gpuyard.repair.planning import Limits
-from gpuyard.repair.repairer import Repairer, turn_to_repair
-from gpuyard.validation.gate import validate
-from gpuyard.validation.model.reasons import reason
+from gpuyard.repair.during_update import standing_pass, verdict_for_update
+from gpuyard.repair.leaving import cordoned_by_an_update
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
-from gpuyard.validation.records.config_maps import Record, delete_record, read_records, write_record
-from gpuyard.validation.records.current_verdict import current_verdict
+from gpuyard.validation.reconcile import forget_pool, patches
 
 _INPUTS = ("kubeconfig", "spec", "pool")
 
@@ -45,7 +41,7 @@ class GateProvider(dynamic.ResourceProvider):
     def delete(self, _id: str, _props: dict[str, Any]) -> None:
         # The GPU nodes are deleted next. No error here, such as a cluster that is gone, may keep them running.
         with suppress(Exception):
-            delete_record(Kube(_props["kubeconfig"], patient=False), _id)
+            forget_pool(Kube(_props["kubeconfig"], patient=False), GateSpec.model_validate_json(_props["spec"]))
 
 
 @cache
@@ -67,54 +63,11 @@ def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:
         return False
     if spec.skipped or spec.pending:
         return True
-    standing = _standing_pass(Kube(news["kubeconfig"]), spec) if verdict.status == "passed" else None
-    return standing is not None and standing.verdict == verdict
-
-
-def _standing_pass(kube: Kube, spec: GateSpec) -> Record | None:
-    """The cluster's record decides, since `gpuyard validate` may have run since the last update."""
-    if not (spec.skipped or spec.pending):
-        with suppress(GpuyardError):
-            record = read_records(kube).get(spec.pool)
-            if record and current_verdict(kube, record, spec).status == "passed":
-                return record
-    return None
+    health = standing_pass(Kube(news["kubeconfig"]), spec) if verdict.status == "passed" else None
+    return bool(health and health.verdict == verdict and not (patches(health) or cordoned_by_an_update(health.objects)))
 
 
 def _outputs(props: dict[str, Any]) -> dict[str, Any]:
     kube, spec = Kube(props["kubeconfig"]), GateSpec.model_validate_json(props["spec"])
-    if record := _standing_pass(kube, spec):
-        record.spec, verdict = spec, record.verdict
-        with suppress(GpuyardError):
-            write_record(kube, record)
-    else:
-        verdict = _measure(kube, spec)
+    verdict = verdict_for_update(kube, spec, partial(print, f"{spec.pool}:", file=sys.stderr, flush=True))
     return {**{name: props[name] for name in _INPUTS}, "verdict": verdict.model_dump_json()}
-
-
-def _measure(kube: Kube, spec: GateSpec) -> Verdict:
-    def say(message: str) -> None:
-        print(f"{spec.pool}: {message}", file=sys.stderr, flush=True)
-
-    if not spec.repair_budget or spec.repairs_itself or spec.skipped or spec.pending:
-        return validate(kube, spec, say)
-    verdict = None
-    try:
-        with turn_to_repair(kube, spec.pool, say) as turn:
-            repairer = Repairer(kube, spec, Limits(spec.repair_budget), say)
-            repairer.resume()
-            verdict = validate(kube, spec, say)
-            if not verdict.suspects:
-                return verdict
-            outcome = repairer.run(turn)
-        verdict = outcome.verdict
-        stops = [f"{step.suspect.node}: {step.why}" for step in outcome.steps if step.action == "quarantine"]
-        stops += filter(None, [outcome.error])
-        # A node is gone, and nothing has been measured in its place.
-        if outcome.error and verdict.status != "passed":
-            verdict.status = "failed"
-    except GpuyardError as error:
-        verdict, stops = verdict or validate(kube, spec, say), [str(error)]
-    if verdict.status != "passed":
-        verdict.warnings += [reason("repair-stopped", f"The repair stopped. {why}") for why in stops]
-    return verdict

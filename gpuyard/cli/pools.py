@@ -59,7 +59,7 @@ class Connection:
     def repairs(self, pool: str | None) -> dict[str, str]:
         """The command that repairs each pool whose cloud has node actions."""
         command = shlex.join(["gpuyard", "repair", *self.flags, *(["--pool", pool] if pool else [])])
-        return {name: command for name, spec in self.known.items() if spec.cloud}
+        return {spec.pool: command for spec in self.known.values() if spec.cloud}
 
     def pools(self, pool: str | None) -> list[GateSpec]:
         if not self.known:
@@ -68,7 +68,11 @@ class Connection:
             )
         if pool and pool not in self.known:
             raise InputError(f"--pool: there is no pool {pool!r}. {suggest(pool, self.known)}")
-        return [self.known[name] for name in sorted(self.known) if pool in (None, name)]
+        chosen = [self.known[name] for name in sorted(self.known) if pool in (None, name)]
+        if len({spec.pool for spec in chosen}) < len(chosen):
+            owners = ", ".join(f"{name} ({spec.stack or 'no stack'})" for name, spec in sorted(self.known.items()))
+            raise InputError(f"--pool: missing. Two pools in this cluster have the same name, so give one of {owners}.")
+        return chosen
 
 
 def connect(stack: str | None, kubeconfig: Path | None, context: str | None) -> Connection:

@@ -81,8 +81,8 @@ def rehearse(
                 scenario.export_state(bench, export)
             sys.exit(status)
         outcome = scenario.rehearse(bench, _watch, export)
-    for verdict in outcome.verdicts.values():
-        verdict.logs = None  # The log files were deleted with the scratch project.
+    # The log files were deleted with the scratch project.
+    outcome.verdicts = {pool: verdict.replacing(logs=None) for pool, verdict in outcome.verdicts.items()}
     _show(outcome, output_format)
     if outcome.verdicts:
         write_files(list(outcome.verdicts.values()), **files)

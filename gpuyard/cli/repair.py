@@ -33,8 +33,9 @@ limit_options = options(
 )
 _DONE = {"reboot": "Rebooted", "replace": "Replaced", "quarantine": "Only quarantined"}
 _MEANS = {
-    "reboot": "It is drained and rebooted, and then measured again.",
-    "replace": "It is drained and terminated, and its local disks are lost. Its replacement is then measured.",
+    "reboot": "It is tested again. If the fault shows, it is drained and rebooted, and then measured again.",
+    "replace": "It is tested again. If the fault shows, it is drained and terminated, and its local disks are lost. "
+    "Its replacement is then measured.",
 }
 
 
@@ -59,7 +60,7 @@ def repair(cluster: ClusterFlags, pool: str | None, yes: bool, output_format: st
             outcomes[spec.pool] = repairer.preview()
             continue
         try:
-            with turn_to_repair(target.kube, spec.pool, tell) as turn:
+            with turn_to_repair(target.kube, spec, tell) as turn:
                 outcomes[spec.pool] = repairer.run(turn)
         except LeaseTaken as error:
             say(f"error: {error}")

@@ -15,7 +15,6 @@ from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
 from gpuyard.support.timestamps import instant, rfc3339
 from gpuyard.validation.model.verdict import across_pools, worst
-from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, details, printable, repair_lines
 
@@ -34,8 +33,7 @@ def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files:
     gpuyard status --stack eks-b200-training
     """
     target = connect(*cluster)
-    records = read_records(target.kube)
-    views = {spec.pool: overview(target.kube, spec, records.get(spec.pool)) for spec in target.pools(pool)}
+    views = {spec.pool: overview(target.kube, spec) for spec in target.pools(pool)}
     verdicts = {name: view.verdict for name, view in views.items()}
     facts = {name: _facts(name, view, target.deployment) for name, view in views.items()}
     repairs = target.repairs(pool)

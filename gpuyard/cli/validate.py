@@ -15,6 +15,7 @@ from gpuyard.errors import GpuyardError, InputError
 from gpuyard.stacks.conventions import is_simulated
 from gpuyard.validation import gate
 from gpuyard.validation.model.verdict import across_pools
+from gpuyard.validation.records.config_maps import read_records, record_key
 from gpuyard.validation.records.trend import read_history
 from gpuyard.validation.requested_run import Overrides, as_requested, pool_of
 
@@ -63,6 +64,7 @@ def validate(cluster: ClusterFlags, pool: str | None, **given: Any) -> None:
         say = partial(progress, spec.pool)
         verdicts[spec.pool] = gate.validate(kube, run.narrowed_to(only) if only else run, say, own_spec=spec)
     with suppress(GpuyardError):  # The verdict says so itself if the cluster is out of reach.
-        for name, verdict in verdicts.items() if output["html"] or output["output_format"] == "html" else ():
-            verdict.history = read_history(kube, name)
+        for spec in specs if output["html"] or output["output_format"] == "html" else ():
+            history = read_history(kube, record_key(read_records(kube), spec))
+            verdicts[spec.pool] = verdicts[spec.pool].replacing(history=history)
     report(list(verdicts.values()), across_pools(verdicts), None if selector else target.repairs(pool), **output)

@@ -20,6 +20,7 @@ from gpuyard.repair.notices import Notice, announce
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.watch import Watch
 from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import brief, printable
@@ -66,7 +67,13 @@ def watch(
         if is_new and output_format == "table":
             show_lines([f"{rfc3339(datetime.now(UTC))} {notice.text}"], ResultConsole())
 
-    watcher = Watch(target.pools(pool), Limits(**given) if repair else None, tell, progress)
+    specs = target.pools(pool)
+    stacks = {spec.stack for spec in specs if spec.stack}
+
+    def also_covers(spec: GateSpec) -> bool:
+        return pool is None and (cluster.kubeconfig is not None or spec.stack in stacks)
+
+    watcher = Watch(specs, also_covers, Limits(**given) if repair else None, tell, progress)
     unwind_on_termination()
     if not once:
         watcher.forever(

@@ -8,7 +8,7 @@ from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, na
 from gpuyard.labels import GATE_NAMESPACE, GPU_RESOURCE, POOL_LABEL
 
 # A MIG slice, and a time slice that the device plugin has renamed.
-_PARTS_OF_A_GPU = ("nvidia.com/mig-", f"{GPU_RESOURCE}.")
+PARTS_OF_A_GPU = ("nvidia.com/mig-", f"{GPU_RESOURCE}.")
 # Slinky copies a worker's Slurm state to its pod, as conditions with this prefix.
 _SLURM_STATE = "SlurmNodeState"
 _RUNS_JOBS, _RUNS_NO_JOB = ("Allocated", "Mixed", "Completing"), ("Idle", "Down", "Future")
@@ -84,22 +84,27 @@ def _has_state(pod: Object, *states: str) -> bool:
     return any(condition(pod, f"{_SLURM_STATE}{state}").get("status") == "True" for state in states)
 
 
-def _gpus_of(pod: Object) -> int:
+def quantity(amount: str | int) -> int:
+    """A count of devices, which Kubernetes may write as `1k`."""
     from kubernetes.utils import parse_quantity  # A second of imports, which commands without a cluster never pay.
 
+    return math.ceil(parse_quantity(amount))
+
+
+def _gpus_of(pod: Object) -> int:
     def limits(container: Object) -> Object:
         return container.get("resources", {}).get("limits", {})
 
     def whole_gpus(containers: list[Object]) -> int:
-        return sum(math.ceil(parse_quantity(limits(item).get(GPU_RESOURCE, 0))) for item in containers)
+        return sum(quantity(limits(item).get(GPU_RESOURCE, 0)) for item in containers)
 
     spec = pod["spec"]
     init = spec.get("initContainers", [])
     lasting = [*spec["containers"], *(item for item in init if item.get("restartPolicy") == "Always")]
     has_slice = any(
-        name.startswith(_PARTS_OF_A_GPU) and parse_quantity(quantity)
+        name.startswith(PARTS_OF_A_GPU) and quantity(amount)
         for item in [*lasting, *init]
-        for name, quantity in limits(item).items()
+        for name, amount in limits(item).items()
     )
     # A DRA driver's own daemons, and its monitors, have claims on every node.
     is_daemon = any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))

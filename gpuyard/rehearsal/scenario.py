@@ -8,6 +8,7 @@ from typing import Any
 
 from gpuyard.rehearsal.bench import Bench, Operation
 from gpuyard.stacks.conventions import lacked_capacity
+from gpuyard.validation.health import read_health
 from gpuyard.validation.model.verdict import Reason, Verdict, across_pools, worst
 from gpuyard.validation.records.config_maps import read_records
 
@@ -86,7 +87,8 @@ def rehearse(bench: Bench, watch: Watch, export: Path | None = None) -> Rehearsa
 
 
 def _verdicts(bench: Bench, up: Operation) -> dict[str, Verdict]:
-    verdicts = {pool: record.verdict for pool, record in read_records(bench.kubelet.kube).items()}
+    kube = bench.kubelet.kube
+    verdicts = {pool: read_health(kube, record.spec).verdict for pool, record in read_records(kube).items()}
     if verdicts and (up.ok or any(verdict.status != "passed" for verdict in verdicts.values())):
         return verdicts
     code = "no-capacity" if lacked_capacity(up.output) else "not-reached"

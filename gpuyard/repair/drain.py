@@ -1,6 +1,7 @@
 """Move a cordoned node's pods away, as `kubectl drain --ignore-daemonsets` does."""
 
 import time
+from collections.abc import Collection
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, KubeError, Object, has_finished, is_ready, name_of, qualified_name
@@ -9,7 +10,7 @@ from gpuyard.kube.watching import Watcher
 DRAIN_SECONDS = 600
 
 
-def drain(kube: Kube, node: Object) -> None:
+def drain(kube: Kube, node: Object, only: Collection[str] | None = None) -> None:
     """Evict the node's pods, respecting disruption budgets. Raises if a pod remains after DRAIN_SECONDS."""
     name, deadline = name_of(node), time.monotonic() + DRAIN_SECONDS
     # A budget's refusal looks like a busy server, and retrying it in the client would delay every other pod.
@@ -18,7 +19,8 @@ def drain(kube: Kube, node: Object) -> None:
     with Watcher(kube) as watcher:
 
         def left() -> list[Object]:
-            return list(filter(must_go, watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")))
+            pods = watcher.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
+            return [pod for pod in pods if must_go(pod) and (only is None or qualified_name(pod) in only)]
 
         def is_drained() -> bool:
             staying = [pod for pod in left() if "deletionTimestamp" not in pod["metadata"]]

@@ -36,9 +36,9 @@ class Journal(BaseModel):
         return next((repair for repair in self.repairs if repair.step != "done"), None)
 
 
-def read_journal(kube: Kube, pool: str) -> Journal:
-    return read_document(kube, "repairs", pool, Journal)
+def read_journal(kube: Kube, key: str) -> Journal:
+    return read_document(kube, "repairs", key, Journal)
 
 
-def write_journal(kube: Kube, pool: str, journal: Journal) -> None:
-    write_document(kube, "repairs", pool, Journal(repairs=journal.repairs[-_KEPT:]))
+def write_journal(kube: Kube, key: str, journal: Journal) -> None:
+    write_document(kube, "repairs", key, Journal(repairs=journal.repairs[-_KEPT:]))

@@ -12,6 +12,7 @@ from gpuyard.validation.nodes.status import instance_of
 # A pod that the scheduler placed just before the cordon shows on its node a moment later.
 _BINDING_SECONDS = 1
 SLURM_DRAIN_SECONDS = 120
+_BY_UPDATE = "gpuyard/scaling-in"
 
 
 def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
@@ -32,7 +33,19 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
 
 
 def cordon(kube: Kube, node: str, *, lift: bool = False) -> None:
-    kube.send("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": None if lift else True}})
+    """The cordon is marked as an update's own, until it is lifted or `leave_cordoned` is called."""
+    marks = {"annotations": {_BY_UPDATE: None if lift else "true"}}
+    kube.send("PATCH", f"/api/v1/nodes/{node}", {"metadata": marks, "spec": {"unschedulable": None if lift else True}})
+
+
+def leave_cordoned(kube: Kube, node: str) -> None:
+    """For a node that is now being terminated, and must never take work again."""
+    kube.send("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"annotations": {_BY_UPDATE: None}}})
+
+
+def cordoned_by_an_update(nodes: Mapping[str, Object]) -> list[str]:
+    """One update of a stack runs at a time, so after its own scale-in these are what a killed update left."""
+    return [name for name, node in nodes.items() if _BY_UPDATE in node["metadata"].get("annotations", {})]
 
 
 def first_to_leave(instances: Iterable[str], nodes: Mapping[str, Object], jobs: Mapping[str, list[str]]) -> list[str]:

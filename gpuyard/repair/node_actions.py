@@ -44,6 +44,13 @@ class NodeActions(Protocol):
         ...
 
 
+@runtime_checkable
+class KnowsGroupSize(Protocol):
+    """NodeActions that can tell a repair not to wait for a replacement that a scale-in has cancelled."""
+
+    def size_of(self, group: str) -> int: ...
+
+
 @dataclass(frozen=True)
 class CloudStatus:
     """What only the cloud knows of a pool."""

@@ -1,14 +1,16 @@
 """Decide what to do about each suspect, and when to stop. Nothing here touches a cluster or a cloud."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
 from gpuyard.errors import some
+from gpuyard.kube.client import is_ready
 from gpuyard.repair.journal import Repair
 from gpuyard.repair.node_actions import Capacity
 from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.health import PoolHealth
 from gpuyard.validation.model.verdict import Suspect, Verdict
 from gpuyard.validation.reports.text import next_steps
 
@@ -37,6 +39,8 @@ class Situation:
     """The instances that count against the limit already."""
     gpu_work: Mapping[str, list[str]] | None = None
     """By node, the jobs that it runs."""
+    untouchable: Mapping[str, str] = field(default_factory=dict)
+    """By node, why it must be left alone whatever the flags say."""
 
 
 @dataclass
@@ -46,6 +50,22 @@ class RepairStep:
     why: str
     """The evidence for a reboot or replacement. For a quarantine, why the node is not repaired."""
     done: bool = False
+
+
+def untouchable_nodes(health: PoolHealth, work: Collection[str]) -> dict[str, str]:
+    """By suspect, why the node must be left alone whatever the flags say. `work` names the busy nodes."""
+    long_silent, is_shared, why = health.long_silent, health.is_silence_shared, {}
+    for name in health.verdict.suspects:
+        own = health.nodes[name]
+        if own.set_aside:
+            why[name] = own.set_aside
+        elif not is_ready(own.node) and is_shared:
+            why[name] = "Most of the pool's nodes are silent too, or have just been. Look at what they share."
+        elif not is_ready(own.node) and name not in long_silent:
+            why[name] = "It has been silent for less than ten minutes, and may only be restarting."
+        elif own.seems_recovered and name in work:
+            why[name] = "Its fault no longer shows. It will be tested once its job has ended."
+    return why
 
 
 def plan(situation: Situation, limits: Limits) -> list[RepairStep]:
@@ -83,6 +103,8 @@ def _pointless(suspect: Suspect, situation: Situation) -> str | None:
         return f"The verdict is also {shared[0]}, so the fault may not be this node's."
     if len(verdict.suspects) >= situation.pool_size > 1:
         return "Every node is a suspect, so look at what they share."
+    if why := situation.untouchable.get(suspect.node):
+        return why
     if suspect.action == "none":
         return "Neither a reboot nor a replacement cures this. See the verdict's remedy."
     if situation.capacity is None:
@@ -91,6 +113,9 @@ def _pointless(suspect: Suspect, situation: Situation) -> str | None:
     for replaced in (repair for repair in situation.history if repair.action == "replace"):
         if replaced.instance_id != suspect.instance_id and _is_same_host(suspect, replaced):
             return _support_case(suspect, replaced, verdict)
+        is_recent = situation.now - replaced.started_at < timedelta(days=1)
+        if is_recent and replaced.replacement == suspect.instance_id and set(suspect.codes[:1]) & set(replaced.codes):
+            return f"It replaced {replaced.instance_id}, and fails in the same way. Look at what the nodes share."
     return None
 
 

@@ -1,38 +1,37 @@
-"""Carry out a pool's repairs, one node at a time, and measure the pool after each repair."""
+"""Carry out a pool's repairs, one node at a time. Each fault is seen again just before its node is touched."""
 
 import json
-import time
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube import lease
-from gpuyard.kube.client import Kube, Object, is_ready
+from gpuyard.kube.client import Kube, Object, name_of
 from gpuyard.kube.node_users import jobs_by_node, node_users
-from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
 from gpuyard.repair.leaving import jobs_after_cordon
 from gpuyard.repair.node_actions import NodeActions, node_actions_for
-from gpuyard.repair.planning import Limits, RepairStep, Situation, plan
-from gpuyard.repair.retesting import retest, untested_nodes
+from gpuyard.repair.observing import observe
+from gpuyard.repair.planning import Limits, RepairStep, Situation, plan, untouchable_nodes
+from gpuyard.repair.retesting import idle_nodes, retest, run_on_nodes
+from gpuyard.repair.waiting import await_replacement, outlives_reboot, watch_nodes
+from gpuyard.support import clock
+from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Suspect, Verdict
-from gpuyard.validation.nodes import quarantine
-from gpuyard.validation.nodes.status import agent_findings, identity, instance_of, pool_nodes
-from gpuyard.validation.records.config_maps import ensure_namespace, read_records
-from gpuyard.validation.records.current_verdict import standing_verdict
-from gpuyard.validation.records.node_tests import last_tests
+from gpuyard.validation.nodes.quarantine import cordon_instead
+from gpuyard.validation.nodes.status import identity, instance_of, pool_nodes
+from gpuyard.validation.reconcile import reconcile
+from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key
+from gpuyard.validation.reports.text import explain
 from gpuyard.validation.stages.context import Progress
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
-
-REBOOT_SECONDS, REPLACE_SECONDS = 20 * 60, 45 * 60
-# Time for a health agent to restart, and clear the node conditions that it set before the reboot.
-_AGENT_SECONDS = 300
 
 
 @dataclass
@@ -44,11 +43,17 @@ class RepairResult:
 
 
 @contextmanager
-def turn_to_repair(kube: Kube, pool: str, say: Progress) -> Iterator[lease.Lease]:
+def turn_to_repair(kube: Kube, spec: GateSpec, say: Progress) -> Iterator[lease.Lease]:
     """Take the pool's repair lease. Raises LeaseTaken if a live process has it, and waits for a dead one's to end."""
     ensure_namespace(kube)
-    with lease.Lease(kube, GATE_NAMESPACE, f"repair-{pool}").locked(lease.LEASE_SECONDS + 2, say) as turn:
+    name = f"repair-{record_key(read_records(kube), spec)}"
+    with lease.Lease(kube, GATE_NAMESPACE, name).locked(lease.LEASE_SECONDS + 2, say) as turn:
         yield turn
+
+
+def with_quarantine(spec: GateSpec) -> GateSpec:
+    """The gate by itself taints no attached node, but a repair or a watch was asked to."""
+    return spec.model_copy(update={"quarantines": True})
 
 
 class Repairer:
@@ -56,44 +61,52 @@ class Repairer:
         self, kube: Kube, spec: GateSpec, limits: Limits, say: Progress = lambda _: None, log_folder: Path = LOG_FOLDER
     ) -> None:
         self._kube, self._spec, self._limits, self._say, self._folder = kube, spec, limits, say, log_folder
-        self._cloud = node_actions_for(kube, spec)
+        self._cloud, self._key = node_actions_for(kube, spec), record_key(read_records(kube), spec)
         self._done: list[RepairStep] = []
-        self.counts_since = datetime.now(UTC)
+        self._unconfirmed: dict[str, str] = {}
+        """By node, why a test in this run did not show the node's fault again."""
+        self.counts_since = clock.now()
         """Repairs that began after this count against the limit."""
 
     def preview(self) -> RepairResult:
         """What `run` would start with. It changes nothing."""
-        verdict, journal = self._standing(), read_journal(self._kube, self._spec.pool)
-        underway = [_resumed(repair) for repair in journal.repairs if self._is_underway(repair)]
+        health = read_health(self._kube, self._spec)
+        underway = [_resumed(repair) for repair in self._journal().repairs if self._is_underway(repair)]
         return RepairResult(
-            verdict, [*underway, *self._plan(verdict, journal, [step.suspect.instance_id for step in underway])]
+            health.verdict, [*underway, *self._plan(health, [step.suspect.instance_id for step in underway])]
         )
 
-    def run(self, turn: lease.Lease) -> RepairResult:
+    def run(self, turn: lease.Lease, *, is_unattended: bool = False) -> RepairResult:
+        """A watch is unattended: it has just tested the nodes that were due, and it will be back soon."""
         try:
-            if self.resume() or self._is_out_of_date():
+            has_resumed, health = self.resume(), self._reconcile()
+            if is_unattended:
+                tried = (name for name, own in health.nodes.items() if own.was_just_tried)
+                self._unconfirmed = dict.fromkeys(
+                    tried, "The last test did not show its fault again. It will be tried later."
+                )
+            else:
+                observe(self._kube, self._spec, self._say)
+            if has_resumed or not is_unattended:
                 self._retest()
             while True:
-                verdict, journal = self._standing(), read_journal(self._kube, self._spec.pool)
-                self._update_taints(verdict)
-                steps = self._plan(verdict, journal)
+                steps = self._plan(self._reconcile())
                 if (step := next((step for step in steps if step.action != "quarantine"), None)) is None:
                     left = [RepairStep(step.suspect, step.action, step.why, done=True) for step in steps]
-                    return RepairResult(self._standing(), [*self._done, *left])
-                self._done.append(step)
-                self._finish(step, self._begin(step, journal, turn), journal)
+                    return RepairResult(read_health(self._kube, self._spec).verdict, [*self._done, *left])
+                self._repair(step.suspect, turn)
                 self._retest()
         except GpuyardError as error:
-            return RepairResult(self._standing(), self._done, str(error))
+            return RepairResult(self._reconcile().verdict, self._done, str(error))
 
     def resume(self) -> bool:
         """Finish a repair that an earlier run began. If the cloud never got the request, forget that repair."""
-        journal = read_journal(self._kube, self._spec.pool)
+        journal = self._journal()
         if (repair := journal.unfinished) is None:
             return False
         if not self._is_underway(repair):
             journal.repairs.remove(repair)
-            write_journal(self._kube, self._spec.pool, journal)
+            write_journal(self._kube, self._key, journal)
             return False
         self._done.append(step := _resumed(repair))
         self._say(f"going on with the unfinished repair of {repair.node}")
@@ -106,15 +119,15 @@ class Repairer:
             raise GpuyardError("This pool's cloud can no longer be reached for the repair that was begun.")
         return self._cloud
 
-    def _standing(self) -> Verdict:
-        verdict = standing_verdict(self._kube, self._spec, read_records(self._kube).get(self._spec.pool))
-        verdict.quarantined = quarantine.quarantined_among(pool_nodes(self._kube, self._spec))
-        return verdict
+    def _journal(self) -> Journal:
+        return read_journal(self._kube, self._key)
 
-    def _is_out_of_date(self) -> bool:
-        verdict = self._standing()
-        due = set(untested_nodes(self._kube, self._spec))
-        return verdict.status in ("pending", "busy") or bool(due & set(verdict.suspects) if verdict.suspects else due)
+    def _reconcile(self) -> PoolHealth:
+        return reconcile(self._kube, with_quarantine(self._spec))
+
+    def _retest(self) -> None:
+        self._reconcile()
+        retest(self._kube, self._spec, self._say, self._folder)
 
     def _is_underway(self, repair: Repair) -> bool:
         if repair.step != "asking":
@@ -123,146 +136,126 @@ class Repairer:
         has_rebooted = repair.action == "reboot" and node is not None and identity(node)["boot"] != repair.boot
         return has_rebooted or self._actions.is_leaving(repair.instance_id)
 
-    def _retest(self) -> None:
-        retest(self._kube, self._spec, self._say, self._folder)
-
-    def _plan(self, verdict: Verdict, journal: Journal, underway: list[str] | None = None) -> list[RepairStep]:
-        if not verdict.suspects:
+    def _plan(self, health: PoolHealth, underway: list[str] | None = None) -> list[RepairStep]:
+        if not health.verdict.suspects:
             return []
-        history = [repair for repair in journal.repairs if repair.step == "done"]
+        history = [repair for repair in self._journal().repairs if repair.step == "done"]
         spent = {repair.instance_id for repair in history if repair.started_at >= self.counts_since}
+        work = jobs_by_node(node_users(self._kube, health.objects, self._spec.operator_namespace))
         situation = Situation(
-            verdict,
+            health.verdict,
             self._spec.nodes,
-            datetime.now(UTC),
+            health.now,
             self._cloud.capacity() if self._cloud else None,
             history,
             {*spent, *(underway or ()), *(step.suspect.instance_id for step in self._done)},
-            jobs_by_node(node_users(self._kube, pool_nodes(self._kube, self._spec), self._spec.operator_namespace)),
+            work,
+            self._unconfirmed | untouchable_nodes(health, work),
         )
         return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
 
-    def _update_taints(self, verdict: Verdict) -> None:
-        """Quarantine suspects and release passed nodes. The gate does not do this itself on attached nodes."""
-        nodes = pool_nodes(self._kube, self._spec)
-        tests = last_tests(self._kube, self._spec.pool, read_records(self._kube).get(self._spec.pool), nodes)
-        for name, node in nodes.items():
-            if name in verdict.suspects:
-                quarantine.quarantine(self._kube, node)
-            elif name in tests and tests[name].outcome == "passed":
-                quarantine.release(self._kube, node)
+    def _repair(self, suspect: Suspect, turn: lease.Lease) -> None:
+        group, fresh = self._actions.group_of(suspect.instance_id), self._test_again(suspect.node)
+        if not any(
+            (item.node, item.instance_id) == (suspect.node, suspect.instance_id) for item in fresh.suspect_details
+        ):
+            said = " ".join(map(explain, fresh.reasons))
+            self._unconfirmed[suspect.node] = f"A test just now did not show its fault again. {said}".strip()
+            self._say(f"{suspect.node} did not show its fault again, so it is left running")
+            return
+        # The test may have found another fault, or the same fault on other nodes too.
+        health = self._reconcile()
+        step = next((step for step in self._plan(health) if step.suspect.node == suspect.node), None)
+        if step is None or step.action == "quarantine":
+            self._unconfirmed[suspect.node] = step.why if step else "It changed during its test."
+            return
+        self._done.append(step)
+        journal = self._journal()
+        self._finish(step, self._begin(step, health, fresh, group, journal, turn), journal)
 
-    def _begin(self, step: RepairStep, journal: Journal, turn: lease.Lease) -> Repair:
-        kube, suspect, nodes = self._kube, step.suspect, pool_nodes(self._kube, self._spec)
-        node = nodes.get(suspect.node)
-        if node is None or instance_of(node) != suspect.instance_id:
-            raise GpuyardError(f"{suspect.node} is no longer the instance that failed. Run this again.")
-        self._say(f"saved the evidence against {suspect.node} in {self._save_evidence(suspect, node)}")
-        group = self._actions.group_of(suspect.instance_id)
-        quarantine.cordon_instead(kube, node)
-        if not self._limits.evict and jobs_after_cordon(kube, {suspect.node: node}, self._spec.operator_namespace):
-            raise GpuyardError(f"A job has just taken GPUs of {suspect.node}. Wait for it, or give --evict.")
-        self._say(f"draining {suspect.node}")
-        drain(kube, node)
+    def _test_again(self, name: str) -> Verdict:
+        self._say(f"testing {name} again before anything is done to it")
+        health = read_health(self._kube, self._spec)
+        fresh = run_on_nodes(
+            self._kube, health, [name], idle_nodes(self._kube, health, [name]), self._say, self._folder
+        )
+        # A fault in the node's status shows even under a job. Any other fault takes the node's GPUs to see.
+        health = read_health(self._kube, self._spec)
+        own = health.nodes.get(name)
+        if fresh.status == "busy" and own and own.suspect and not (own.set_aside or own.seems_recovered):
+            self._empty(own.node)
+            fresh = run_on_nodes(self._kube, health, [name], idle_nodes(self._kube, health), self._say, self._folder)
+        return fresh
+
+    def _empty(self, node: Object) -> None:
+        cordon_instead(self._kube, node)
+        if not self._limits.evict and jobs_after_cordon(
+            self._kube, {name_of(node): node}, self._spec.operator_namespace
+        ):
+            raise GpuyardError(f"A job has just taken GPUs of {name_of(node)}. Wait for it, or give --evict.")
+        self._say(f"draining {name_of(node)}")
+        drain(self._kube, node)
+
+    def _begin(
+        self, step: RepairStep, health: PoolHealth, fresh: Verdict, group: str, journal: Journal, turn: lease.Lease
+    ) -> Repair:
+        kube, suspect, node = self._kube, step.suspect, health.nodes[step.suspect.node].node
+        self._empty(node)
+        self._say(f"saved the evidence against {suspect.node} in {self._save_evidence(suspect, health, fresh)}")
         if not turn.is_ours():
             raise GpuyardError("Another process has taken over this pool's repairs.")
         repair = Repair(
             node=suspect.node,
             instance_id=suspect.instance_id,
             action="reboot" if step.action == "reboot" else "replace",
-            started_at=datetime.now(UTC),
+            started_at=clock.now(),
             evidence=suspect.evidence,
             codes=suspect.codes,
             gpu_uuids=suspect.gpu_uuids,
             boot=identity(node)["boot"],
             group=group,
-            others=[instance_of(other) for other in nodes.values() if other is not node],
+            others=[instance_of(other) for other in health.objects.values() if other is not node],
         )
         journal.repairs.append(repair)
-        write_journal(kube, self._spec.pool, journal)
+        write_journal(kube, self._key, journal)
         self._say(f"{'rebooting' if repair.action == 'reboot' else 'terminating'} {suspect.instance_id}")
         if not self._actions.is_leaving(repair.instance_id):
             (self._actions.reboot if repair.action == "reboot" else self._actions.terminate)(repair.instance_id)
         repair.step = "asked"
-        write_journal(kube, self._spec.pool, journal)
+        write_journal(kube, self._key, journal)
         return repair
 
-    def _save_evidence(self, suspect: Suspect, node: Object) -> Path:
-        """Save the verdict and logs: a replaced node loses its disks, and the next run overwrites the record."""
-        record = read_records(self._kube)[self._spec.pool]
-        folder = self._folder / f"repair-{suspect.instance_id}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-        files = {"verdict.json": record.verdict.model_dump_json(indent=2), "node.json": json.dumps(node, indent=2)}
+    def _save_evidence(self, suspect: Suspect, health: PoolHealth, fresh: Verdict) -> Path:
+        """Save the verdicts and logs: a replaced node loses its disks, and the next run overwrites the record."""
+        folder = self._folder / f"repair-{suspect.instance_id}-{health.now:%Y%m%dT%H%M%SZ}"
+        files = {
+            **(health.evidence.run.logs if health.evidence.run else {}),
+            "verdict.json": health.verdict.model_dump_json(indent=2),
+            "last-test.json": fresh.model_dump_json(indent=2),
+            "node.json": json.dumps(health.nodes[suspect.node].node, indent=2),
+        }
         try:
-            save_logs(record.logs | files, folder)
+            save_logs(files, folder)
+            if fresh.logs:
+                shutil.copytree(fresh.logs, folder, dirs_exist_ok=True)
         except OSError as error:
             raise GpuyardError(
-                f"The evidence cannot be saved in {folder}: {error.strerror}. Nothing was done."
+                f"The evidence cannot be saved in {folder}: {error}. The node was left running."
             ) from None
         return folder
 
     def _finish(self, step: RepairStep, repair: Repair, journal: Journal) -> None:
-        if repair.action == "reboot" and not self._outlives_reboot(repair):
+        wait = partial(watch_nodes, self._kube, self._spec, self._say)
+        if repair.action == "reboot" and not outlives_reboot(wait, self._actions, repair):
             self._say(f"the cloud has terminated {repair.instance_id} during its reboot, and replaces it")
             step.action = repair.action = "replace"
             step.why += " The cloud terminated it during its reboot."
-            write_journal(self._kube, self._spec.pool, journal)
+            write_journal(self._kube, self._key, journal)
         if repair.action == "replace":
-            self._await_replacement(repair)
+            repair.replacement = await_replacement(wait, self._actions, repair, self._spec.nodes)
         repair.step, repair.others = "done", []
-        write_journal(self._kube, self._spec.pool, journal)
+        write_journal(self._kube, self._key, journal)
         step.done = True
-
-    def _outlives_reboot(self, repair: Repair) -> bool:
-        """Auto Scaling may take a slow reboot for a failed health check, and terminate the instance."""
-        is_leaving = False
-
-        def is_over(nodes: dict[str, Object]) -> bool:
-            node = nodes.get(repair.instance_id)
-            return is_leaving or (node is not None and identity(node)["boot"] != repair.boot and is_ready(node))
-
-        def agent_has_caught_up(nodes: dict[str, Object]) -> bool:
-            node = nodes.get(repair.instance_id)
-            return node is None or not is_ready(node) or all(found.is_warning for found in agent_findings(node))
-
-        def ask_cloud() -> str:
-            nonlocal is_leaving
-            is_leaving = self._actions.is_leaving(repair.instance_id)
-            return f"waiting for {repair.node} to start again"
-
-        # A node that does not come back is still a suspect, and is then replaced.
-        self._wait(is_over, ask_cloud, REBOOT_SECONDS)
-        if not is_leaving:
-            self._wait(agent_has_caught_up, lambda: f"waiting for the health agent of {repair.node}", _AGENT_SECONDS)
-        return not self._actions.is_leaving(repair.instance_id)
-
-    def _await_replacement(self, repair: Repair) -> None:
-        def has_joined(nodes: dict[str, Object]) -> bool:
-            return repair.instance_id not in nodes and len(nodes) >= self._spec.nodes
-
-        if not self._wait(has_joined, lambda: self._actions.advance(repair.group, repair.instance_id), REPLACE_SECONDS):
-            raise GpuyardError(
-                f"No replacement for {repair.instance_id} has joined in {REPLACE_SECONDS // 60} minutes. The cloud "
-                "keeps trying. Run this again to go on waiting."
-            )
-        arrived = set(map(instance_of, pool_nodes(self._kube, self._spec).values())) - set(repair.others)
-        repair.replacement = min(arrived, default="")
-
-    def _wait(self, is_back: Callable[[dict[str, Object]], bool], progress: Callable[[], str], seconds: float) -> bool:
-        """Watch the nodes until `is_back` or the timeout. `progress` is called often at first, then every 15 s."""
-        started, said, asked, told = time.monotonic(), "", 0.0, 0.0
-        with Watcher(self._kube) as watcher:
-            while (waited := time.monotonic() - started) < seconds:
-                watcher.changed.clear()
-                nodes = watcher.items("/api/v1/nodes", labelSelector=self._spec.label_selector)
-                if is_back({instance_of(node): node for node in nodes}):
-                    return True
-                if waited >= asked:
-                    asked, status = waited + min(15, max(0.5, waited / 20)), progress()
-                    if status != said or waited - told >= 60:
-                        self._say(f"{status} ({waited / 60:.0f} min)" if waited >= 60 else status)
-                        said, told = status, waited
-                watcher.changed.wait(asked - waited)
-        return False
 
 
 def _resumed(repair: Repair) -> RepairStep:

@@ -1,50 +1,58 @@
-"""Test what is new in a pool, without taking GPUs from anyone."""
+"""Test the nodes that need it, without taking GPUs from any job."""
 
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gpuyard.kube.client import Kube
+from gpuyard.kube.node_users import node_users
+from gpuyard.repair.drain import drain
 from gpuyard.validation import gate
+from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
-from gpuyard.validation.nodes.quarantine import is_cordoned
-from gpuyard.validation.nodes.status import node_faults, pods_using_gpus, pool_nodes
-from gpuyard.validation.records.config_maps import read_records
-from gpuyard.validation.records.current_verdict import standing_verdict
-from gpuyard.validation.records.node_tests import last_tests
+from gpuyard.validation.nodes.status import pods_using_gpus
 from gpuyard.validation.requested_run import as_requested
 from gpuyard.validation.stages.context import Progress
 
-_RETRY = timedelta(minutes=15)
-
-
-def untested_nodes(kube: Kube, spec: GateSpec) -> list[str]:
-    """The nodes due for a test: new, rebooted or perhaps recovered. Other suspects and cordoned nodes are left out."""
-    record, nodes = read_records(kube).get(spec.pool), pool_nodes(kube, spec)
-    tests = last_tests(kube, spec.pool, record, nodes)
-    suspects = {item.node: item for item in standing_verdict(kube, spec, record).suspect_details}
-
-    def is_due(name: str) -> bool:
-        test, suspect = tests.get(name), suspects.get(name)
-        is_old = test is None or datetime.now(UTC) - datetime.fromisoformat(test.at) > _RETRY
-        if suspect is None:
-            return test is None or (test.outcome != "passed" and is_old)
-        # A node's status shows when these two faults clear. Other faults that no repair cures are retested at times.
-        has_cleared = bool(suspect.codes) and set(suspect.codes) <= {"node-not-ready", "disk-pressure"}
-        return (has_cleared or (suspect.action == "none" and is_old)) and not node_faults([nodes[name]], spec)
-
-    return [name for name, node in sorted(nodes.items()) if not is_cordoned(node) and is_due(name)]
+# The search among pairs can name a bad node only if that node has a few good partners.
+_PARTNERS = 3
 
 
 def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdict | None:
-    """Test the whole pool if it is complete and idle, or else its idle untested nodes. None if nothing was tested."""
-    nodes = pool_nodes(kube, spec)
-    work = pods_using_gpus(kube, spec, nodes)
-    run = as_requested(kube, spec).model_copy(update={"quarantines": True})
-    is_free = [name not in work and not is_cordoned(node) for name, node in nodes.items()]
-    if not (nodes and len(nodes) == spec.nodes and all(is_free)):
-        idle = [name for name in untested_nodes(kube, spec) if name not in work]
-        if not idle:
-            return None
-        run = run.narrowed_to(idle)
-    return gate.validate(kube, run, say, log_folder, own_spec=spec.model_copy(update={"pending": None}))
+    """Test the whole pool if it is whole and idle, or else its idle nodes that are due. None if there are none."""
+    health = read_health(kube, spec)
+    due = [name for name, own in health.nodes.items() if own.is_due]
+    idle = idle_nodes(kube, health, evict_workers_from=due)
+    is_whole = idle and len(idle) == len(health.nodes) == spec.nodes and set(health.verdict.suspects) <= set(due)
+    if is_whole and (due or health.verdict.status != "passed"):
+        spec = as_requested(kube, spec)
+        return gate.validate(kube, spec, say, log_folder)
+    chosen = [name for name in due if name in idle]
+    return run_on_nodes(kube, health, chosen, idle, say, log_folder) if chosen else None
+
+
+def run_on_nodes(
+    kube: Kube, health: PoolHealth, chosen: Sequence[str], idle: Collection[str], say: Progress, log_folder: Path
+) -> Verdict:
+    """Test the chosen nodes together, and with healthy partners if any are idle. Some faults show only across nodes."""
+    spec = as_requested(kube, health.spec)
+    free = [
+        name
+        for name, own in health.nodes.items()
+        if name in idle and name not in chosen and not (own.suspect or own.faults)
+    ]
+    free.sort(key=lambda name: not health.nodes[name].has_passed)
+    partners = free[: max(0, _PARTNERS + 1 - len(chosen))] if spec.crosses_fabric else []
+    return gate.validate(kube, spec.narrowed_to(sorted([*chosen, *partners])), say, log_folder, own_spec=spec)
+
+
+def idle_nodes(kube: Kube, health: PoolHealth, evict_workers_from: Collection[str] = ()) -> set[str]:
+    """The nodes whose GPUs a test may take now."""
+    spec, objects = health.spec, health.objects
+    quarantined = {name: objects[name] for name in health.verdict.quarantined if name in evict_workers_from}
+    for name, users in node_users(kube, quarantined, spec.operator_namespace).items() if quarantined else ():
+        # A drained Slurm worker runs no job, but keeps its GPUs. It comes back when the node is released.
+        if all(user.is_idle_worker and not user.awaits_jobs for user in users):
+            drain(kube, objects[name], only={user.pod for user in users})
+    in_use = pods_using_gpus(kube, spec, objects)
+    return {name for name, own in health.nodes.items() if name not in in_use and not own.set_aside}

@@ -42,13 +42,17 @@ class Referee:
         self._reports: dict[int, dict[str, Any]] = {}
         self._roster: dict[int, str] = {}
         self._failure: tuple[float, int] | None = None
+        self._unjudged, self._judged_at = 0, 0.0
 
     def hear(self, report: dict[str, Any], now: float) -> dict[str, Any]:
         self._reports[report["rank"]] = {**report, "at": now}
         # The others remember the count if this node is the one that was replaced.
         self.order["crashes"] = max(self.order["crashes"], report["crashes"])
-        here = {rank: last for rank, last in self._reports.items() if now - last["at"] < _SILENCE}
-        if self.order["exit"] is None:
+        self._unjudged += 1
+        # A judgement reads every node's report, so a large job gets about 16 of them in a beat.
+        if self.order["exit"] is None and (self._unjudged >= self.nodes // 16 or now - self._judged_at >= _BEAT):
+            self._unjudged, self._judged_at = 0, now
+            here = {rank: last for rank, last in self._reports.items() if now - last["at"] < _SILENCE}
             (self._judge if self._roster else self._gather)(here, now)
         if self.order["exit"] is not None:
             self.told.add(report["rank"])

@@ -19,9 +19,8 @@ from gpuyard.support.trees import lookup
 from gpuyard.training.kubernetes import JobTarget
 from gpuyard.training.plan import Plan
 from gpuyard.training.search import GPUS_PER_NODE
+from gpuyard.validation.health import read_health
 from gpuyard.validation.model.spec import GateSpec
-from gpuyard.validation.records.config_maps import read_records
-from gpuyard.validation.records.current_verdict import current_verdict
 
 Warn = Callable[[str], None]
 
@@ -135,8 +134,7 @@ def _live_status(deployment: Deployment, pool: str) -> str:
     """The verdict's status in the cluster. Since the last update, `gpuyard validate` may have run or a node left."""
     try:
         kube = Kube(deployment.kubeconfig or "", patient=False)
-        record = read_records(kube).get(pool)
-        return current_verdict(kube, record, deployment.specs[pool]).status if record else "not recorded"
+        return read_health(kube, deployment.specs[pool]).verdict.status
     except GpuyardError as error:
         return f"unknown ({error})"
 

@@ -76,6 +76,9 @@ class EksNodeActions:
                 return f"waiting for a launch to succeed. {slots}The last said: {activity.get('StatusMessage', '')}"
         return "waiting for the new instance to join"
 
+    def size_of(self, group: str) -> int:
+        return ScalingGroup(self._aws, group).size_and_states()[0]
+
     def status(self) -> CloudStatus:
         self._aws = clients_for(self._settings, attempts=2)  # Someone is waiting for the screen.
         with calling_aws(f"reading the node group {self._pool}"):

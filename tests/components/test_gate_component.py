@@ -37,7 +37,7 @@ def test_a_pass_lets_the_update_through_and_a_failure_never_does(monkeypatch, re
     verdict = Verdict(status="passed", simulated=True, pool="gpu")
     monkeypatch.setattr(mocks, "_own_outputs", lambda type, inputs: {"verdict": verdict.model_dump_json()})
     assert gate(required=required).result.status == "passed"
-    verdict.status, verdict.reasons = "failed", [Reason(code="low-bandwidth", message="It moved 90 GB/s.")]
+    verdict = verdict.replacing(status="failed", reasons=[Reason(code="low-bandwidth", message="It moved 90 GB/s.")])
     with pytest.raises(pulumi.RunError, match=r"(?s)It moved 90 GB/s.*how to reach it") as failure:
         gate(required=required, advice="how to reach it")
     assert "validation.required" not in str(failure.value), "turning it off would not help"

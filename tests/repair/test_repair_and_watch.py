@@ -156,9 +156,9 @@ def test_status_names_a_degraded_group_and_a_scale_down_that_an_extension_did_no
 
 def test_a_watch_does_not_repair_beside_eks(block):
     record = read_records(block.kube)["gpu"]
-    write_record(block.kube, replace(record, spec=record.spec.model_copy(update={"repairs_itself": True})))
+    write_record(block.kube, "gpu", replace(record, spec=record.spec.model_copy(update={"repairs_itself": True})))
     refused = gpuyard("watch", "--kubeconfig=kubeconfig", "--once", "--repair")
-    write_record(block.kube, record)
+    write_record(block.kube, "gpu", record)
     assert refused.exit_code == 2
     assert "pool gpu has autoRepair" in refused.stderr
 

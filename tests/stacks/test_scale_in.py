@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import boto3
 import pytest
 
-from gpuyard.validation.nodes.quarantine import quarantine
+from gpuyard.validation.nodes.quarantine import marks_patch, try_patch
 from tests.released import released_stack
 from tests.support import break_export, consent, end_job, instances, jobs, start_job, up
 from tests.validation.pools import eventually
@@ -56,7 +56,8 @@ def test_quarantined_and_idle_nodes_go_first_and_a_busy_one_only_with_consent(st
     kube, nodes, ids = bench.kubelet.kube, names(bench), instances(bench)
     start_job(kube, nodes[0], "first")
     start_job(kube, nodes[1], "second", limits={"nvidia.com/mig-1g.23gb": "1"})
-    quarantine(kube, kube.get(f"/api/v1/nodes/{nodes[4]}"))
+    suspect = kube.get(f"/api/v1/nodes/{nodes[4]}")
+    assert try_patch(kube, suspect, marks_patch(suspect, quarantined=True, untested=False))
 
     bench.configure(["gpuyard:pools.gpu.nodes=4"])
     assert bench.pulumi("preview").ok

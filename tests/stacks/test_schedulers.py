@@ -102,6 +102,9 @@ def test_slurm_gets_only_nodes_that_the_gate_has_seen_and_follows_their_places(s
 
     bench.account.fleet.terminate(bench.account.fleet.gpu_machines[0].provider_id.rpartition("/")[2])
     assert len(places()) == 3
+    bench.account.fleet.gpu_machines[0].faults.add("bad-gpu")
+    assert (bench.pulumi("up").ok, len(places())) == (False, 3), "a new node is tested before it gets a worker"
+    assert bench.run("gpuyard", "repair", "--yes", "--allow-unreserved").returncode in (0, 3)
     assert bench.pulumi("up").ok
     assert ([place[-1] for place in places()], read_records(kube)["gpu"].verdict.status) == (list("0011"), "busy")
 

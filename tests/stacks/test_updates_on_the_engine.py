@@ -47,12 +47,12 @@ def test_the_verdict_stays_true(start_bench):
     }
     bench.kubelet.kube.create("/api/v1/namespaces/default/pods", pod)
     up(bench)
-    assert status() == ("busy", 4)
+    assert status() == ("busy", 5), "the idle replacement is tested alone"
     assert bench.kubelet.kube.get("/api/v1/namespaces/default/pods/train")["status"]["phase"] == "Running"
 
     bench.kubelet.kube.delete("/api/v1/namespaces/default/pods/train", gracePeriodSeconds="0")
     up(bench)
-    assert status() == ("passed", 5)
+    assert status() == ("passed", 6)
 
 
 @pytest.mark.promise("No node restarts without consent")

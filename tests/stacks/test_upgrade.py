@@ -8,12 +8,13 @@ import pytest
 from gpuyard.clouds.registry import definition_of
 from gpuyard.repair.journal import read_journal
 from gpuyard.validation.records import node_tests, trend
-from gpuyard.validation.records.config_maps import read_document, read_records
+from gpuyard.validation.records.config_maps import read_document, read_pool_evidence, read_records
 from tests.released import FIXTURES, RELEASES, released_stack
 from tests.support import codes
 
 RELEASED = [(release, suffix) for release, suffixes in RELEASES.items() for suffix in suffixes]
 QUICK = {("0.2.0", ""): pytest.mark.promise("What users have stored still opens")}
+NAMED = {"metadata": {"name": "verdict-gpu"}}
 STATES = sorted(FIXTURES.glob("state-*.json"))
 
 
@@ -47,7 +48,7 @@ def test_the_fixtures_hold_no_secret_and_no_local_path():
 
 @pytest.mark.parametrize(("status", "reasons"), [("passed", []), ("failed", ["low-bandwidth", "bad-node"])])
 def test_a_stored_verdict_opens_whole(status, reasons):
-    stored = json.loads((FIXTURES / f"verdict-0.1.0-{status}.json").read_text())
+    stored = json.loads((FIXTURES / f"verdict-0.1.0-{status}.json").read_text()) | NAMED
     record = read_records(SimpleNamespace(items=lambda *_, **__: [stored]))["gpu"]
     assert (record.verdict.status, codes(record.verdict), bool(record.logs)) == (status, reasons, True)
     for part in ("spec", "verdict", "measured"):
@@ -58,13 +59,13 @@ def test_a_stored_verdict_opens_whole(status, reasons):
 def test_the_cluster_records_of_0_2_0_open_whole():
     stored = json.loads((FIXTURES / "config-maps-0.2.0.json").read_text())
     kube = SimpleNamespace(
-        items=lambda *_, **__: [stored["verdict-gpu"]], get=lambda path: stored[path.rpartition("/")[2]]
+        items=lambda *_, **__: [stored["verdict-gpu"] | NAMED], get=lambda path: stored[path.rpartition("/")[2]]
     )
     record = read_records(kube)["gpu"]
     opened = {
         **{f"verdict-gpu/{part}": getattr(record, part) for part in ("spec", "verdict", "measured")},
         "repairs-gpu/repairs": read_journal(kube, "gpu"),
-        "tested-gpu/tested": read_document(kube, "tested", "gpu", node_tests._Stored),
+        "tested-gpu/tested": read_document(kube, "tested", "gpu", node_tests.NodeTests),
         "history-gpu/history": read_document(kube, "history", "gpu", trend._Stored),
     }
     for place, document in opened.items():
@@ -81,3 +82,14 @@ def _holds(now, stored):
     if isinstance(stored, list):
         return len(now) == len(stored) and all(map(_holds, now, stored))
     return now == stored
+
+
+@pytest.mark.parametrize("status", ["passed", "failed"])
+def test_a_released_verdict_still_gives_each_node_its_pass_or_its_fault(status):
+    stored = json.loads((FIXTURES / f"verdict-0.1.0-{status}.json").read_text()) | NAMED
+    kube = SimpleNamespace(items=lambda *_, **__: [stored], get=lambda _: None)
+    record = read_records(kube)["gpu"]
+    evidence = read_pool_evidence(kube, record.spec.model_copy(update={"stack": "gpuyard/upgraded"}))
+    expected = record.verdict.suspects if status == "failed" else record.verdict.nodes
+    assert expected
+    assert {name: test.outcome for name, test in evidence.tests.nodes.items()} == dict.fromkeys(expected, status)

@@ -115,3 +115,12 @@ def test_nothing_starts_until_every_node_is_there_and_one_finished_node_is_not_t
     assert run
     assert referee.hear({**idle, "rank": 0, "run": run, "code": 0}, 32)["exit"] is None
     assert referee.hear({**idle, "rank": 1, "run": run, "code": 0}, 33)["exit"] == 0
+
+
+def test_the_referee_of_a_large_job_judges_a_few_times_in_a_beat_and_still_starts_it():
+    referee, looks = Referee(4096, 0), []
+    referee._reports = type("Counted", (dict,), {"items": lambda self: looks.append(1) or dict.items(self)})()
+    for rank in range(4096):
+        order = referee.hear({"pod": "a", "run": None, "code": None, "crashes": 0, "rank": rank}, 0)
+    assert order["run"]
+    assert len(looks) <= 32

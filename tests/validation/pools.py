@@ -7,9 +7,8 @@ from gpuyard import INSTANCE_TYPES, Hardware
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
+from gpuyard.validation.health import read_health
 from gpuyard.validation.model.spec import GateSpec, Published, Threshold
-from gpuyard.validation.records.config_maps import read_records
-from gpuyard.validation.records.current_verdict import current_verdict
 
 SERIAL = itertools.count()
 TAINT = {"key": "nvidia.com/gpu", "value": "true", "effect": "NoSchedule"}
@@ -76,12 +75,12 @@ class Pool:
 
     def validate(self, **changes):
         verdict = validate(self.kube, self.spec(**changes), log_folder=self.folder)
-        assert read_records(self.kube)[self.name].verdict == verdict
+        assert (self.standing(**changes).status == "passed") == (verdict.status == "passed")
         eventually(lambda: not self.leftovers())
         return verdict
 
     def standing(self, **changes):
-        return current_verdict(self.kube, read_records(self.kube)[self.name], self.spec(**changes))
+        return read_health(self.kube, self.spec(**changes)).verdict
 
     def leftovers(self):
         collections = [

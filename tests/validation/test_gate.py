@@ -68,7 +68,7 @@ def test_a_faulty_node_is_named_with_its_cause(pool, fault, code, rounds):
     [
         ({"faults": ["tcp-fallback"]}, "tcp-fallback"),
         ({"fabric_is_open": lambda: False}, "security-group"),
-        ({"fabric_devices": 10}, "fabric-devices"),
+        ({"fabric_devices": 7}, "fabric-devices"),
     ],
 )
 def test_a_fault_common_to_all_blames_no_node(pool, fields, code):

@@ -4,8 +4,15 @@ import threading
 
 import pytest
 
+from gpuyard.clouds.hardware import GPUS
 from gpuyard.errors import GpuyardError
 from gpuyard.repair import drain
+from gpuyard.repair.during_update import verdict_for_update
+from gpuyard.repair.leaving import cordon, leave_cordoned
+from gpuyard.training.kubernetes import JobTarget, Launch
+from gpuyard.training.models import MODELS
+from gpuyard.training.plan import make_plan
+from gpuyard.training.search import Request
 from tests.validation.pools import eventually
 
 pytestmark = pytest.mark.bench
@@ -73,3 +80,26 @@ def test_a_suspect_with_a_slurm_worker_is_cordoned_so_that_slinky_drains_it(pool
     bad.faults.clear()
     assert pool.validate(quarantines=True).status == "passed"
     assert not pool.node(bad.name)["spec"].get("unschedulable")
+
+
+def test_an_update_lifts_the_cordon_that_a_killed_scale_in_left_and_no_other(pool, monkeypatch):
+    monkeypatch.chdir(pool.folder)
+    assert pool.add(2).validate().status == "passed"
+    abandoned, terminated = (machine.name for machine in pool.machines)
+    cordon(pool.kube, abandoned), cordon(pool.kube, terminated), leave_cordoned(pool.kube, terminated)
+    verdict_for_update(pool.kube, pool.spec(), print)
+    assert [pool.node(name)["spec"].get("unschedulable") for name in (abandoned, terminated)] == [None, True]
+
+
+def test_a_job_that_restarts_its_pods_can_be_drained(pool, monkeypatch):
+    """Such a Job keeps an evicted pod until the kubelet reports that the pod has ended."""
+    monkeypatch.setattr(drain, "DRAIN_SECONDS", 30)
+    name, jobs = pool.add().settle().machines[0].name, "/apis/batch/v1/namespaces/default/jobs"
+    plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 1, 8192))
+    launch = Launch(plan, JobTarget(pool.spec(), "default"), pool.name, "image", ["train.py"], restarts=3)
+    pool.kube.create(jobs, next(item for item in launch.indexed_job() if item["kind"] == "Job"))
+    eventually(lambda: pool.kube.items(PODS, fieldSelector=f"spec.nodeName={name},status.phase=Running"))
+    cordon(pool.kube, name)
+    drain.drain(pool.kube, pool.node(name))
+    assert not pool.kube.items(PODS, fieldSelector=f"spec.nodeName={name},status.phase=Running")
+    pool.kube.delete(f"{jobs}/{pool.name}")

@@ -2,12 +2,14 @@
 
 import pytest
 
-from gpuyard.repair.retesting import retest, untested_nodes
+from gpuyard.repair.retesting import retest
 from gpuyard.validation.gate import validate
+from gpuyard.validation.health import read_health
 from gpuyard.validation.model.findings import fault
 from gpuyard.validation.nodes import status
 from gpuyard.validation.test_pods import pod_failures
-from tests.validation.pools import Pool
+from gpuyard.validation.test_pods.manifests import RunManifests
+from tests.validation.pools import Pool, use_a_gpu
 
 
 def node_with(ready_since="2027-01-01T00:00:00Z", **agent):
@@ -46,6 +48,9 @@ def test_a_silent_node_hides_no_other_suspect_and_is_let_back_when_it_answers(po
         conditions = [{"type": "Ready", "status": status}]
         pool.kube.send("PATCH", f"/api/v1/nodes/{silent}/status", {"status": {"conditions": conditions}})
 
+    def due():
+        return [name for name, own in read_health(pool.kube, pool.spec()).nodes.items() if own.is_due and own.suspect]
+
     monkeypatch.setattr(pod_failures, "_PATIENCE_SECONDS", 1)
     pool.add(4).add(faults=["bad-gpu"]).settle()
     silent, later, bad = (machine.name for machine in pool.machines[2:])
@@ -54,10 +59,11 @@ def test_a_silent_node_hides_no_other_suspect_and_is_let_back_when_it_answers(po
     assert pool.validate(quarantines=True).suspects == [silent, bad]
     pool.machines[3].faults.add("gpu-needs-reset")
     assert pool.validate(quarantines=True).suspects == [silent, later, bad]
-    assert untested_nodes(pool.kube, pool.spec()) == []
+    assert due() == []
     set_ready("True")
-    assert untested_nodes(pool.kube, pool.spec()) == [silent]
-    assert retest(pool.kube, pool.spec(), print, pool.folder).quarantined == [later, bad]
+    assert due() == [silent]
+    assert retest(pool.kube, pool.spec(), print, pool.folder).status == "passed"
+    assert pool.standing().quarantined == [later, bad]
 
 
 @pytest.mark.bench
@@ -69,3 +75,24 @@ def test_a_host_that_fails_only_in_pairs_does_not_come_back_on_a_test_of_its_own
     own = pool.spec(nodes=4)
     (again,) = validate(pool.kube, own.narrowed_to([new]), log_folder=pool.folder, own_spec=own).suspect_details
     assert (again.node, again.gpu_uuids[0] in suspect.gpu_uuids) == (new, True)
+
+
+@pytest.mark.bench
+def test_a_run_on_chosen_nodes_puts_one_pod_on_each_and_lists_no_node_in_its_job(pool):
+    own = pool.add(5).settle().spec()
+    chosen = [machine.name for machine in pool.machines[1:]]
+    assert chosen[0] not in str(RunManifests(own.narrowed_to(chosen), "run").job("job", chosen, 60))
+    verdict = validate(pool.kube, own.narrowed_to(chosen), log_folder=pool.folder, own_spec=own)
+    assert (verdict.status, list(verdict.node_results)) == ("passed", chosen)
+
+
+@pytest.mark.bench
+def test_a_lone_new_node_behind_a_closed_security_group_is_not_one_to_replace(pool):
+    is_open = [True]
+    assert pool.add(3, fabric_is_open=lambda: is_open[0]).validate().status == "passed"
+    is_open[0] = False
+    for index in range(3):
+        use_a_gpu(pool, index)
+    new = pool.add(fabric_is_open=lambda: False).settle().machines[-1].name
+    verdict = retest(pool.kube, pool.spec(), print, pool.folder)
+    assert [(item.node, item.action) for item in verdict.suspect_details] == [(new, "none")]

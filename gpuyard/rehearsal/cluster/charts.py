@@ -121,14 +121,13 @@ def started_by_operator(release: Release, operator: Callable[[], Object]) -> Ite
 
 
 def made_from(item: Object) -> Iterator[Object]:
-    """The objects that an operator would create for a custom resource."""
+    """The objects that an operator would create for a custom resource. `slinky.py` makes a PodTemplate's pods."""
     if item["kind"] == "NodeSet" and item["spec"].get("scalingMode") == "DaemonSet":
         labels = {"app": item["metadata"]["name"], SLURM_WORKER: "true"}
         pod = {**item["spec"]["template"]["spec"], "hostname": None}
         containers = [{**item["spec"]["slurmd"], "name": "slurmd"}]
         template = {"metadata": {"labels": labels}, "spec": {**pod, "containers": containers}}
-        spec = {"selector": {"matchLabels": labels}, "template": template}
-        yield {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": item["metadata"], "spec": spec}
+        yield {"apiVersion": "v1", "kind": "PodTemplate", "metadata": item["metadata"], "template": template}
 
 
 def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | None:

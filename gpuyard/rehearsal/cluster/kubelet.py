@@ -15,16 +15,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from gpuyard.kube.client import KubeError, Object, condition, has_finished, is_ready, labels_of, name_of
+from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.labels import POOL_LABEL
-from gpuyard.rehearsal.cluster import nccl
-from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, SLURM_WORKER, advertised
+from gpuyard.rehearsal.cluster import nccl, slinky
+from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import checks_output, dcgm_output
 
 _JOB = "batch.kubernetes.io/job-name"
+_JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
@@ -62,9 +63,7 @@ class Kubelet:
         def step() -> bool:
             try:
                 self._reconcile(pods := watcher.items("/api/v1/pods"))
-                for pod in pods:
-                    if SLURM_WORKER in labels_of(pod) and is_ready(pod):
-                        self._report_slurm_state(pod, watcher.items("/api/v1/nodes"))
+                slinky.reconcile(self.kube, watcher, pods, self.slurm_jobs)
             except KubeError as error:
                 logging.debug("The simulated kubelet will try again: %s", error)
             return self._stopped
@@ -80,6 +79,9 @@ class Kubelet:
             node, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
             if node and (node not in self.machines or "deletionTimestamp" in pod["metadata"]):
                 if f"gone {uid}" not in self._handled:
+                    if node in self.machines and pod["metadata"].get("finalizers") == [_JOB_FINALIZER]:
+                        # A kubelet reports the end of a pod that it stops. Until then, a Job may keep that pod.
+                        self.kube.send("PATCH", f"{_path(pod)}/status", {"status": {"phase": "Failed"}})
                     self.kube.delete(_path(pod), gracePeriodSeconds="0")
                     self._handled.add(f"gone {uid}")
             elif node and uid not in self._handled and not has_finished(pod):
@@ -102,16 +104,6 @@ class Kubelet:
                     self._start(pod, self.machines[node])
         for members in tests.values():
             self._run_test(sorted(members, key=lambda pod: int(labels_of(pod)[_INDEX])))
-
-    def _report_slurm_state(self, worker: Object, nodes: list[Object]) -> None:
-        """As Slinky does: the worker is idle until a test gives it a job, and drains while its node is cordoned."""
-        node = worker["spec"]["nodeName"]
-        is_cordoned = any(item["spec"].get("unschedulable") for item in nodes if name_of(item) == node)
-        states = ["Allocated" if node in self.slurm_jobs else "Idle", "Drain" if is_cordoned else "Undrain"]
-        reported = [{"type": f"SlurmNodeState{state}", "status": "True"} for state in states]
-        if not all(condition(worker, item["type"]) for item in reported):
-            conditions = [condition(worker, "Ready"), *reported]
-            self.kube.send("PATCH", f"{_path(worker)}/status", {"status": {"conditions": conditions}})
 
     def _start(self, pod: Object, machine: Machine) -> None:
         plugin = pod["metadata"].get("annotations", {}).get(PLUGIN_ANNOTATION)

@@ -10,6 +10,12 @@ from gpuyard.validation.model.verdict import ACTIONS, Action, Reason, Status
 
 # These codes mean that the pool was not measured, and not that it is faulty.
 _UNMEASURED: dict[str, Status] = {"busy": "busy", "log-unread": "pending", "dcgm-unread": "pending"}
+_UNMEASURED |= {"gpus-shared": "pending", "needs-partner": "pending"}
+# A setting or the network can cause these on every node at once.
+_MAY_BE_SHARED = (
+    *("tcp-fallback", "gpudirect-off", "missing-adapter", "slow-fabric", "node-test-failed"),
+    *("no-pod-address", "mount-failed", "node-not-ready"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,11 @@ class Conclusion:
         return strongest(found.action or CODES[found.reason.code].action or "none" for found in self.against[node])
 
 
-def conclude(findings: Iterable[GateFinding], nodes: int) -> Conclusion:
-    """One reason for each code, in the order found. A fault on every node is the pool's, and blames no node."""
+def conclude(findings: Iterable[GateFinding], nodes: int, *, is_partial: bool = False) -> Conclusion:
+    """One reason for each code, in the order found. A fault on every node is the pool's, and blames no node.
+
+    A few nodes are not the pool: in a partial run, a fault of their own hardware blames each of them.
+    """
     by_code: dict[tuple[bool, str], list[GateFinding]] = defaultdict(list)
     for found in findings:
         by_code[found.is_warning, found.reason.code].append(found)
@@ -59,7 +68,8 @@ def conclude(findings: Iterable[GateFinding], nodes: int) -> Conclusion:
         (result.warnings if is_warning else result.reasons).append(merged)
         if is_warning or code in _UNMEASURED:
             continue
-        if len(by_node) == nodes > 1:
+        is_own = is_partial and CODES[code].action and code not in _MAY_BE_SHARED
+        if len(by_node) == nodes > 1 and not is_own:
             if all(known.code != "common-fault" for known in result.reasons) and (False, "common-fault") not in by_code:
                 message = "Every node shows the same fault, so replacing one will not help."
                 result.reasons.append(reason("common-fault", message, ""))

@@ -33,6 +33,13 @@ CODES = {
     "no-record": Code("The cluster has no verdict for the pool", "Run `gpuyard validate`."),
     "no-capacity": Code("The cloud had no instances, or the quota is too low", "Try again, or use a reservation."),
     "not-reached": Code("The update failed before the gate", "Read the update's error."),
+    "gpus-shared": Code(
+        "A node's GPUs are time-sliced or split with MIG, so the node is neither tested nor blamed",
+        "To test the node, turn the sharing off. To test the other nodes, name them with --node.",
+    ),
+    "needs-partner": Code(
+        "A node passed alone, but its fault showed only beside other nodes", "Test it together with idle nodes."
+    ),
     "cluster-error": Code(
         "The Kubernetes API did not answer, or refused",
         "Check the credentials and the route to the cluster's endpoint, and validate again.",
@@ -124,6 +131,11 @@ CODES = {
     ),
     "slow-fabric": Code("A node's own fabric adapters are far slower than its peers'", _REPLACE, "replace"),
     "node-test-failed": Code("A test inside one node failed where its peers passed", _REPLACE, "replace"),
+    "fabric-stalled": Code(
+        "Traffic through a node's adapters stalls, and no other node was free to show whether theirs does too",
+        "Check the security group's rules to itself. Then test the node together with an idle node.",
+        "none",
+    ),
     "missing-adapter": Code("NCCL opened fewer fabric adapters than the node advertises", _REBOOT, "reboot"),
     # The run.
     "low-bandwidth": Code("The bus bandwidth is below the threshold"),
@@ -254,6 +266,7 @@ CODES = {
     "earlier-pass": Code("Nothing was measured, and the earlier pass still stands"),
     "earlier-failure": Code("Nothing was measured, so the earlier failure still stands"),
     "trial-run": Code("Flags changed what was measured, so the pool's recorded verdict was left as it was"),
+    "idle-nodes-tested": Code("The pool was busy, so only its idle, untested nodes were tested"),
     "not-recorded": Code("The verdict could not be saved in the cluster"),
     "not-marked": Code("A node's quarantine could not be set or lifted", "Check your right to patch nodes."),
     "repair-stopped": Code("validation.repair left a suspect as it is, and says why"),

@@ -16,6 +16,8 @@ DCGM_IMAGE = "nvcr.io/nvidia/cloud-native/dcgm:4.6.0-1-ubuntu24.04"
 HEALTHY_PAIR = 0.8
 """The fraction of the published two-node bandwidth that a healthy pair reaches."""
 _LARGEST_GIB = 16
+MAX_NODES = 4096
+"""The records of a larger pool might not fit in a ConfigMap."""
 DRAIN_COMMAND = "kubectl drain {node} --ignore-daemonsets --delete-emptydir-data"
 
 
@@ -126,11 +128,17 @@ class GateSpec(PoolShape, frozen=True):
     repairs_itself: bool = False
     """Whether the cloud repairs these nodes, so that gpuyard must not do so unattended."""
     cloud: CloudAccess | None = None
+    stack: str = ""
+    """The project and stack that own the pool. Empty for `validate --selector`, and in the records of 0.2.0."""
     only: list[str] = []
     """If given, this run tests only these nodes, and leaves the pool's other nodes alone."""
 
     def narrowed_to(self, nodes: list[str]) -> "GateSpec":
         return self.model_copy(update={"only": nodes, "nodes": len(nodes), "pending": None})
+
+    @property
+    def belongs_to_a_stack(self) -> bool:
+        return bool(self.stack or self.platform_digest)
 
     @property
     def needs_fabric(self) -> bool:
@@ -153,6 +161,8 @@ class GateSpec(PoolShape, frozen=True):
         for name, least in (("nodes", 0), ("gpus_per_node", 1), ("devices_per_node", 0)):
             if getattr(self, name) < least:
                 yield name, f"{getattr(self, name)} is refused.", f"Give {least} or more."
+        if self.nodes > MAX_NODES:
+            yield "nodes", f"{self.nodes} is more than the limit of {MAX_NODES} for one pool.", "Split the pool."
         if BANDWIDTH in self.checks and self.nodes > 1 and not (self.crosses_fabric or self.skipped):
             yield "threshold", f"missing, so the check {BANDWIDTH} would pass on any network.", "Give a Threshold."
 

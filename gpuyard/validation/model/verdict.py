@@ -30,7 +30,7 @@ class Pair(BaseModel):
     healthy: bool
 
 
-class Suspect(BaseModel):
+class Suspect(BaseModel, frozen=True):
     node: str
     instance_id: str
     evidence: str
@@ -59,7 +59,7 @@ class PastVerdict(BaseModel):
     simulated: bool
 
 
-class Verdict(BaseModel):
+class Verdict(BaseModel, frozen=True):
     status: Status
     simulated: bool = False
     pool: str | None = None
@@ -100,6 +100,25 @@ class Verdict(BaseModel):
     @property
     def exit_code(self) -> int:
         return {"passed": 0, "failed": 1}.get(self.status, 3)
+
+    @property
+    def codes(self) -> set[str]:
+        return {item.code for item in self.reasons}
+
+    @property
+    def found_a_fault(self) -> bool:
+        """False for a failure to measure at all, which says nothing against the hardware."""
+        return self.status == "failed" and bool(self.rounds or self.suspects)
+
+    @property
+    def passed_nodes(self) -> list[str]:
+        return self.nodes if self.status == "passed" else self.usable
+
+    def replacing(self, **fields: Any) -> "Verdict":
+        return self.model_copy(update=fields)
+
+    def with_warnings(self, *warnings: Reason) -> "Verdict":
+        return self.replacing(warnings=[*self.warnings, *warnings])
 
 
 def worst(verdicts: list[Verdict]) -> Verdict:

@@ -92,40 +92,41 @@ def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) 
     chosen.evidence.add(unfinished)
     if chosen.repeats_rank_zero:
         found.insert(0, reason("mpi-not-joined"))
+    warnings = []
+    if expected.nodes > 1 and (line := chosen.evidence.gpudirect_off):
+        warnings.append(quoted("gpudirect-off", line))
+    if chosen.reduced_max_bytes:
+        message = f"nccl-tests lowered the largest size to {chosen.reduced_max_bytes:,} bytes to fit the GPU's memory."
+        warnings.append(reason("size-reduced", message))
     verdict = Verdict(
         status="failed" if found else "passed",
         reasons=distinct([*causes(chosen.evidence, chosen.rows), *found]) if found else [],
+        warnings=warnings,
         nodes=sorted(set(chosen.hosts.values())),
         rounds=int(bool(chosen.rows or chosen.hosts)),
         threshold=expected.threshold.busbw if expected.threshold else None,
         threshold_source=expected.threshold.source if expected.threshold else None,
     )
-    if expected.nodes > 1 and (line := chosen.evidence.gpudirect_off):
-        verdict.warnings.append(quoted("gpudirect-off", line))
-    if chosen.reduced_max_bytes:
-        message = f"nccl-tests lowered the largest size to {chosen.reduced_max_bytes:,} bytes to fit the GPU's memory."
-        verdict.warnings.append(reason("size-reduced", message))
-    describe_measurement(verdict, chosen, expected.nodes, published)
-    return verdict
+    return with_figures(verdict, chosen, expected.nodes, published)
 
 
-def describe_measurement(verdict: Verdict, run: Run, nodes: int, published: Published) -> None:
+def with_figures(verdict: Verdict, run: Run, nodes: int, published: Published) -> Verdict:
     """Add the figures of a run to a verdict whose status and reasons are settled."""
-    verdict.busbw = run.busbw if run.complete else None
-    verdict.curve = sorted(run.curve.items())
-    verdict.published_busbw = reference = published.for_nodes(nodes)
-    off_fabric = {"tcp-fallback", "transport-unproven", "wrong-transport"} & {item.code for item in verdict.reasons}
+    busbw, reference = run.busbw if run.complete else None, published.for_nodes(nodes)
+    off_fabric = {"tcp-fallback", "transport-unproven", "wrong-transport"} & verdict.codes
     on_fabric = run.evidence.transport in ("efa", "ib") and not off_fabric
-    verdict.fabric_measured = verdict.busbw is not None and (run.nodes or 0) > 1 and on_fabric
-    if verdict.status != "passed" or verdict.busbw is None:
-        return
-    if reference and verdict.busbw < reference * _WELL_BELOW_PUBLISHED:
-        message = f"{verdict.busbw:g} GB/s passes, but is well below the published {reference:g} for this size of pool."
-        verdict.warnings.append(reason("below-published", message))
-    elif verdict.fabric_measured and not verdict.simulated:
-        supported = math.floor(verdict.busbw * _SUGGESTED_MARGIN / 5) * 5
-        if supported > (verdict.threshold or 0):
-            verdict.suggested_constraint = f">= {supported}"
+    is_measured = busbw is not None and (run.nodes or 0) > 1 and on_fabric
+    curve = sorted(run.curve.items())
+    verdict = verdict.replacing(busbw=busbw, curve=curve, published_busbw=reference, fabric_measured=is_measured)
+    if verdict.status != "passed" or busbw is None:
+        return verdict
+    if reference and busbw < reference * _WELL_BELOW_PUBLISHED:
+        message = f"{busbw:g} GB/s passes, but is well below the published {reference:g} for this size of pool."
+        return verdict.with_warnings(reason("below-published", message))
+    supported = math.floor(busbw * _SUGGESTED_MARGIN / 5) * 5
+    if is_measured and not verdict.simulated and supported > (verdict.threshold or 0):
+        return verdict.replacing(suggested_constraint=f">= {supported}")
+    return verdict
 
 
 def _completeness(run: Run, expected: Expectation) -> Iterator[Reason]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from gpuyard.clouds.registry import node_conditions
 from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of
-from gpuyard.kube.node_users import node_users
+from gpuyard.kube.node_users import PARTS_OF_A_GPU, node_users, quantity
 from gpuyard.labels import GPU_RESOURCE
 from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.spec import GateSpec
@@ -38,15 +38,30 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[GateFinding]:
     if condition(node, "DiskPressure").get("status") == "True":
         yield fault("disk-pressure", "short of disk", name)
     yield from (found for found in agent_findings(node) if not found.is_warning)
+    is_shared = _shares_gpus(node, spec)
+    if is_shared:
+        yield fault("gpus-shared", "its GPUs are time-sliced or split with MIG", name)
     for code, resource, expected in (
-        ("missing-gpu", GPU_RESOURCE, spec.gpus_per_node),
+        ("missing-gpu", GPU_RESOURCE, 0 if is_shared else spec.gpus_per_node),
         ("fabric-devices", spec.fabric.device_resource, spec.devices_per_node),
         *(("fabric-devices", resource, 1) for resource in spec.fabric.node_resources),
     ):
-        found = node["status"].get("allocatable", {}).get(resource, "0")
-        if resource and found != str(expected):
+        if resource and (found := _allocatable(node, resource)) < expected:
             # With none at all, a plugin that never started is likelier than the hardware.
-            yield fault(code, f"{found} of {expected} {resource}", name, "reboot" if found == "0" else None)
+            yield fault(code, f"{found} of {expected} {resource}", name, None if found else "reboot")
+
+
+def _allocatable(node: Object, resource: str) -> int:
+    return quantity(node["status"].get("allocatable", {}).get(resource, 0))
+
+
+def _shares_gpus(node: Object, spec: GateSpec) -> bool:
+    """The node then advertises slices, and their number says nothing of how many GPUs work."""
+    resources = node["status"].get("allocatable", {})
+    has_slices = any(name.startswith(PARTS_OF_A_GPU) and _allocatable(node, name) for name in resources)
+    # The label shows MIG while the GPUs are being split, and under the strategy that names slices as whole GPUs.
+    has_mig = labels_of(node).get("nvidia.com/mig.config", "all-disabled") != "all-disabled"
+    return has_slices or has_mig or _allocatable(node, GPU_RESOURCE) > spec.gpus_per_node
 
 
 def has_settled(node: Object, found: GateFinding, spec: GateSpec) -> bool:
@@ -58,7 +73,7 @@ def has_settled(node: Object, found: GateFinding, spec: GateSpec) -> bool:
         "missing-gpu": allocatable.get(GPU_RESOURCE, "0") != "0",
         "fabric-devices": allocatable.get(spec.fabric.device_resource, "0") != "0",
         "node-condition": _is_from_this_boot(node),
-    }.get(found.reason.code, found.reason.code == "disk-pressure")
+    }.get(found.reason.code, found.reason.code in ("disk-pressure", "gpus-shared"))
 
 
 def lasting_faults(nodes: list[Object], faults: list[GateFinding], spec: GateSpec) -> list[GateFinding]:

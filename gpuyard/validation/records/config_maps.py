@@ -1,10 +1,11 @@
-"""Each pool's last verdict, stored in a ConfigMap with the settings and nodes that were measured."""
+"""Store each pool's records in ConfigMaps, and find the records that belong to a given pool."""
 
 import base64
 import gzip
 import json
 import time
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -16,95 +17,88 @@ from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
-from gpuyard.validation.nodes.status import identity
+from gpuyard.validation.records.node_tests import NodeTests
+from gpuyard.validation.records.pool_run import Measured, Record
 from gpuyard.validation.test_pods import manifests
 
 DocumentKind = Literal["tested", "repairs", "history"]
 """The pool's other ConfigMaps, which outlive any one verdict."""
 Model = TypeVar("Model", bound=BaseModel)
+
 _CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
 _LABEL = "gpuyard/verdict"
 # A ConfigMap can store 1 MiB in all.
-_MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 500_000, 400_000
+_MAX_BYTES, _MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 1_040_000, 500_000, 400_000
+_DAMAGE = (KeyError, ValidationError, ValueError, OSError, EOFError)
 
 
-class Measured(BaseModel):
-    """What a verdict measured: a digest of each input, and the identity of each node."""
+@dataclass(frozen=True)
+class PoolEvidence:
+    """All that the cluster stores about the health of one pool."""
 
-    inputs: dict[str, str] = {}
-    nodes: dict[str, dict[str, str]] = {}
-
-    @classmethod
-    def of(cls, spec: GateSpec, nodes: list[Object]) -> "Measured":
-        return cls(inputs=spec.measured_inputs(), nodes={name_of(node): identity(node) for node in nodes})
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([self.inputs, self.nodes])
-
-    def changes_to(self, now: "Measured") -> list[str]:
-        changes = [f"{name} changed" for name, old in self.inputs.items() if now.inputs.get(name, old) != old]
-        changes += [f"{name} is gone" for name in sorted(self.nodes.keys() - now.nodes.keys())]
-        changes += [f"{name} is new" for name in sorted(now.nodes.keys() - self.nodes.keys())]
-        for name in sorted(self.nodes.keys() & now.nodes.keys()):
-            changes += [
-                f"{name} has another {part}" for part, old in self.nodes[name].items() if now.nodes[name][part] != old
-            ]
-        return changes
+    key: str
+    """The end of the names of the pool's ConfigMaps."""
+    run: Record | None
+    tests: NodeTests
+    outranked_by: tuple[Mapping[str, str], ...] = ()
+    """The selectors of other records that decide the taints of the nodes that they match."""
 
 
-@dataclass
-class Record:
-    spec: GateSpec
-    verdict: Verdict
-    measured: Measured = field(default_factory=Measured)
-    logs: dict[str, str] = field(default_factory=dict)
+def record_key(records: Mapping[str, Record], spec: GateSpec) -> str:
+    """The pool's name, unless another owner's pool of that name came first. A renamed stack keeps its records."""
+    named = {key: record.spec for key, record in records.items() if record.spec.pool == spec.pool}
+    if spec.belongs_to_a_stack:
+        own = [key for key, other in named.items() if spec.stack and other.stack == spec.stack]
+        own += [key for key, other in named.items() if other.selector == spec.selector]
+    else:
+        own = [key for key, other in named.items() if not other.belongs_to_a_stack]
+    if own or spec.pool not in records:
+        return next(iter(own), spec.pool)
+    return f"{spec.pool[:21]}-{digest([spec.stack, spec.selector])[:8]}"
 
 
-def write_record(kube: Kube, record: Record) -> None:
-    ensure_namespace(kube)
-    name = f"verdict-{record.spec.pool}"
-    parts = {f"{part}.json": getattr(record, part).model_dump_json() for part in ("spec", "verdict", "measured")}
-    packed = {}
-    if sum(map(len, parts.values())) > _MAX_PLAIN_BYTES:
-        packed, parts = {f"{part}.gz": gzip.compress(text.encode(), mtime=0) for part, text in parts.items()}, {}
-    packed["logs.json.gz"] = _packed(record.logs)
-    body = {
-        "metadata": {"name": name, "labels": {_LABEL: "true"}},
-        "data": parts,
-        "binaryData": {key: base64.b64encode(data).decode() for key, data in packed.items()},
-    }
-    _put(kube, body)
-
-
-def write_document(kube: Kube, kind: DocumentKind, pool: str, document: BaseModel) -> None:
-    _put(kube, {"metadata": {"name": f"{kind}-{pool}"}, "data": {f"{kind}.json": document.model_dump_json()}})
-
-
-def read_document(kube: Kube, kind: DocumentKind, pool: str, model: type[Model]) -> Model:
-    """Returns an empty model if the ConfigMap does not exist."""
-    found = kube.get(f"{_CONFIG_MAPS}/{kind}-{pool}")
-    try:
-        return model.model_validate_json(found["data"][f"{kind}.json"]) if found else model()
-    except (KeyError, ValidationError):
-        raise GpuyardError(f"The ConfigMap {GATE_NAMESPACE}/{kind}-{pool} is damaged. Delete it.") from None
-
-
-def _put(kube: Kube, body: Object) -> None:
-    if kube.create(_CONFIG_MAPS, body) is None:
-        kube.send("PUT", f"{_CONFIG_MAPS}/{name_of(body)}", body)
+def read_pool_evidence(kube: Kube, spec: GateSpec) -> PoolEvidence:
+    records = read_records(kube)
+    key = record_key(records, spec)
+    run = records.pop(key, None)
+    # A run with --selector gives way to a stack's gate, and to a later run of its own kind.
+    since = run.verdict.measured_at or "" if run else ""
+    outranked_by = tuple(
+        other.spec.selector
+        for other in ([] if spec.belongs_to_a_stack else records.values())
+        if other.spec.belongs_to_a_stack or (other.verdict.measured_at or "") > since
+    )
+    return PoolEvidence(key, run, read_document(kube, "tested", key, NodeTests).opened(run), outranked_by)
 
 
 def read_records(kube: Kube) -> dict[str, Record]:
-    """By pool. A record that has been tampered with counts as absent, so the pool is measured again."""
-    records = filter(None, map(_unpacked, kube.items(_CONFIG_MAPS, labelSelector=_LABEL)))
-    return {record.spec.pool: record for record in records}
+    """By key. A damaged record counts as absent, so that its pool is measured again."""
+    found = {name_of(item).removeprefix("verdict-"): item for item in kube.items(_CONFIG_MAPS, labelSelector=_LABEL)}
+    return {key: record for key, item in found.items() if (record := _record_in(item))}
 
 
-def delete_record(kube: Kube, pool: str) -> None:
-    """Delete a pool's ConfigMaps. After the last pool's, also delete the gate's PriorityClass and namespace."""
+def write_record(kube: Kube, key: str, record: Record) -> None:
+    parts = {f"{part}.json": getattr(record, part).model_dump_json() for part in ("spec", "verdict", "measured")}
+    _put(kube, {"name": f"verdict-{key}", "labels": {_LABEL: "true"}}, parts, record.logs)
+
+
+def read_document(kube: Kube, kind: DocumentKind, key: str, model: type[Model]) -> Model:
+    """An empty document if the cluster has none."""
+    found = kube.get(f"{_CONFIG_MAPS}/{kind}-{key}")
+    try:
+        return model.model_validate_json(_parts(found)[f"{kind}.json"]) if found else model()
+    except _DAMAGE:
+        raise GpuyardError(f"The ConfigMap {GATE_NAMESPACE}/{kind}-{key} is damaged. Delete it.") from None
+
+
+def write_document(kube: Kube, kind: DocumentKind, key: str, document: BaseModel) -> None:
+    _put(kube, {"name": f"{kind}-{key}"}, {f"{kind}.json": document.model_dump_json()})
+
+
+def delete_record(kube: Kube, key: str) -> None:
+    """With the cluster's last record, also delete everything else that the gate added to the cluster."""
     for kind in ("verdict", *get_args(DocumentKind)):
-        kube.delete(f"{_CONFIG_MAPS}/{kind}-{pool}")
+        kube.delete(f"{_CONFIG_MAPS}/{kind}-{key}")
     namespace = f"/api/v1/namespaces/{GATE_NAMESPACE}"
     if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):
         kube.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{manifests.PRIORITY_CLASS}")
@@ -125,25 +119,43 @@ def ensure_namespace(kube: Kube) -> None:
         kube.create("/api/v1/namespaces", manifests.namespace())
 
 
-def _packed(logs: dict[str, str]) -> bytes:
-    """If the logs are too large, launchers' logs are the last to go."""
+def _put(kube: Kube, metadata: Object, parts: dict[str, str], logs: dict[str, str] | None = None) -> None:
+    packed = {}
+    if sum(map(len, parts.values())) > _MAX_PLAIN_BYTES:
+        packed, parts = {f"{part}.gz": gzip.compress(text.encode(), mtime=0) for part, text in parts.items()}, {}
+    room = _MAX_BYTES - sum(map(len, [*parts.values(), *packed.values()]))
+    if room < 100:
+        raise GpuyardError(f"The ConfigMap {metadata['name']} would exceed Kubernetes' limit of 1 MiB. Split the pool.")
+    if logs is not None:
+        packed["logs.json.gz"] = _packed(logs, min(room, _MAX_LOG_BYTES))
+    encoded = {part: base64.b64encode(data).decode() for part, data in packed.items()}
+    body = {"metadata": metadata, "data": parts, "binaryData": encoded}
+    if kube.create(_CONFIG_MAPS, body) is None:
+        kube.send("PUT", f"{_CONFIG_MAPS}/{metadata['name']}", body)
+
+
+def _packed(logs: dict[str, str], limit: int) -> bytes:
+    """If the logs are too large, the launchers' logs are the last to be dropped."""
     kept = sorted(logs.items(), key=lambda item: not item[0].endswith("-0.log"))
-    while len(data := gzip.compress(json.dumps(dict(kept)).encode(), 3, mtime=0)) > _MAX_LOG_BYTES:
-        kept = kept[: int(len(kept) * 0.8 * _MAX_LOG_BYTES / len(data))]
+    while len(data := gzip.compress(json.dumps(dict(kept)).encode(), 3, mtime=0)) > limit:
+        kept = kept[: int(len(kept) * 0.8 * limit / len(data))]
     return data
 
 
-def _unpacked(config_map: Object) -> Record | None:
+def _parts(config_map: Object) -> dict[str, str | bytes]:
+    packed = config_map.get("binaryData", {}).items()
+    unpacked = {key.removesuffix(".gz"): gzip.decompress(base64.b64decode(text)) for key, text in packed}
+    return config_map.get("data", {}) | unpacked
+
+
+def _record_in(config_map: Object) -> Record | None:
     try:
-        packed = config_map["binaryData"].items()
-        data = config_map.get("data", {}) | {
-            key.removesuffix(".gz"): gzip.decompress(base64.b64decode(text)) for key, text in packed
-        }
+        data = _parts(config_map)
         return Record(
             GateSpec.model_validate_json(data["spec.json"]),
             Verdict.model_validate_json(data["verdict.json"]),
             Measured.model_validate_json(data["measured.json"]),
             json.loads(data["logs.json"]),
         )
-    except (KeyError, ValidationError, ValueError, OSError, EOFError):
+    except _DAMAGE:
         return None

@@ -1,79 +1,139 @@
-"""Each node's last test and its outcome. The pool's verdict does not cover nodes that joined later."""
+"""Each node's last test. A later test replaces an earlier one, and no test is ever edited."""
 
 from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel
 
-from gpuyard.kube.client import Kube, Object
-from gpuyard.validation.model.verdict import NodeResult, Verdict
+from gpuyard.kube.client import Object
+from gpuyard.validation.model.verdict import NodeResult, Reason, Suspect
 from gpuyard.validation.nodes.status import identity
-from gpuyard.validation.records.config_maps import Record, read_document, write_document
-from gpuyard.validation.records.current_verdict import needs_a_partner
+from gpuyard.validation.records.pool_run import Record
 
-NodeTestOutcome = Literal["passed", "failed", "undecided"]
+_VERSION = 2
+# The gate looks for these faults only in an all-reduce across nodes.
+_SEEN_ACROSS_NODES = {"tcp-fallback", "gpudirect-off", "missing-adapter"}
 
 
-class NodeTest(BaseModel):
+class NodeTest(BaseModel, frozen=True):
     instance: str
     boot: str
     at: str
-    outcome: NodeTestOutcome
+    outcome: Literal["passed", "failed", "undecided"]
     result: NodeResult = NodeResult()
+    suspect: Suspect | None = None
+    """Set if the node failed."""
+    uid: str = ""
+    """Of the Node object that failed."""
+    logs: str | None = None
+    was_measured: bool = True
+    """False for a fault that showed before a test pod had run on the node."""
+    group_failure: list[Reason] = []
+    """Why a run on a few nodes failed, if that run could blame none of them."""
+    needs_partner: bool = False
+    """Whether the failure showed only beside other nodes, so that a test of this node alone cannot clear it."""
+
+    def applies_to(self, node: Object) -> bool:
+        """A reboot ends every test but a failure that needs a replacement. A replacement may reuse the instance id."""
+        now = identity(node)
+        outlasts_reboot = (
+            self.suspect and self.suspect.action == "replace" and self.uid in ("", node["metadata"]["uid"])
+        )
+        return self.instance == now["instance"] and (self.boot == now["boot"] or bool(outlasts_reboot))
 
 
-class _Stored(BaseModel):
+class NodeTests(BaseModel, frozen=True):
+    """The ConfigMap `tested-<pool>`."""
+
+    version: int = 1
     nodes: dict[str, NodeTest] = {}
     failed_in_pairs: list[str] = []
-    """One GPU UUID for each host that passed its own tests, and failed when paired with other nodes."""
+    """A GPU's UUID for each host that passed its own tests and failed beside others. The host may return renamed."""
+    inconclusive_at: dict[str, str] = {}
+    """By node, when a run last left the node's test as it was. The node is not tried again at once."""
+    short_since: str | None = None
+    """When the watch first saw the pool with too few nodes."""
+
+    def opened(self, run: Record | None) -> "NodeTests":
+        """0.1.0 kept its passes only in the pool's verdict, and 0.2.0 still kept its suspects there."""
+        if self.version >= _VERSION:
+            return self
+        found = _tests_in(run, {}) if run else {}
+        kept = {name: test for name, test in self.nodes.items() if test.outcome != "failed"}
+        nodes = found | kept | {name: test for name, test in found.items() if test.suspect}
+        return self.model_copy(update={"version": _VERSION, "nodes": nodes})
+
+    def current(self, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
+        return {name: test for name, test in self.nodes.items() if name in nodes and test.applies_to(nodes[name])}
+
+    def after(self, run: Record, nodes: Mapping[str, Object]) -> "NodeTests":
+        """These tests, with those of one more run."""
+        tests, doubted = self.current(nodes), set(self.failed_in_pairs)
+        inconclusive = {name: at for name, at in self.inconclusive_at.items() if name in tests}
+        for name, new in _tests_in(run, nodes).items():
+            # The node may have been rebooted or replaced during the run.
+            if name not in nodes or not new.applies_to(nodes[name]) or (new.suspect and not new.uid):
+                continue
+            if (old := tests.get(name)) and not _replaces(new, old, run):
+                inconclusive[name] = new.at
+                continue
+            tests[name] = new
+            inconclusive.pop(name, None)
+            if new.result.gpu_uuid and new.suspect and new.suspect.codes == ["bad-node"]:
+                doubted.add(new.result.gpu_uuid)
+            elif new.outcome == "passed":
+                doubted -= {new.result.gpu_uuid}
+        changes = {"nodes": tests, "failed_in_pairs": sorted(doubted), "inconclusive_at": inconclusive}
+        return self.model_copy(update=changes)
 
 
-def last_tests(kube: Kube, pool: str, record: Record | None, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
-    """The last test of each of `nodes`, leaving out any node that has been rebooted or replaced since."""
-    # A pass from before this history was kept counts too.
-    tests = (_tests_in(record) if record else {}) | read_document(kube, "tested", pool, _Stored).nodes
-    now = {name: identity(node) for name, node in nodes.items()}
-    return {
-        name: test
-        for name, test in tests.items()
-        if name in now and (test.instance, test.boot) == (now[name]["instance"], now[name]["boot"])
-    }
+def _replaces(new: NodeTest, old: NodeTest, run: Record) -> bool:
+    """A test replaces an earlier one only if it says at least as much about the node."""
+    if new.suspect:
+        return new.was_measured or not (old.suspect and old.was_measured)
+    if new.outcome == "passed":
+        return True
+    if old.suspect:
+        return False
+    if old.group_failure:  # The failure of a run on the whole pool stands in its place.
+        return run.verdict.found_a_fault and (new.needs_partner or not run.verdict.is_partial or not old.needs_partner)
+    return bool(new.group_failure) or old.outcome == "undecided"
 
 
-def note_tests(kube: Kube, earlier: Record | None, new: Record, nodes: Mapping[str, Object]) -> None:
-    tests = last_tests(kube, new.spec.pool, earlier, nodes)
-    for name, test in _tests_in(new).items():
-        if test.outcome != "undecided" or name not in tests or tests[name].outcome == "undecided":
-            tests[name] = test
-    uuids = {name: result.gpu_uuid for name, result in new.verdict.node_results.items()}
-    doubted = {*hosts_that_failed_in_pairs(kube, new.spec.pool), *map(uuids.get, needs_a_partner(new.verdict))}
-    doubted -= set(map(uuids.get, passed_nodes(new.verdict)))
-    write_document(kube, "tested", new.spec.pool, _Stored(nodes=tests, failed_in_pairs=sorted(filter(None, doubted))))
-
-
-def hosts_that_failed_in_pairs(kube: Kube, pool: str) -> list[str]:
-    return read_document(kube, "tested", pool, _Stored).failed_in_pairs
-
-
-def passed_nodes(verdict: Verdict) -> list[str]:
-    return verdict.nodes if verdict.status == "passed" else verdict.usable
-
-
-def _tests_in(record: Record) -> dict[str, NodeTest]:
-    verdict, outcomes = record.verdict, dict[str, NodeTestOutcome]()
-    # If the run found a bad node, record no "undecided" for the other nodes, so that `watch` tests them at once.
-    if verdict.status != "busy" and not verdict.suspects:
-        outcomes |= dict.fromkeys(verdict.nodes, "undecided")
-    outcomes |= dict.fromkeys(passed_nodes(verdict), "passed")
-    outcomes |= dict.fromkeys(verdict.suspects, "failed")
-    return {
-        name: NodeTest(
-            instance=identity["instance"],
-            boot=identity["boot"],
-            at=verdict.measured_at or "",
-            outcome=outcome,
-            result=verdict.node_results.get(name, NodeResult()),
-        )
-        for name, outcome in outcomes.items()
-        if (identity := record.measured.nodes.get(name))
-    }
+def _tests_in(run: Record, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
+    verdict, tests = run.verdict, {}
+    suspects, passed = {item.node: item for item in verdict.suspect_details}, set(verdict.passed_nodes)
+    uids = {(name, identity(node)["boot"]): node["metadata"]["uid"] for name, node in nodes.items()}
+    is_group_failure = verdict.is_partial and verdict.found_a_fault and "pool-changed" not in verdict.codes
+    for name, measured in run.measured.nodes.items():
+        instance, boot, at = measured["instance"], measured["boot"], verdict.measured_at or ""
+        result = verdict.node_results.get(name, NodeResult())
+        if suspect := suspects.get(name):
+            tests[name] = NodeTest(
+                instance=instance,
+                boot=boot,
+                at=at,
+                outcome="failed",
+                result=result,
+                suspect=suspect,
+                uid=uids.get((name, boot), ""),
+                logs=verdict.logs,
+                was_measured=name in verdict.node_results,
+                needs_partner=set(suspect.codes) <= {"bad-node"} or bool(_SEEN_ACROSS_NODES & set(suspect.codes)),
+            )
+        elif name in passed:
+            tests[name] = NodeTest(instance=instance, boot=boot, at=at, outcome="passed", result=result)
+        # Beside a suspect the other nodes get no entry, so that they are tested again at once, without that suspect.
+        elif not suspects and verdict.status != "busy":
+            reasons = verdict.reasons if is_group_failure else []
+            together = bool(reasons) and run.spec.crosses_fabric
+            tests[name] = NodeTest(
+                instance=instance,
+                boot=boot,
+                at=at,
+                outcome="undecided",
+                result=result,
+                group_failure=reasons,
+                needs_partner=together,
+            )
+    return tests

@@ -13,12 +13,12 @@ class _Stored(BaseModel):
     verdicts: list[PastVerdict] = []
 
 
-def read_history(kube: Kube, pool: str) -> list[PastVerdict]:
+def read_history(kube: Kube, key: str) -> list[PastVerdict]:
     """The oldest first."""
-    return read_document(kube, "history", pool, _Stored).verdicts
+    return read_document(kube, "history", key, _Stored).verdicts
 
 
-def add_to_history(kube: Kube, pool: str, verdict: Verdict) -> None:
+def add_to_history(kube: Kube, key: str, verdict: Verdict) -> None:
     past = PastVerdict(
         measured_at=verdict.measured_at or "",
         status=verdict.status,
@@ -26,4 +26,4 @@ def add_to_history(kube: Kube, pool: str, verdict: Verdict) -> None:
         nodes=len(verdict.nodes),
         simulated=verdict.simulated,
     )
-    write_document(kube, "history", pool, _Stored(verdicts=[*read_history(kube, pool), past][-KEPT:]))
+    write_document(kube, "history", key, _Stored(verdicts=[*read_history(kube, key), past][-KEPT:]))

@@ -10,7 +10,7 @@ from gpuyard.kube.watching import Watcher
 from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.model.verdict import Check, NodeResult, Pair
 from gpuyard.validation.nccl.run import Run
-from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.records.pool_run import Measured
 from gpuyard.validation.test_pods.jobs import GroupResult, PodResult, Rounds
 from gpuyard.validation.test_pods.manifests import RunManifests
 

@@ -28,10 +28,12 @@ def compare_nodes(inspection: Inspection) -> list[GateFinding]:
     inside, through = (
         {node: getattr(own, key) for node, own in results} for key in ("in_node_busbw", "own_fabric_busbw")
     )
+    # The peers' figures are old, and the fabric may have failed for every node since they were measured.
+    stalled = "fabric-stalled" if peers_fabric and not inspection.spec.crosses_fabric else None
     found = [
-        *_failures(in_node, peers_in_node, "the all-reduce inside it"),
+        *_failures(in_node, "the all-reduce inside it", "node-test-failed" if peers_in_node else None),
         *_slow(inside, peers_in_node, "slow-in-node", "inside it", published),
-        *_failures(own_fabric, peers_fabric, "the all-reduce through its own adapters"),
+        *_failures(own_fabric, "the all-reduce through its own adapters", stalled),
         *_slow(through, peers_fabric, "slow-fabric", "through its own adapters", None),
     ]
     # A fault that is already known accounts for a node's figures, and may need no more than a reboot.
@@ -47,9 +49,9 @@ def _speed(run: Run) -> float | None:
     return run.peak_busbw if run.complete else None
 
 
-def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterator[GateFinding]:
-    """A test that fails on every node may be one that this image or cloud cannot run."""
-    any_works = bool(peers) or any(run.complete for run in runs.values())
+def _failures(runs: Mapping[str, Run], what: str, if_none_works: str | None) -> Iterator[GateFinding]:
+    """A test that fails on every node may be one that this image or cloud cannot run, which only warns."""
+    code = "node-test-failed" if any(run.complete for run in runs.values()) else if_none_works
     for node, run in runs.items():
         if run.wrong_rows or run.out_of_bounds:
             yield fault("wrong-values", f"{what} returned wrong values", node)
@@ -57,7 +59,7 @@ def _failures(runs: Mapping[str, Run], peers: list[float], what: str) -> Iterato
             said = (
                 f"{what} did not finish. {' '.join(cause.message for cause in judge.causes(run.evidence)[:1])}".strip()
             )
-            yield fault("node-test-failed", said, node) if any_works else warning("health-unknown", said, node)
+            yield fault(code, said, node) if code else warning("health-unknown", said, node)
 
 
 def _slow(

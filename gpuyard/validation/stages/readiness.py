@@ -11,7 +11,7 @@ from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nodes.recipe_checks import OF_VERSIONS, Cluster, run_checks
 from gpuyard.validation.nodes.status import agent_findings, count_fault, lasting_faults, node_faults
-from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.records.pool_run import Measured
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.pod_failures import Patience, events_by_object, stuck_before_start
 

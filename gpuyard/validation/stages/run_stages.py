@@ -3,12 +3,12 @@
 import secrets
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.watching import Watcher
+from gpuyard.support import clock
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.model.findings import Conclusion, GateFinding, conclude, fault, warning
 from gpuyard.validation.model.reasons import reason
@@ -17,8 +17,7 @@ from gpuyard.validation.model.verdict import Check, NodeResult, Suspect, Verdict
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nodes.recipe_checks import OF_THE_RUN
 from gpuyard.validation.nodes.status import instance_id
-from gpuyard.validation.records.config_maps import Record
-from gpuyard.validation.records.current_verdict import unmeasured
+from gpuyard.validation.records.pool_run import Record, unmeasured
 from gpuyard.validation.stages.all_reduce import judge_all_reduce
 from gpuyard.validation.stages.context import Inspection, Progress, Readings
 from gpuyard.validation.stages.dcgm import run_dcgm
@@ -88,8 +87,7 @@ def inspect(
         finally:
             is_saved = _keep_logs(inspection, folder)
     verdict = _verdict(inspection)
-    verdict.usable = _usable(inspection, verdict)
-    verdict.logs = str(folder) if is_saved else None
+    verdict = verdict.replacing(usable=_usable(inspection, verdict), logs=str(folder) if is_saved else None)
     return Record(manifests.spec, verdict, inspection.readings.measured, inspection.rounds.logs)
 
 
@@ -105,13 +103,17 @@ def _keep_logs(inspection: Inspection, folder: Path) -> bool:
 
 def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) -> Verdict:
     """Build a verdict from findings, without the figures that test pods measure."""
-    conclusion = conclude(findings, max(spec.nodes, len(readings.nodes)))
-    verdict = unmeasured(spec, conclusion.status, conclusion.reasons)
-    verdict.warnings, verdict.nodes, verdict.placement = conclusion.warnings, readings.nodes, readings.placement
-    verdict.suspects, verdict.is_partial = sorted(conclusion.against), bool(spec.only)
-    verdict.suspect_details = [_suspect(node, conclusion, readings, spec) for node in verdict.suspects]
-    verdict.measured_at = rfc3339(datetime.now(UTC))
-    return verdict
+    conclusion = conclude(findings, max(spec.nodes, len(readings.nodes)), is_partial=bool(spec.only))
+    suspects = sorted(conclusion.against)
+    return unmeasured(spec, conclusion.status, conclusion.reasons).replacing(
+        warnings=conclusion.warnings,
+        nodes=readings.nodes,
+        placement=readings.placement,
+        suspects=suspects,
+        suspect_details=[_suspect(node, conclusion, readings, spec) for node in suspects],
+        is_partial=bool(spec.only),
+        measured_at=rfc3339(clock.now()),
+    )
 
 
 def _usable(inspection: Inspection, verdict: Verdict) -> list[str]:
@@ -129,23 +131,21 @@ def _verdict(inspection: Inspection) -> Verdict:
         known |= {name: Check(name=name, status=verdict.status) for name in OF_THE_RUN}
         if spec.only and not spec.crosses_fabric:
             known |= {name: Check(name=name, status="not-run", detail="it takes two nodes") for name in OF_THE_RUN[:2]}
-    verdict.checks = [known.get(check.name, check) for check in verdict.checks]
-    verdict.pairs, verdict.node_results, verdict.environment = (
-        readings.pairs,
-        readings.node_results,
-        readings.environment,
+    verdict = verdict.replacing(
+        checks=[known.get(check.name, check) for check in verdict.checks],
+        pairs=readings.pairs,
+        node_results=readings.node_results,
+        environment=readings.environment,
+        rounds=max((pair.round for pair in readings.pairs), default=int(bool(inspection.groups))),
+        rail_busbw=readings.rail_busbw,
+        fingerprint=readings.measured.fingerprint,
     )
-    verdict.rounds = max((pair.round for pair in readings.pairs), default=int(bool(inspection.groups)))
-    verdict.rail_busbw, verdict.fingerprint = readings.rail_busbw, readings.measured.fingerprint
     if readings.run:
-        judge.describe_measurement(verdict, readings.run, len(inspection.groups[0].nodes), spec.published)
-    if (
-        verdict.status == "passed"
-        and not spec.only
-        and (missed := [check.name for check in verdict.checks if check.status == "not-run"])
-    ):
+        verdict = judge.with_figures(verdict, readings.run, len(inspection.groups[0].nodes), spec.published)
+    missed = [check.name for check in verdict.checks if check.status == "not-run"]
+    if verdict.status == "passed" and missed and not spec.only:
         message = f"These checks were not run, and the pass says nothing about them: {', '.join(missed)}."
-        verdict.warnings.append(reason("checks-not-run", message))
+        return verdict.with_warnings(reason("checks-not-run", message))
     return verdict
 
 

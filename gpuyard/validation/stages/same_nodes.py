@@ -2,14 +2,17 @@
 
 from gpuyard.errors import some
 from gpuyard.validation.model.findings import GateFinding, fault
-from gpuyard.validation.records.config_maps import Measured
+from gpuyard.validation.records.pool_run import Measured
 from gpuyard.validation.stages.context import Inspection
 
 
 def confirm_same_nodes(inspection: Inspection) -> list[GateFinding]:
     readings = inspection.readings
-    before, readings.measured = readings.measured, Measured.of(inspection.spec, inspection.live_nodes())
+    before, after = readings.measured, Measured.of(inspection.spec, inspection.live_nodes())
     # The driver's label can arrive a little after the GPUs do, which is no change.
-    before.nodes = {name: {part: old for part, old in parts.items() if old} for name, parts in before.nodes.items()}
-    changes = before.changes_to(readings.measured)
-    return [fault("pool-changed", f"The pool changed during the test: {some(changes)}.")] if changes else []
+    known = {name: {part: old for part, old in parts.items() if old} for name, parts in before.nodes.items()}
+    if changes := Measured(nodes=known).changes_to(after):
+        # The findings stay tied to the nodes as they were, so that no replacement is blamed for them.
+        return [fault("pool-changed", f"The pool changed during the test: {some(changes)}.")]
+    readings.measured = after
+    return []

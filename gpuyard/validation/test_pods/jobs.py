@@ -15,7 +15,7 @@ from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nccl.run import Evidence
 from gpuyard.validation.nodes.status import node_faults
-from gpuyard.validation.test_pods.manifests import RUN_LABEL, TEST_LABEL, RunManifests
+from gpuyard.validation.test_pods.manifests import RUN_LABEL, TEST_LABEL, RunManifests, placement_patch
 from gpuyard.validation.test_pods.pod_checks import LogSection, PodCheck, Value, split_log
 from gpuyard.validation.test_pods.pod_failures import Patience, container_state, events_by_object, pod_obstacle
 
@@ -79,6 +79,7 @@ class Rounds:
     def __init__(self, kube: Kube, watcher: Watcher, manifests: RunManifests, deadline: float) -> None:
         self._kube, self._watcher, self._manifests, self._deadline = kube, watcher, manifests, deadline
         self._seen_pods: dict[str, dict[str, str]] = defaultdict(dict)
+        self._placed: set[str] = set()
         self.count = 0
         self.logs: dict[str, str] = {}
 
@@ -96,6 +97,8 @@ class Rounds:
 
         def all_ended() -> bool:
             pods = self._pods_by_job()
+            for result, _ in running.values():
+                self._place(pods[result.job], result.nodes)
             obstacles = self._obstacles([result for result, _ in running.values()], pods)
             for job, (result, patience) in list(running.items()):
                 result.obstacles, finished = obstacles[job], sum(map(has_finished, pods[job]))
@@ -128,6 +131,16 @@ class Rounds:
             if error.status not in (400, 403, 422):
                 raise
             result.obstacles = [_refused(str(error))]
+
+    def _place(self, pods: list[Object], nodes: list[str]) -> None:
+        for pod in pods:
+            if name_of(pod) not in self._placed and (patch := placement_patch(pod, nodes[_index(pod)])):
+                try:
+                    self._kube.send("PATCH", f"{_PODS}/{name_of(pod)}", patch)
+                except KubeError as error:
+                    if error.status != 404:  # The run reports a deleted pod by itself.
+                        raise
+                self._placed.add(name_of(pod))
 
     def _pods_by_job(self) -> dict[str, list[Object]]:
         by_job = defaultdict(list)

@@ -17,6 +17,7 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 RUN_LABEL = "gpuyard/run"
 TEST_LABEL = "gpuyard/test"
 CONTAINER = "nccl"
+PLACEMENT_GATE = "gpuyard/placement"
 POD_SCRIPT = Path(__file__).with_name("pod.sh")
 
 _KEYS = "/etc/gpuyard-ssh"
@@ -128,7 +129,8 @@ class RunManifests:
             "volumes": [{"name": "ssh", "secret": {"secretName": self.run, "defaultMode": 0o400}}],
         }
         if self.spec.only or len(nodes) < self.spec.nodes:
-            pod |= _pinned_to(nodes)
+            # Every pod gets the whole template, so a long list of nodes is left out. See `placement_patch`.
+            pod |= _pinned_to(nodes) if len(nodes) <= 2 else {"schedulingGates": [{"name": PLACEMENT_GATE}]}
         template = fabric_pod(self.spec.model_copy(update={"mounts": mounts}), container, pod)
         template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
@@ -176,6 +178,13 @@ class RunManifests:
             "securityContext": {"runAsUser": 0, "capabilities": {"add": ["IPC_LOCK", "SYS_CHROOT"]}},
             "volumeMounts": [{"name": "ssh", "mountPath": _KEYS}],
         }
+
+
+def placement_patch(pod: Object, node: str) -> Object | None:
+    """Pin a pod that is waiting at the placement gate to its own node, and let the scheduler see the pod."""
+    gates = pod["spec"].get("schedulingGates", [])
+    others = [gate for gate in gates if gate["name"] != PLACEMENT_GATE]
+    return None if others == gates else {"spec": {"schedulingGates": others, **_pinned_to([node])}}
 
 
 def _pinned_to(nodes: list[str]) -> Object:

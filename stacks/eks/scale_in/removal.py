@@ -11,7 +11,7 @@ from gpuyard.kube.client import Kube, Object, name_of
 from gpuyard.kube.node_users import jobs_by_node, node_users, unfinished_pods
 from gpuyard.labels import POOL_LABEL
 from gpuyard.repair.drain import must_go
-from gpuyard.repair.leaving import cordon, first_to_leave, jobs_after_cordon
+from gpuyard.repair.leaving import cordon, cordoned_by_an_update, first_to_leave, jobs_after_cordon, leave_cordoned
 from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.node_actions import clients_for
 from gpuyard.validation.nodes.status import instance_of
@@ -60,7 +60,9 @@ class ScaleIn:
                 self._require_idle(jobs_after_cordon(kube, leaving, self._shrink.operator_namespace))
             for instance in chosen:
                 self._terminate(instance)
-                to_uncordon.pop(instance, None)
+                if kube and (name := to_uncordon.pop(instance, None)):
+                    with suppress(GpuyardError):  # The node may be gone already.
+                        leave_cordoned(kube, name)
         finally:
             for name in to_uncordon.values():
                 self._uncordon(kube, name)
@@ -98,8 +100,8 @@ class ScaleIn:
 
     def _cordon(self, kube: Kube, leaving: Mapping[str, Object], to_uncordon: dict[str, str]) -> None:
         for name, node in leaving.items():
-            # A cordon that was there already is not ours to lift.
-            if not node["spec"].get("unschedulable"):
+            # Somebody else's cordon is not ours to lift.
+            if not node["spec"].get("unschedulable") or cordoned_by_an_update({name: node}):
                 to_uncordon[instance_of(node)] = name
                 cordon(kube, name)
 
