@@ -11,7 +11,7 @@ from gpuyard.errors import InputError
 from gpuyard.support.files import read_limited
 from gpuyard.validation.model.findings import strongest
 from gpuyard.validation.model.reasons import CODES
-from gpuyard.validation.nodes.gpu_health import gpu_findings, read_report
+from gpuyard.validation.nodes.gpu_health import gpu_findings, own_errors, read_report
 from gpuyard.validation.reports.text import explain
 
 
@@ -31,10 +31,12 @@ def judge(file: BinaryIO, gpus: int | None, output_format: str) -> None:
     gpuyard gpu judge node-7.xml --gpus 8
     """
     name = getattr(file, "name", "stdin")
-    report = read_report(webencodings.decode(read_limited(file, name), "utf-8")[0])
-    if report is None:
+    text = webencodings.decode(read_limited(file, name), "utf-8")[0]
+    report, findings = read_report(text), own_errors(text)
+    if not (report or findings):
         raise InputError(f"{name}: it contains no whole report in XML. Save the output of `nvidia-smi -q -x`.")
-    findings = gpu_findings(report, expected=gpus or 0)
+    findings += gpu_findings(report, expected=gpus or 0) if report else []
+    count = len(report.gpus) if report else 0
     faults, warnings = ([found.reason for found in findings if found.is_warning == kind] for kind in (False, True))
     status, action = "failed" if faults else "passed", strongest(CODES[item.code].action or "none" for item in faults)
     if output_format == "json":
@@ -42,9 +44,9 @@ def judge(file: BinaryIO, gpus: int | None, output_format: str) -> None:
             "reasons": [item.model_dump() for item in faults],
             "warnings": [item.model_dump() for item in warnings],
         }
-        print_json({"status": status, "action": action, "gpus": len(report.gpus), **listed})
+        print_json({"status": status, "action": action, "gpus": count, **listed})
     else:
-        click.secho(f"{len(report.gpus)} GPUs {status}. Action: {action}.", bold=True, fg="red" if faults else "green")
+        click.secho(f"{count} GPUs {status}. Action: {action}.", bold=True, fg="red" if faults else "green")
         for item in [*faults, *warnings]:
             click.echo(f"  {item.code if item in faults else 'Warning'}: {explain(item)}")
     sys.exit(1 if faults else 0)

@@ -23,7 +23,7 @@ _FOR_CLUSTERS = ("pool", "secret", "namespace", "restarts")
 _FOR_SAGEMAKER = ("role_arn", "output", "source", "data", "training_plan", "spot", "region")
 _pins = options(
     click.option("--gpu", type=click.Choice(list(GPUS), case_sensitive=False), help="By default the stack's, or b200."),
-    click.option("--global-batch", type=count_type(1024, 2**24), help="Sequences a step. By default, about 4M tokens."),
+    click.option("--global-batch", type=count_type(1024, 2**24), help="Sequences a step. By default, near 4M tokens."),
     click.option("--local-batch", type=_POSITIVE, help="Sequences in one pass of a rank."),
     click.option("--checkpointing", type=click.Choice(CHECKPOINTING, case_sensitive=False)),
     click.option(
@@ -101,6 +101,7 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     gpu, given["nodes"] = (pool.gpu(gpu), nodes or pool.nodes()) if pool else (gpu or "b200", nodes)
     given["precision"] = given["precision"] and given["precision"].partition("-")[0]
     made = make_plan(Request(find_model(model), GPUS[gpu], **given), tokens)
+    warn(*filter(None, [made.request.model.assumption]))
     if launcher:
         say(as_text(made))
         if made.fits:

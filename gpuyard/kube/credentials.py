@@ -28,6 +28,8 @@ def connect(kubeconfig: str) -> tuple[Any, Any]:
         loaded = yaml.safe_load(kubeconfig)
         _read_files(loaded)
         config.load_kube_config_from_dict(loaded, client_configuration=configuration, persist_config=False)
+        if configuration.proxy:  # As in kubectl, the proxy resolves the server's name, which may be a private one.
+            configuration.proxy = re.sub(r"(?i)^socks5://", "socks5h://", configuration.proxy)
         authorization(configuration)
         return configuration, client.ApiClient(configuration).rest_client.pool_manager
     except InputError as error:

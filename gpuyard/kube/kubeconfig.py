@@ -40,6 +40,9 @@ def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
         users = [user for key, user in named["users"].items() if key == chosen["context"].get("user")]
         for settings in (cluster["cluster"], *(user.get("user") or {} for user in users)):
             settings.update({key: str(folder / settings[key]) for key in _FILE_KEYS if settings.get(key)})
+            # As in kubectl, a token command with a slash is found from the kubeconfig's folder.
+            if isinstance(source, Path) and "/" in (settings.get("exec") or {}).get("command", ""):
+                settings["exec"]["command"] = str(folder / settings["exec"]["command"])
             if isinstance(settings.get("token"), str):
                 settings["token"] = settings["token"].strip()  # `token: |` ends in a newline, which breaks a header.
         own: dict[str, Any] = {"current-context": name, "contexts": [chosen], "clusters": [cluster], "users": users}

@@ -15,7 +15,8 @@ _OF_THE_ACCOUNT = ("no-capacity", "no-capacity-once")
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
     *("fabric-manager", "wrong-values", "hang", "slow-switch", "half-fabric", "bad-gpu", "gpu-needs-reset"),
-    *("no-pod-address", "gpudirect-off", "missing-adapter", "same-host", "no-mount", *_OF_THE_ACCOUNT),
+    *("no-pod-address", "gpudirect-off", "missing-adapter", "same-host", "no-mount"),
+    *("nvls-broken", "throttled", "pull-retry", *_OF_THE_ACCOUNT),
 )
 
 

@@ -22,6 +22,8 @@ class Model:
     vocab: int = 128256
     head_dim: int = 128
     tied_embeddings: bool = False
+    assumption: str = ""
+    """What was assumed of a config.json whose model_type is not a known one."""
 
     @property
     def kv_width(self) -> int:
@@ -53,14 +55,24 @@ _ALIASES = {
 }
 # Such as meta-llama/Meta-Llama-3.1-8B-Instruct. Any other ending may mean other weights: -FP8, -Vision.
 _HUB_NAME = re.compile(r"(?:\w[\w.-]*/)?(?:meta[-_ ])?llama[-_ ]?(3(?:[._]\d)?)[-_: ](\d+b)(?:[-_ ](?:instruct|hf))*")
-# Grouped attention and a gated feed-forward in each layer. Norms beyond two are too small to count.
-_DENSE_TYPES = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "olmo3", "phi3", "qwen2", "qwen3", "smollm3")
-# What Transformers assumes where a config.json is silent, if that differs from Llama.
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "gemma3_text": {"tie_word_embeddings": True, "head_dim": 256, "num_key_value_heads": 4},
-    "smollm3": {"tie_word_embeddings": True},
+# The types that are known to have a gated feed-forward, with what Transformers assumes where a config.json is silent.
+_UNTIED: dict[str, Any] = {"tie_word_embeddings": False}
+_KNOWN_TYPES: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("granite", "llama", "mistral", "olmo2", "olmo3", "phi3", "qwen2", "qwen3"), _UNTIED),
+    **{name: {"head_dim": 256} for name in ("gemma", "gemma2")},
+    "gemma3_text": {"head_dim": 256, "num_key_value_heads": 4},
+    "smollm3": {},
 }
-_EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+# Decoders use these activations with a gate. With GELU or ReLU, most have two matrices where the formula counts three.
+_GATED = ("silu", "swish", "swiglu", "geglu", "fast-swiglu")
+_EXPERT_KEY = re.compile(r"(^|_)(num|n)_(\w+_)?experts$")
+# By the keys that show them, the layers whose weights the formula does not count.
+_OTHER_LAYERS = {
+    "latent attention": re.compile(r"(kv|q)_lora_rank"),
+    "state-space or convolution layers": re.compile(r"(mamba|ssm|conv|linear_(conv|key|num))_.*|state_size|hybrid_.*"),
+    "an encoder or cross-attention": re.compile(r"is_encoder_decoder|(add_)?cross_attention(_layers)?"),
+    "layers of different shapes": re.compile(r"block_configs|hidden_size_per_layer_input|num_kv_shared_layers"),
+}
 _EXPERT_NAME = re.compile(r"\dx\d|-a\d+b|moe|mixtral|deepseek-?[vr]|llama-?4|gpt-oss")
 _OUTSIDE = "is outside the memory model, which covers full training of dense, Llama-style decoders"
 
@@ -102,7 +114,14 @@ def _from_file(path: Path) -> Model:
         raise InputError(f"--model: {path} is not a Hugging Face config.json.")
     if kind := _unsupported(config):
         raise InputError(f"--model: {path} describes {kind}, which {_OUTSIDE}.")
-    config = _DEFAULTS.get(config.get("model_type", "llama"), {}) | config
+    model_type = str(config.get("model_type", "llama"))
+    # Transformers ties the embeddings by default, and leaves a default out of the file.
+    config = {"tie_word_embeddings": True, **_KNOWN_TYPES.get(model_type, {}), **config}
+    is_tied = config["tie_word_embeddings"] is True
+    assumption = (
+        f"The model type {model_type!r} is not a known one. From its fields, it is planned as a dense decoder with "
+        f"grouped attention, a gated feed-forward and {'tied' if is_tied else 'untied'} embeddings."
+    )
 
     def number(key: str, default: int | None = None) -> int:
         value = default if config.get(key) is None else config[key]
@@ -122,20 +141,32 @@ def _from_file(path: Path) -> Model:
         ffn=number("intermediate_size"),
         vocab=number("vocab_size"),
         head_dim=number("head_dim", hidden // heads),
-        tied_embeddings=config.get("tie_word_embeddings") is True,
+        tied_embeddings=is_tied,
+        assumption="" if model_type in _KNOWN_TYPES else assumption,
     )
 
 
 def _unsupported(config: dict[str, Any]) -> str | None:
-    kind, text = config.get("model_type", "llama"), config.get("text_config")
+    kind, text = str(config.get("model_type", "llama")), config.get("text_config")
     parts = [config, text] if isinstance(text, dict) else [config]
-    if any(part.get(key) not in (None, 0, 1) for part in parts for key in _EXPERT_KEYS):
+    if any(_EXPERT_KEY.search(key) and value not in (None, 0, 1) for part in parts for key, value in part.items()):
         return f"a mixture-of-experts model ({kind})"
     for key, name in (
         ("peft_type", "an adapter"),
         ("vision_config", "a multimodal model"),
+        ("audio_config", "a multimodal model"),
         ("quantization_config", "quantized weights"),
     ):
         if config.get(key):
             return name
-    return None if kind in _DENSE_TYPES else f"the architecture {kind!r}, not one of {', '.join(_DENSE_TYPES)}"
+    if kind in _KNOWN_TYPES:
+        return None
+    for name, pattern in _OTHER_LAYERS.items():
+        if key := next((key for key, value in config.items() if value and pattern.fullmatch(key)), None):
+            return f"the architecture {kind!r} with {name} ({key})"
+    if re.search(r"linear|mamba|conv|recurrent", str(config.get("layer_types"))):
+        return f"the architecture {kind!r} with layers that are not attention (layer_types)"
+    keys = ("hidden_act", "hidden_activation", "activation_function")
+    if (activation := next(filter(None, map(config.get, keys)), None)) not in _GATED:
+        return f"the architecture {kind!r}, whose activation ({activation or 'not given'}) shows no gated feed-forward"
+    return None

@@ -114,7 +114,7 @@ def _reasons(plan: Plan) -> dict[str, str]:
     group, target = layout.shard * layout.cp * layout.tp, request.global_batch
     batch = f"{plan.global_batch} sequences a step, with data parallelism of {plan.data_parallel}"
     if target is None:
-        batch += ": about 4M tokens, or the least possible" if plan.accumulation == 1 else ": about 4M tokens"
+        batch += f": {plan.global_batch * request.sequence / 1e6:.1f}M tokens"
     elif target != plan.global_batch:
         batch += f": the nearest to {target} that the ranks can share"
     reasons = {

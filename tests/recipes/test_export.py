@@ -191,3 +191,12 @@ def test_a_refusal_writes_nothing(tmp_path, folder, query, files, message):
     done = run(tmp_path / folder, onto, "--force", **query)
     assert (done.exit_code, done.stdout, contents(tmp_path)) == (2, "", before)
     assert message in done.stderr
+
+
+def test_a_constraint_that_a_mixin_of_the_catalog_may_set_is_left_out_and_listed(tmp_path):
+    mixin = overlay("ubuntu", "RecipeMixin", constraints=[{"name": "OS.release.ID", "value": "ubuntu"}])
+    ubuntu = overlay("eks-ubuntu", base="eks", criteria={"service": "eks", "os": "ubuntu"}, mixins=["ubuntu"])
+    onto = small(tmp_path / "theirs", ubuntu, files={"mixins/ubuntu.yaml": mixin})
+    catalog, report = exported(tmp_path / "out", onto)
+    assert constraints(resolve(catalog, UBUNTU))["OS.release.ID"] == "ubuntu"
+    assert any("OS.release.ID amzn" in line and "mixin" in line for line in report["not_carried"])

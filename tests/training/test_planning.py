@@ -123,6 +123,10 @@ def test_a_config_file_gives_the_exact_count(tmp_path, encoding):
         ({"num_local_experts": 8}, "mixture-of-experts"),
         ({"text_config": {"n_routed_experts": 64}}, "mixture-of-experts"),
         ({"model_type": "mamba"}, "'mamba'"),
+        ({"model_type": "new", "hidden_act": "relu2"}, "no gated feed-forward"),
+        ({"model_type": "new", "hidden_act": "silu", "kv_lora_rank": 512}, "latent attention"),
+        ({"model_type": "new", "hidden_act": "silu", "mamba_d_state": 16}, "state-space"),
+        ({"model_type": "new", "hidden_act": "silu", "layer_types": ["linear_attention"]}, "not attention"),
         ({"peft_type": "LORA"}, "adapter"),
         ({"vision_config": {"depth": 2}}, "multimodal"),
         ({"vocab_size": None}, "vocab_size is missing"),
@@ -158,3 +162,16 @@ def test_bad_input_names_its_cause(arguments, cause):
     done = run(*arguments)
     assert (done.exit_code, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_an_unknown_type_is_planned_by_its_fields_and_says_what_was_assumed(tmp_path):
+    config = TINY | {"model_type": "new", "hidden_act": "silu", "tie_word_embeddings": False}
+    known = planned(write_files(tmp_path, {"config.json": json.dumps(TINY)}), 1)["parameters"]
+    done = run(write_files(tmp_path, {"config.json": json.dumps(config)}), 1, "--format=json")
+    assert (json.loads(done.stdout)["parameters"], "untied embeddings" in done.stderr) == (known, True)
+
+
+def test_the_batch_is_given_in_its_real_tokens():
+    plan = planned("llama3-8b", 3)
+    assert "384 sequences" in plan["reasons"]["gradient_accumulation"]
+    assert "3.1M tokens" in plan["reasons"]["gradient_accumulation"]

@@ -1,6 +1,7 @@
 """Ordinary kubeconfigs work, and no error shows what one holds."""
 
 import json
+import socket
 import sys
 import threading
 import traceback
@@ -149,3 +150,29 @@ def test_an_answer_has_a_limit(server, monkeypatch):
     monkeypatch.setattr(kube_module, "_MAX_ANSWER_BYTES", 10)
     with pytest.raises(KubeError, match="larger than the limit"):
         Kube(kubeconfig(server.url)).get("/api/v1/nodes")
+
+
+def test_a_token_command_is_found_from_the_kubeconfigs_folder(server, tmp_path):
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "fresh"}})
+    user = {"exec": {"apiVersion": version, "command": "bin/token"}}
+    write_files(tmp_path, {"config": kubeconfig(server.url, user), "bin/token": f"#!/bin/sh\necho '{answer}'"})
+    (tmp_path / "bin/token").chmod(0o755)
+    Kube(load_kubeconfig(tmp_path / "config")).items("/api/v1/nodes")
+    assert server.seen == ["Bearer fresh"]
+
+
+def test_a_socks_proxy_is_given_the_servers_name_to_resolve():
+    def proxy():
+        with listener.accept()[0] as connection:
+            connection.recv(99)
+            connection.sendall(b"\x05\x00")
+            asked.append(connection.recv(5 + len("private.invalid"), socket.MSG_WAITALL))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asked, address = [], f"socks5://127.0.0.1:{listener.getsockname()[1]}"
+        threading.Thread(target=proxy, daemon=True).start()
+        text = kubeconfig("https://private.invalid", **{"proxy-url": address})
+        with pytest.raises(KubeError, match="did not answer"):
+            Kube(load_kubeconfig(text), patient=False).items("/api/v1/nodes")
+    assert b"private.invalid" in asked[0]

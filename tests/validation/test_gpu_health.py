@@ -5,7 +5,13 @@ import pytest
 
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import gpu_report
-from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings, read_report
+from gpuyard.validation.nodes.gpu_health import (
+    before_and_after,
+    gpu_findings,
+    nvlink_findings,
+    read_report,
+    throttling_between,
+)
 from gpuyard.validation.stages.dcgm import dcgm_findings
 from gpuyard.validation.test_pods.pod_checks import GPUS_BEFORE
 from tests.support import gpuyard
@@ -91,3 +97,52 @@ def test_nvlinks_in_real_captures(reference):
 def test_dcgm_does_not_fail_a_healthy_gpu_over_a_setting(reference):
     found = dcgm_findings((reference / "gpu-health/dcgmi-diag-r1-gb10-fail.json").read_text())
     assert [item.is_warning for item in found] == [True]
+
+
+def with_field(xml):
+    return HEALTHY.replace("<volatile>", f"{xml}<volatile>", 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (with_field("<pending_retirement>Yes</pending_retirement>"), "gpu-needs-reset"),
+        (with_field("<reset_required>Yes</reset_required>"), "gpu-needs-reset"),
+        (with_field("<reset_required>Requested functionality has been deprecated</reset_required>"), None),
+        (HEALTHY.replace("<volatile>", "<volatile><double_bit><total>1</total></double_bit>", 1), "gpu-ecc"),
+        (HEALTHY.replace("<aggregate>", "<aggregate><double_bit><total>1</total></double_bit>", 1), None),
+        (
+            HEALTHY.replace("<fabric>", "<fabric><health><route_unhealthy>True</route_unhealthy></health>", 1),
+            "fabric-manager",
+        ),
+        (spoilt(HEALTHY, "status", "Unknown Error"), "fabric-manager"),
+        ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "missing-gpu"),
+        (f"Unable to determine the device handle for GPU8: 0000:5A:00.0: Unknown Error\n{HEALTHY}", "missing-gpu"),
+        (
+            spoilt(
+                with_field("<max_link_gen>5</max_link_gen><current_link_gen>1</current_link_gen>"),
+                "current_link_width",
+                "8x",
+            ),
+            None,
+        ),
+    ],
+    ids=lambda value: value and value[-16:],
+)
+def test_the_fields_and_errors_of_other_drivers(text, code):
+    status, report = judged(text)
+    assert (status, [item["code"] for item in report["reasons"]]) == ((1, [code]) if code else (0, []))
+
+
+def test_a_host_without_nvswitch_may_give_every_gpu_half_its_lanes_and_a_link_may_sleep():
+    small = spoilt(gpu_report(Machine("a", reports_nvswitch=False), 4), "current_link_width", "8x", -1)
+    assert (
+        gpu_findings(read_report(small)) == list(nvlink_findings("GPU 0:\n Link 0: 50 GB/s\n Link 1: Sleep", 2)) == []
+    )
+
+
+@pytest.mark.parametrize(("microseconds", "are_warnings"), [(0, []), (900, [True]), (2_000_000, [False])])
+def test_only_throttling_between_the_two_readings_counts(microseconds, are_warnings):
+    tag, earlier = "clocks_event_reasons_counters_hw_therm_slowdown", 7 * 10**12
+    before, after = (read_report(spoilt(HEALTHY, tag, f"{count} us")) for count in (earlier, earlier + microseconds))
+    assert [found.is_warning for found in throttling_between(before, after)] == are_warnings

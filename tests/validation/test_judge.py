@@ -187,3 +187,35 @@ def test_gpudirect_is_off_only_on_a_host_that_has_no_channel_with_it():
         return [item.code for item in judged([*lines, *log_lines(680)]).warnings]
 
     assert (warnings(("a", "/GDRDMA"), ("a", "")), warnings(("a", "/GDRDMA"), ("b", ""))) == ([], ["gpudirect-off"])
+
+
+def test_a_whole_run_without_nvlink_sharp_fails():
+    line = "h:1:1 [0] NCCL INFO Failed to bind NVLink SHARP (NVLS) Multicast memory. Proceeding without NVLS support."
+    assert codes(judged([line, *log_lines(680)])) == ["nvls-broken"]
+
+
+def test_an_unknown_warning_is_quoted_if_the_run_then_ends():
+    line = "h:1:1 [0] init.cc:9 NCCL WARN something new"
+    assert judged([line, *log_lines(680)]).status == "passed"
+    assert "something new" in str(judged([*log_lines(680)[:6], line]).reasons)
+
+
+def test_sockets_are_no_cause_on_one_node():
+    lines = ["h:1:1 [0] NCCL INFO Using network Socket"]
+    assert ["tcp-fallback" in codes(judged(lines, nodes)) for nodes in (1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize("indent", [None, 2, "\t"])
+@pytest.mark.parametrize(("key", "listed"), [("bandwidth", range(8)), ("bandwidith", [0, 4])])
+def test_json_reads_alike_however_it_is_spelt_indented_or_split_among_processes(indent, key, listed):
+    half = {"time": GIB / 400_000, "alg_bw": 400, "bus_bw": 700, "nwrong": 0}
+    row = {"size": GIB, "count": GIB // 4, "type": "float", "redop": "sum", "root": -1}
+    config = {"ngpus": 2, "nthreads": 2, "maximum_bytes": GIB, "step_factor": 2}
+    run = {
+        "args": ["all_reduce_perf"],
+        "config": config | {"devices": [{"rank": rank, "hostname": "h"} for rank in listed]},
+        "results": [row | {"out_of_place": half, "in_place": half}],
+        "out_of_bounds": {"count": 0, "okay": "true"},
+        f"average_bus_{key}": {key: 700},
+    }
+    assert judged(json.dumps(run, indent=indent).splitlines(), nodes=1).status == "passed"

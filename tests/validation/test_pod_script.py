@@ -45,12 +45,13 @@ here=$(dirname "$0")
 rank=$OMPI_COMM_WORLD_RANK
 if [[ $NCCL_DEBUG == WARN ]]; then
   echo "$(hostname) $OMPI_COMM_WORLD_SIZE ${NCCL_P2P_DISABLE:-0} ${NCCL_TESTS_SPLIT_MASK:-0}" >>"$here/side-tests"
-  ((rank > 0)) || cat "$here/table"
+  ((rank > 0)) || rm "$here/$(hostname).stumbles" 2>/dev/null || cat "$here/table"
   exit 0
 fi
 [[ -z $NCCL_P2P_DISABLE$NCCL_TESTS_SPLIT_MASK ]] || exit 9
 debug=${NCCL_DEBUG_FILE/\\%h/$(hostname)}
 echo "x:1:1 [0] NCCL INFO NET/OFI Selected provider is $FI_PROVIDER (found 8 nics)" >"${debug/\\%p/$$}"
+cat "$here/$(hostname).says" >>"${debug/\\%p/$$}" 2>/dev/null
 printf '%s' "$ODD_VALUE" >"$here/odd.$rank"
 echo "#  Rank $rank Group 0 Pid $$ on $(hostname) device $OMPI_COMM_WORLD_LOCAL_RANK [0x1] B200" >"$here/rank.$rank"
 [[ -f $here/hang ]] && exec sleep 600
@@ -233,3 +234,11 @@ def test_a_node_whose_nvswitch_fabric_is_down_says_so(job):
     (job.folder / "job-1.stuck").touch()
     _, result = job.run(fabric_wait=1)
     assert (list(result.against), codes(result)) == (["b"], ["fabric-manager"])
+
+
+def test_a_check_gets_a_second_try_and_broken_nvlink_sharp_is_reported(job):
+    (job.folder / "job-0.stumbles").touch()
+    said = "NCCL INFO Failed to bind NVLink SHARP (NVLS) Multicast memory. Proceeding without NVLS support.\n"
+    (job.folder / "job-1.says").write_text(said)
+    statuses, result = job.run()
+    assert (statuses, list(result.against), codes(result)) == ([0, 0], ["b"], ["nvls-broken"])

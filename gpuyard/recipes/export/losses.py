@@ -22,7 +22,8 @@ def _lost(ours: Recipe, theirs: Recipe) -> Iterator[str]:
     have = {item["name"]: item["value"] for item in theirs.all_constraints}
     for item in ours.all_constraints:
         if (kept := have.get(item["name"])) != item["value"]:
-            yield f"the constraint {item['name']} {item['value']}: the catalog's {kept} stands."
+            why = f"the catalog's {kept} stands" if kept else "it would collide with a mixin of the catalog"
+            yield f"the constraint {item['name']} {item['value']}: {why}."
     for name in ours.order:
         if name not in theirs.order:
             yield f"the component {name}: the catalog does not install it here."

@@ -2,7 +2,7 @@
 
 from gpuyard.recipes.catalog import ROOT, Catalog, Overlay
 from gpuyard.recipes.criteria import Criteria
-from gpuyard.recipes.matching import applied_overlays
+from gpuyard.recipes.matching import applied_overlays, chain
 from gpuyard.recipes.schema import API_VERSIONS
 from gpuyard.support.yaml_reader import read_mapping
 
@@ -35,6 +35,17 @@ class ExportTarget:
         """The target's most specific overlay for the query's service, so that our overlay always merges after it."""
         own = [item.name for item in applied_overlays(self.catalog, query) if "service" in (item.criteria or {})]
         return own[-1] if own else ROOT
+
+    def set_by_mixins(self, query: Criteria) -> set[str]:
+        """The constraints that a mixin may bring to a query at least this specific. No overlay may set them too."""
+        beside = (
+            item
+            for item in self.catalog.overlays.values()
+            if item.criteria and all(query.get(key, value) == value for key, value in item.criteria.items())
+        )
+        names = {name for item in beside for link in chain(self.catalog, item) for name in link.spec.get("mixins", [])}
+        mixins = (mixin for name, mixin in self.catalog.mixins.items() if name in names)
+        return {constraint["name"] for mixin in mixins for constraint in mixin.spec.get("constraints", [])}
 
     def platform_overlays(self, query: Criteria) -> list[Overlay]:
         """The target's overlays that set up the query's platform on the query's service, for any accelerator."""

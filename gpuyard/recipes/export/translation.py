@@ -35,7 +35,8 @@ def translate(ours: Recipe, target: ExportTarget) -> Translation:
     theirs, result = resolve(target.catalog, ours.criteria, allow_partial=True), Translation()
     # Drop each constraint's remediation, which mentions chart versions that are not exported.
     bare = [{key: value for key, value in item.items() if key != "remediation"} for item in ours.constraints]
-    result.constraints = _never_looser(theirs.constraints, bare)
+    taken = target.set_by_mixins(ours.criteria)
+    result.constraints = _never_looser(theirs.constraints, [item for item in bare if item["name"] not in taken])
     for name, phase in ours.phases.items():
         result.phases[name] = _phase(phase, plain(theirs.phases.get(name, {})), target)
     own = hardware_components(ours)

@@ -9,20 +9,22 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from gpuyard.kube.client import KubeError, Object, has_finished, labels_of, name_of
+from gpuyard.kube.client import KubeError, Object, has_finished, is_ready, labels_of, name_of
 from gpuyard.kube.watching import Watcher
-from gpuyard.labels import POOL_LABEL
+from gpuyard.labels import GATE_NAMESPACE, POOL_LABEL
 from gpuyard.rehearsal.cluster import nccl, slinky
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import checks_output, dcgm_output
+from gpuyard.support.timestamps import rfc3339
 
 _JOB = "batch.kubernetes.io/job-name"
 _JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
@@ -40,6 +42,9 @@ class Kubelet:
         """Overrides `test_pod_status` for each pool, when pools are tested side by side."""
         self.slurm_jobs: set[str] = set()
         """The nodes whose Slurm workers are running a job."""
+        self.retry_seconds: float = 20
+        """How long the second pull takes on a node with the fault pull-retry."""
+        self._policy_state = "ready"
         self._port, self._logs = port, logs
         self._handled: set[str] = set()
         self._stopped = False
@@ -51,7 +56,7 @@ class Kubelet:
     def restart(self, machine: Machine) -> None:
         """Reboot the machine. It keeps its instance and its GPUs, and the GPUs are reset."""
         machine.boot_id = str(uuid.uuid4())
-        machine.faults.discard("gpu-needs-reset")
+        machine.faults -= {"gpu-needs-reset", "nvls-broken"}
         status = {key: machine.node(self._port)["status"][key] for key in ("nodeInfo", "conditions")}
         self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}/status", {"status": status})
 
@@ -64,6 +69,7 @@ class Kubelet:
             try:
                 self._reconcile(pods := watcher.items("/api/v1/pods"))
                 slinky.reconcile(self.kube, watcher, pods, self.slurm_jobs)
+                self._report_cluster_policy(pods)
             except KubeError as error:
                 logging.debug("The simulated kubelet will try again: %s", error)
             return self._stopped
@@ -96,6 +102,8 @@ class Kubelet:
                 elif "no-mount" in self.machines[node].faults and claims:
                     said = f'MountVolume.SetUp failed for volume "{claims[0]}": mount failed: No such device'
                     self._keep_pending(pod, "FailedMount", said)
+                elif "pull-retry" in self.machines[node].faults and pod["metadata"]["namespace"] == GATE_NAMESPACE:
+                    self._pull_twice(pod, self.machines[node])
                 elif "all_reduce_perf" in command:
                     tests[labels_of(pod).get(_JOB)].append(pod)
                 elif "dcgmi diag" in command:
@@ -132,17 +140,45 @@ class Kubelet:
         status = pod_status(pod, "Pending", {"waiting": {"reason": "PodInitializing"}})
         self._set_status(pod, status | {"initContainerStatuses": [crashed]})
 
+    def _report_cluster_policy(self, pods: list[Object]) -> None:
+        """As gpu-operator does: the policy is not ready while an operand is down on any node."""
+        operands = [pod for pod in pods if labels_of(pod).get("app") == "nvidia-operator-validator"]
+        if (state := "ready" if all(map(is_ready, operands)) else "notReady") != self._policy_state:
+            self.kube.send("PATCH", "/apis/nvidia.com/v1/clusterpolicies/cluster-policy", {"status": {"state": state}})
+            self._policy_state = state
+
     def _keep_pending(self, pod: Object, reason: str, message: str) -> None:
+        self._record_event(pod, reason, message)
+        self._set_status(pod, pod_status(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}}))
+
+    def _pull_twice(self, pod: Object, machine: Machine) -> None:
+        """The pod's status keeps the first pull's error all through the retry, which only an event shows."""
+
+        def finish() -> None:
+            machine.faults.discard("pull-retry")
+            self._handled.discard(pod["metadata"]["uid"])
+            with suppress(KubeError):  # Any change wakes the loop, and the pod may be gone.
+                self.kube.send("PATCH", _path(pod), {"metadata": {"annotations": {"rehearsal.gpuyard/pulled": "true"}}})
+
+        for reason, seconds_ago in (("Failed", 10), ("BackOff", 9), ("Pulling", 0)):
+            self._record_event(pod, reason, "the test image", seconds_ago)
+        failure = {"reason": "ImagePullBackOff", "message": "429 Too Many Requests"}
+        self._set_status(pod, pod_status(pod, "Pending", {"waiting": failure}))
+        timer = threading.Timer(self.retry_seconds, finish)
+        timer.daemon = True
+        timer.start()
+
+    def _record_event(self, pod: Object, reason: str, message: str, seconds_ago: int = 0) -> None:
         namespace = pod["metadata"]["namespace"]
         event = {
             "metadata": {"generateName": f"{name_of(pod)}."},
             "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name_of(pod)},
-            "type": "Warning",
+            "type": "Normal" if reason in ("Pulling", "BackOff") else "Warning",
             "reason": reason,
             "message": message,
+            "lastTimestamp": rfc3339(datetime.now(UTC) - timedelta(seconds=seconds_ago)),
         }
         self.kube.create(f"/api/v1/namespaces/{namespace}/events", event)
-        self._set_status(pod, pod_status(pod, "Pending", {"waiting": {"reason": "ContainerCreating"}}))
 
     def _run_test(self, pods: list[Object]) -> None:
         if staged := self.test_pod_status_by_pool.get(labels_of(pods[0]).get(POOL_LABEL, ""), self.test_pod_status):

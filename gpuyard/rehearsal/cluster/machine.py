@@ -73,7 +73,9 @@ class Machine:
 
     def node(self, kubelet_port: int) -> Object:
         capacity = {"cpu": "192", "memory": "2Ti", "pods": "110"}
-        capacity |= {self.device_resource: str(self.fabric_devices)} if self.device_resource else {}
+        # The shared RDMA plugin advertises slots for pods, and not adapters.
+        devices = 64 if self.device_resource == "rdma/ib" and self.fabric_devices else self.fabric_devices
+        capacity |= {self.device_resource: str(devices)} if self.device_resource else {}
         capacity |= {"nvidia.com/gpu": str(self.working_gpus)} if self.has_device_plugin else {}
         capacity |= {f"networking.gke.io.networks/{name}": "1" for name in self.pod_networks}
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self.labels}

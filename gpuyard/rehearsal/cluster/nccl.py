@@ -10,6 +10,11 @@ _HEALTHY_NODE, _HEALTHY_PAIR, _HEALTHY_RING, _HEALTHY_RAIL = 720.0, 675.0, 376.0
 _SLOW_NODE = 0.4
 _SHARES = {"slow-node": _SLOW_NODE, "half-fabric": 0.55}
 _ERROR_802 = "Test CUDA failure common.cu:941 'system not yet initialized'"
+_WITHOUT_NVLS = 0.8
+_NVLS_LINE = (
+    "NCCL INFO Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1 'invalid argument'. "
+    "Proceeding without NVLS support."
+)
 _OVER_TCP = 4.0
 _LATENCY_MICROSECONDS = 40
 
@@ -57,6 +62,7 @@ def all_reduce(
     outcomes = []
     for index, (machine, tcp) in enumerate(zip(machines, on_tcp, strict=True)):
         lines = [*(table if index == 0 else []), "NCCL version 2.27.7+simulated"]
+        lines += [_NVLS_LINE] * ("nvls-broken" in machine.faults)
         if code != 2:
             lines += ["Using network Socket"] if tcp else [*_network_lines(machine, spans_nodes), warning]
         outcomes.append(SimulatedTest(code if index == 0 else 0, "\n".join(lines) + "\n"))
@@ -91,7 +97,8 @@ def _is_on_tcp(machine: Machine, has_devices: bool) -> bool:
 
 
 def _in_node(machine: Machine) -> float:
-    return _HEALTHY_NODE * (_SLOW_NODE if "slow-node" in machine.faults else 1)
+    shares = {"slow-node": _SLOW_NODE, "nvls-broken": _WITHOUT_NVLS}
+    return _HEALTHY_NODE * min(shares.get(fault, 1) for fault in {"", *machine.faults})
 
 
 def _fabric_share(machines: Sequence[Machine], slow_leaves: frozenset[str]) -> float:

@@ -20,6 +20,7 @@ _GPU = """\
 <max_link_width>16x</max_link_width>
 <current_link_width>16x</current_link_width>
 <clocks_event_reason_hw_slowdown>Not Active</clocks_event_reason_hw_slowdown>
+<clocks_event_reasons_counters_hw_therm_slowdown>{slowed} us</clocks_event_reasons_counters_hw_therm_slowdown>
 <volatile>
 <dram_uncorrectable>0</dram_uncorrectable>
 </volatile>
@@ -38,14 +39,14 @@ def checks_output(
     output = ""
     for name in (env.get(f"GPUYARD_{phase}") or "").split():
         command = env[f"GPUYARD_CHECK_{name}"]
-        code, text = run_nccl(command) if "$binary" in command else _run(command, machine, gpus)
+        code, text = run_nccl(command) if "$binary" in command else _run(command, machine, gpus, phase)
         output += f"gpuyard-begin: {name}\n{text}\ngpuyard-end: {name} {code}\n"
     return output
 
 
-def _run(command: str, machine: Machine, gpus: int) -> SimulatedTest:
+def _run(command: str, machine: Machine, gpus: int, phase: str) -> SimulatedTest:
     if command.startswith("settled_gpus"):
-        return SimulatedTest(0, gpu_report(machine, gpus))
+        return SimulatedTest(0, gpu_report(machine, gpus, after_load=phase == "AFTER"))
     if command.startswith("try_mount"):
         return SimulatedTest(0, "\n".join(f"ok {shlex.split(part)[1]}" for part in command.split("; ")))
     if "nvlink -s" in command:
@@ -57,7 +58,7 @@ def _run(command: str, machine: Machine, gpus: int) -> SimulatedTest:
     return SimulatedTest(127, "the rehearsal cannot run this command")
 
 
-def gpu_report(machine: Machine, gpus: int) -> str:
+def gpu_report(machine: Machine, gpus: int, *, after_load: bool = False) -> str:
     state, status = ("Completed", "Success") if machine.nvswitch_is_up else ("In Progress", "N/A")
     entries = [
         _GPU.format(
@@ -65,6 +66,7 @@ def gpu_report(machine: Machine, gpus: int) -> str:
             uuid=uuid.uuid5(uuid.UUID(machine.host), str(index)),
             recovery="Reset" if "gpu-needs-reset" in machine.faults and index == gpus // 2 else "None",
             failure="Yes" if "bad-gpu" in machine.faults and index == gpus // 2 else "No",
+            slowed=41_000_000 * (after_load and "throttled" in machine.faults and index == gpus // 2),
             state=state if machine.reports_nvswitch else "N/A",
             status=status if machine.reports_nvswitch else "N/A",
         )
@@ -78,7 +80,11 @@ def gpu_report(machine: Machine, gpus: int) -> str:
 def dcgm_output(machine: Machine) -> SimulatedTest:
     """Made up from DCGM 4's field names. Only this check finds the weak-memory fault."""
     is_bad = "weak-memory" in machine.faults
-    warnings = [{"error_severity": 2, "warning": "a memory mismatch was detected (simulated)"}] if is_bad else []
+    warnings = (
+        [{"error_id": 58, "error_severity": 2, "warning": "a memory mismatch was detected (simulated)"}]
+        if is_bad
+        else []
+    )
     test = {
         "name": "memory",
         "results": [{"entity_id": 0, "status": "Fail" if is_bad else "Pass", "warnings": warnings}],

@@ -67,7 +67,7 @@ CODES = {
         "reboot",
     ),
     "fabric-devices": Code(
-        "A node advertises the wrong number of fabric devices",
+        "A node advertises too few fabric devices",
         "With none, check that the device plugin runs there, or that the cluster has that network. "
         "Otherwise check the node's interfaces.",
         "replace",
@@ -122,7 +122,9 @@ CODES = {
     "gpu-slowdown": Code("A GPU's hardware is throttling its clocks, because of heat or power", _REPLACE, "replace"),
     "pcie-width": Code("A GPU's PCIe link is narrower than its peers'", _REPLACE, "replace"),
     "nvlink-down": Code("A GPU has NVLinks down", _REBOOT, "reboot"),
-    "dcgm-failed": Code("DCGM's diagnostic asks for a GPU to be isolated or reset", _REPLACE, "replace"),
+    "dcgm-failed": Code(
+        "DCGM's diagnostic found a fault in the hardware. Its error decides the action", _REBOOT, "reboot"
+    ),
     "dcgm-unread": Code(
         "DCGM's diagnostic was asked for, and gave no result", "Read its saved log, or raise validation.timeout."
     ),
@@ -130,7 +132,7 @@ CODES = {
         "A node's own all-reduce is far below its peers', or the published figure", _REPLACE, "replace"
     ),
     "slow-fabric": Code("A node's own fabric adapters are far slower than its peers'", _REPLACE, "replace"),
-    "node-test-failed": Code("A test inside one node failed where its peers passed", _REPLACE, "replace"),
+    "node-test-failed": Code("A test inside one node failed, where its peers passed", _REBOOT, "reboot"),
     "fabric-stalled": Code(
         "Traffic through a node's adapters stalls, and no other node was free to show whether theirs does too",
         "Check the security group's rules to itself. Then test the node together with an idle node.",
@@ -166,6 +168,9 @@ CODES = {
         "The NVSwitch fabric is not up",
         "Read fabric manager's log on the node. B200 also needs the mlx5_ib and ib_umad modules loaded.",
         "reboot",
+    ),
+    "nvls-broken": Code(
+        "NCCL could not use NVLink SHARP. This NCCL goes on more slowly, and a newer one crashes", _REBOOT, "reboot"
     ),
     "no-gpu-code": Code(
         "The test image was not built for this GPU", "Set validation.image to an image built for it (sm_100 on B200)."
@@ -236,6 +241,7 @@ CODES = {
         "Check the security group's rules to itself, then each node's kernel log for Xid.",
     ),
     "test-error": Code("The test stopped on an error", "Read the NCCL WARN lines in the saved logs."),
+    "nccl-warning": Code("NCCL warned before the run ended"),
     # Blame.
     "bad-node": Code("A node fails or is slow where its peers are healthy", _REPLACE, "replace"),
     "bad-path": Code(

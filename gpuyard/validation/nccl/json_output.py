@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_MAX_GPUS = 128
+
 
 def lines_of_json(run: dict[str, Any]) -> list[str]:
     config = run["config"]
@@ -10,7 +12,11 @@ def lines_of_json(run: dict[str, Any]) -> list[str]:
         f"# Collective test starting: {run['args'][0]}",
         f"# nThread maxBytes {config['maximum_bytes']} step: {step}",
     ]
-    lines += [f"# Rank {device['rank']} on {device['hostname']} device" for device in config["devices"]]
+    # A process that drives several GPUs lists only its first rank.
+    per_process = min(_MAX_GPUS, config.get("ngpus", 1) * config.get("nthreads", 1)) or 1
+    for device in config["devices"]:
+        ranks = range(device["rank"], device["rank"] + per_process) if device["rank"] % per_process == 0 else ()
+        lines += [f"# Rank {rank} on {device['hostname']} device" for rank in ranks]
     for row in run["results"]:
         halves = " ".join(_half(row[key]) for key in ("out_of_place", "in_place"))
         lines.append(f"{row['size']} {row['count']} {row['type']} {row['redop']} {row['root']} {halves}")
@@ -18,8 +24,9 @@ def lines_of_json(run: dict[str, Any]) -> list[str]:
         lines.append(
             f"# Out of bounds values : {bounds['count']} {'OK' if bounds['okay'] in ('true', True) else 'FAILED'}"
         )
-    if average := run.get("average_bus_bandwidth"):
-        lines.append(f"# Avg bus bandwidth : {average['bandwidth']}")
+    for spelling in ("bandwidth", "bandwidith"):  # The second is that of v2.17.3 to v2.17.8.
+        if average := run.get(f"average_bus_{spelling}"):
+            lines.append(f"# Avg bus bandwidth : {average[spelling]}")
     return lines + [f"Test NCCL failure: {error}" for error in run.get("errors", []) if error]
 
 

@@ -52,15 +52,26 @@ def transport_faults(evidence: Evidence, wanted: str, complete: bool) -> Iterato
         yield reason("wrong-transport", f"NCCL used {evidence.transport}, not {wanted}.")
 
 
-def causes(evidence: Evidence, rows: int = 0) -> list[Reason]:
-    """The known failure texts in a log, the most telling first. `rows` is how far the run got."""
+def causes(evidence: Evidence, run: Run, *, uses_network: bool = True) -> list[Reason]:
+    """Why a run failed, by the texts in its logs, the most telling first."""
     lines = {code: line for code, line in evidence.signatures.items() if code not in evidence.explained}
-    if evidence.transport in ("ib", "efa"):
-        lines.pop("tcp-fallback", None)  # A missing plugin is harmless where the fabric was used all the same.
-    if rows and "security-group" in lines:
+    # A missing plugin is harmless where the fabric was used all the same, or where no network was needed.
+    if evidence.transport in ("ib", "efa") or not uses_network:
+        lines.pop("tcp-fallback", None)
+    if not uses_network:
+        lines.pop("provider-not-efa", None)
+    if run.rows and "security-group" in lines:
         lines["peer-died"] = lines.pop("security-group")  # Traffic had been getting through.
     codes = dict.fromkeys(item.code for item in SIGNATURES if item.code in lines)
-    return [quoted(code, lines[code]) for code in codes]
+    found = [quoted(code, lines[code]) for code in codes]
+    if evidence.warnings and not run.complete and codes.keys() <= {"test-error", "hang", "gpu-error"}:
+        found.append(quoted("nccl-warning", "; ".join(evidence.warnings)))
+    return found
+
+
+def broken_nvls(evidence: Evidence) -> list[Reason]:
+    """A fault even in a run that finished, since the NCCL of a newer training image dies of it."""
+    return [quoted("nvls-broken", line)] if (line := evidence.signatures.get("nvls-broken")) else []
 
 
 def quoted(code: str, line: str) -> Reason:
@@ -80,7 +91,7 @@ def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) 
     chosen, found, unfinished = None, [], Evidence()
     for run in runs:
         if run.collective == "all_reduce" or (run.collective is None and not run.rows):
-            own = faults(run, expected)
+            own = faults(run, expected) + broken_nvls(run.evidence)
             # Among runs that reached no bandwidth figure, prefer a run that lists its hosts.
             rank = (not own, run.busbw or 0, not run.hosts)
             if chosen is None or rank < (not found, chosen.busbw or 0, not chosen.hosts):
@@ -100,7 +111,7 @@ def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) 
         warnings.append(reason("size-reduced", message))
     verdict = Verdict(
         status="failed" if found else "passed",
-        reasons=distinct([*causes(chosen.evidence, chosen.rows), *found]) if found else [],
+        reasons=distinct([*causes(chosen.evidence, chosen, uses_network=expected.nodes > 1), *found]) if found else [],
         warnings=warnings,
         nodes=sorted(set(chosen.hosts.values())),
         rounds=int(bool(chosen.rows or chosen.hosts)),

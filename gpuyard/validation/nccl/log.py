@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
+from itertools import islice
 
 from gpuyard.validation.nccl.json_output import lines_of_json
 from gpuyard.validation.nccl.remarks import read_remark
@@ -29,6 +30,7 @@ _REST_OF_ROW = re.compile(
 _LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*([0-9]{1,18})\s+(OK|FAILED)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_NUMBER.pattern})")
+_MAX_JSON_LINES = 100_000
 _ROUNDING_COLUMNS = ("error", "res")
 
 
@@ -60,13 +62,20 @@ def read_runs(lines: Iterable[str]) -> Iterator[Run]:
 
 def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
     """Docker's log driver wraps each line in JSON, and `-J` writes a whole run as one line of JSON."""
-    for line in lines:
-        if line.startswith('{"'):
+    remaining = iter(lines)
+    for line in remaining:
+        block = [line]
+        if line.lstrip().startswith("{"):
+            if line.strip() == "{":  # jq or an editor has indented it.
+                closing = line.rstrip().replace("{", "}")
+                for more in islice(remaining, _MAX_JSON_LINES):
+                    block.append(more)
+                    if more.rstrip() == closing:
+                        break
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                document = json.loads(line)
-                yield from [str(document["log"])] if "log" in document else lines_of_json(document)
-                continue
-        yield line
+                document = json.loads("".join(block))
+                block = [str(document["log"])] if "log" in document else lines_of_json(document)
+        yield from block
 
 
 def read_evidence(text: str) -> Evidence:

@@ -27,6 +27,9 @@ def read_remark(line: str, evidence: Evidence) -> None:
             evidence.add(Evidence(adapters=int(adapters[1])))
     elif version := _NCCL_VERSION.search(line):
         evidence.nccl_version = version[1]
-    for signature in signatures_in(line):
+    known = signatures_in(line)
+    if not known and (start := line.find("NCCL WARN")) >= 0:
+        evidence.add(Evidence(warnings=(line[start:].strip()[:_LONGEST_QUOTE],)))
+    for signature in known:
         evidence.signatures.setdefault(signature.code, quote)
         evidence.explained.update(signature.explains)

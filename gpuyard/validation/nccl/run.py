@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 _TYPE_BYTES = {"half": 2, "bfloat16": 2, "float": 4, "double": 8, "int8": 1, "uint8": 1, "char": 1, "int": 4}
 _TYPE_BYTES |= {"int32": 4, "uint32": 4, "int64": 8, "uint64": 8, "f8e4m3": 1, "f8e5m2": 1}
 DATA_TYPES = frozenset(_TYPE_BYTES)
-_MAX_CURVE_POINTS = 512
+_MAX_CURVE_POINTS, _MAX_WARNINGS = 512, 3
 # Old versions print a rounding error where #wrong now stands. Healthy ones are near 1e-06.
 _MAX_ROUNDING_ERROR = 0.01
 
@@ -50,6 +50,8 @@ class Evidence:
     adapters: int | None = None
     """The fewest fabric adapters that any rank opened."""
     nccl_version: str | None = None
+    warnings: tuple[str, ...] = ()
+    """The last few `NCCL WARN` texts that no signature knows."""
 
     def add(self, other: "Evidence") -> None:
         self.networks |= other.networks
@@ -58,6 +60,7 @@ class Evidence:
         self.channels = other.channels | self.channels
         self.adapters = min(filter(None, [self.adapters, other.adapters]), default=None)
         self.nccl_version = self.nccl_version or other.nccl_version
+        self.warnings = tuple(dict.fromkeys([*self.warnings, *other.warnings]))[-_MAX_WARNINGS:]
 
     @property
     def gpudirect_off(self) -> str | None:

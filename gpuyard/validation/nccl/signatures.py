@@ -16,6 +16,7 @@ class Signature(NamedTuple):
 _TRANSFER = ("completed with error",)
 # The most telling first. A code may have several rows.
 SIGNATURES = (
+    Signature("nvls-broken", ("Proceeding without NVLS support",), explains=("fabric-manager",)),
     Signature("fabric-manager", ("system not yet initialized", "Failed to bind NVLink SHARP"), explains=("gpu-error",)),
     Signature("fabric-manager", ("nvls.cc",), r"WARN Cuda failure (?!2 |'out of memory)", ("gpu-error",)),
     Signature("no-gpu-code", ("no kernel image is available",), explains=("gpu-error",)),

@@ -10,7 +10,7 @@ import webencodings
 from gpuyard.errors import InputError
 
 # A line longer than 8,192 characters comes in pieces, unless it is JSON: a whole run in JSON is one line.
-_LINE = re.compile(r'\{".{1,4000000}\n?|.{1,8192}\n?|\n')
+_LINE = re.compile(r' {0,64}\{ ?".{1,4000000}\n?|.{1,8192}\n?|\n')
 
 
 def lines_in(file: Any) -> Iterator[str]:

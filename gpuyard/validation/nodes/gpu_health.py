@@ -25,13 +25,27 @@ _SLOWDOWNS = tuple(
     for kind in ("", "thermal_", "power_brake_")
 )
 _ECC = ("dram_uncorrectable", "sram_uncorrectable", "sram_uncorrectable_parity", "sram_uncorrectable_secded")
+_ECC += ("double_bit/total",)  # Before Turing.
+_SLOWED_MICROSECONDS = tuple(f"clocks_event_reasons_counters_hw_{cause}" for cause in ("therm_slowdown", "power_brake"))
 _READINGS = (
     Reading("row remap failures", ("remapped_row_failure",), _NO, "gpu-memory-failed"),
     Reading("memory wear", ("sram_threshold_exceeded", "unrepairable_memory"), _NO, "gpu-memory-failed"),
-    Reading("the recovery action", ("gpu_recovery_action",), "None".__eq__, "gpu-needs-reset"),
+    Reading(
+        "the recovery action",
+        ("gpu_recovery_action", "reset_required", "drain_and_reset_recommended"),
+        ("None", "No").__contains__,
+        "gpu-needs-reset",
+    ),
     Reading(
         "pending repairs",
-        ("remapped_row_pending", "channel_repair_pending", "tpc_repair_pending"),
+        # Before Ampere, a GPU retires pages where it now remaps rows.
+        (
+            "remapped_row_pending",
+            "channel_repair_pending",
+            "tpc_repair_pending",
+            "pending_retirement",
+            "pending_blacklist",
+        ),
         _NO,
         "gpu-needs-reset",
     ),
@@ -40,7 +54,9 @@ _READINGS = (
     Reading("hardware slowdown", _SLOWDOWNS, _INACTIVE, "gpu-slowdown"),
 )
 _OTHER_PATHS = (
-    *("uuid", "serial", "product_name", "max_link_width", "current_link_width"),
+    *("uuid", "serial", "product_name", "max_link_width", "current_link_width", "max_link_gen", "current_link_gen"),
+    *_SLOWED_MICROSECONDS,
+    *(f"fabric/health/{part}" for part in ("route_unhealthy", "route_recovery_in_progress", "bandwidth")),
     *(
         "fabric/state",
         "fabric/status",
@@ -64,6 +80,11 @@ TAGS = sorted(
 """The elements that are read. A pod prints no others, since eight B200s give 357 KB."""
 # A GPU in deep trouble gives one of these in place of every value.
 _BROKEN = {"gpu requires reset": "gpu-needs-reset", "unknown error": "gpu-error", "gpu is lost": "gpu-error"}
+_NO_VALUE = ("N/A", "Not Supported", "Insufficient Permissions", "Requested functionality has been deprecated")
+_OWN_ERROR = re.compile(
+    r"(?:Unable to determine the (?:device handle|number of GPUs|PCI bus id)|NVIDIA-SMI has failed"
+    r"|NVIDIA-SMI couldn't find|Failed to initialize NVML|No devices were found)[^\r\n<]{0,200}"
+)
 
 
 @dataclass(frozen=True)
@@ -96,13 +117,19 @@ def read_report(text: str) -> GpuReport | None:
         {
             path: value
             for path in _PATHS
-            if (value := _text_at(gpu, path).strip().strip("[]"))
-            and value not in ("N/A", "Not Supported", "Insufficient Permissions")
+            if (value := _text_at(gpu, path).strip().strip("[]")) and value not in _NO_VALUE
         }
         for gpu in root.findall("gpu")
     ]
     driver, cuda = (root.findtext(tag) or "" for tag in ("driver_version", "cuda_version"))
     return GpuReport(gpus, _number(root.findtext("attached_gpus")) or len(gpus), driver, cuda)
+
+
+def own_errors(text: str) -> list[GateFinding]:
+    """What nvidia-smi prints in place of a report, or beside one, when it cannot reach a GPU or the driver."""
+    return [
+        fault("missing-gpu", f"nvidia-smi says: {said}") for said in list(dict.fromkeys(_OWN_ERROR.findall(text)))[:8]
+    ]
 
 
 def _text_at(gpu: ElementTree.Element, path: str) -> str:
@@ -123,7 +150,9 @@ def gpu_findings(
         found.append(fault("missing-gpu", f"nvidia-smi shows {len(report.gpus)} of {wanted} GPUs"))
     unknown = defaultdict(list)
     for index, gpu in enumerate(report.gpus):
-        if broken := next((value for value in gpu.values() if value.lower() in _BROKEN), None):
+        # An error that only the fabric's fields give is fabric manager's, and is judged below.
+        own = (value for path, value in gpu.items() if not path.startswith("fabric/"))
+        if broken := next((value for value in own if value.lower() in _BROKEN), None):
             found.append(fault(_BROKEN[broken.lower()], f"GPU {index} answers {broken!r}"))
             continue
         for reading in _READINGS:
@@ -147,12 +176,16 @@ def gpu_findings(
 
 def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest: int) -> Iterator[GateFinding]:
     width, most = (_number(gpu.get(f"{which}_link_width")) for which in ("current", "max"))
+    generation, newest = (_number(gpu.get(f"{which}_link_gen")) for which in ("current", "max"))
+    state, status = gpu.get("fabric/state"), gpu.get("fabric/status")
+    health = gpu.get("fabric/health/summary") or _fabric_health(gpu)
     if 0 < width < widest:
-        yield fault("pcie-width", f"GPU {index} has {width} PCIe lanes, and its peers {widest}")
-    elif 0 < width < most:
-        # Some hosts give every GPU fewer lanes than it could use.
+        said = f"GPU {index} has {width} PCIe lanes, and its peers {widest}"
+        # An idle link may drop its generation and its width to save power.
+        yield warning("gpu-warning", f"{said}, while idle") if 0 < generation < newest else fault("pcie-width", said)
+    elif 0 < width < most and (state or has_nvswitch):
+        # Other hosts, such as EC2's G types, give every healthy GPU fewer lanes than it could use.
         yield warning("gpu-warning", f"GPU {index} has {width} of {most} PCIe lanes, as its peers do")
-    state, status, health = (gpu.get(f"fabric/{part}") for part in ("state", "status", "health/summary"))
     if (state or has_nvswitch) and ((state, status) != ("Completed", "Success") or health == "Unhealthy"):
         shown = ", ".join(filter(None, [state or "N/A", status, health]))
         yield fault("fabric-manager", f"the NVSwitch fabric is {shown!r} on GPU {index}")
@@ -163,20 +196,41 @@ def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest
         yield warning("gpu-warning", f"GPU {index} is limited to {limit} of {usual} W")
 
 
+def _fabric_health(gpu: dict[str, str]) -> str | None:
+    """The summary that R570 does not print, from the fields that it does."""
+    if gpu.get("fabric/health/route_unhealthy") == "True":
+        return "Unhealthy"
+    if gpu.get("fabric/health/route_recovery_in_progress") == "True":
+        return "Recovering"
+    return "Limited Capacity" if gpu.get("fabric/health/bandwidth") == "Degraded" else None
+
+
 def before_and_after(before: Sequence[GateFinding], after: Sequence[GateFinding]) -> list[GateFinding]:
-    """A fault in either reading counts. A slowdown must be in both, since a healthy GPU can show one briefly."""
-    is_lasting = all(any(found.reason.code == "gpu-slowdown" for found in side) for side in (before, after))
+    """A fault in either reading counts. A slowdown or a narrow link must be in both, since either can be brief."""
+    in_both = {found.reason.code for found in before} & {found.reason.code for found in after}
     return [
         warning("gpu-warning", f"{found.reason.message}, in one reading of two")
-        if found.reason.code == "gpu-slowdown" and not is_lasting
+        if found.reason.code in {"gpu-slowdown", "pcie-width"} - in_both
         else found
         for found in dict.fromkeys([*before, *after])
     ]
 
 
+def throttling_between(before: GpuReport, after: GpuReport) -> Iterator[GateFinding]:
+    """Both reports are of idle GPUs, so only these counters tell what happened under the load between them."""
+    earlier = {gpu.get("uuid"): gpu for gpu in before.gpus}
+    for index, gpu in enumerate(after.gpus):
+        old = earlier.get(gpu.get("uuid"), {})
+        counters = [path for path in _SLOWED_MICROSECONDS if path in gpu and path in old]
+        if (seconds := max((_number(gpu[path]) - _number(old[path]) for path in counters), default=0) / 1e6) > 0:
+            said = f"the hardware slowed GPU {index} for {seconds:.3g} s under load"
+            yield fault("gpu-slowdown", said) if seconds >= 1 else warning("gpu-warning", said)
+
+
 def nvlink_findings(text: str, expected: int | None) -> Iterator[GateFinding]:
     """`expected` is the number of NVLinks on each GPU, if known. Speeds differ between GPU models."""
-    counts = [len(re.findall(r"Link \d+: [\d.]+ GB/s", part)) for part in re.split(r"(?m)^GPU \d+:", text)[1:]]
+    is_up = re.compile(r"(?i)Link \d+: (?:[\d.]+ GB/s|<?a?sleep)")  # An idle link may sleep, to save power.
+    counts = [len(is_up.findall(part)) for part in re.split(r"(?m)^GPU \d+:", text)[1:]]
     if expected and not counts:
         yield warning("health-unknown", "nvidia-smi does not give the state of the NVLinks")
     # Without NVSwitch, a healthy node may bridge only some of its GPUs.
@@ -188,5 +242,5 @@ def nvlink_findings(text: str, expected: int | None) -> Iterator[GateFinding]:
 
 
 def _number(text: str | None) -> int:
-    match = re.match(r"\s*(\d{1,9})", text or "")
+    match = re.match(r"\s*(\d{1,20})", text or "")
     return int(match[1]) if match else 0

@@ -76,21 +76,33 @@ class Cluster:
                     yield from self.unavailable(kind, namespace, name)
 
     def gpu_operator_health(self) -> Iterator[str]:
-        # ClusterPolicy says ready even with no GPU node, so each node's validator pod is asked too.
+        own = set(map(name_of, self.nodes))
+        pods = self.watcher.items(f"/api/v1/namespaces/{self.spec.operator_namespace}/pods")
         policies = self.watcher.items("/apis/nvidia.com/v1/clusterpolicies")
         state = policies[0].get("status", {}).get("state", "without a status") if policies else "absent"
-        if state != "ready":
+        down = [pod for pod in pods if _is_daemon(pod) and not is_ready(pod)] if state == "notReady" else []
+        if down:  # An operand that is down on any node makes the policy notReady. Only this run's nodes count.
+            here = (pod for pod in down if pod["spec"].get("nodeName") in own and not _is_validator(pod))
+            yield from (f"{name_of(pod)} is not Ready on {pod['spec']['nodeName']}" for pod in here)
+        elif state != "ready":
             detail = condition(policies[0], "Error").get("message") if policies else None
             yield f"ClusterPolicy is {state}" + (f" ({detail})" if detail else "")
-        pods = f"/api/v1/namespaces/{self.spec.operator_namespace}/pods"
-        validators = self.watcher.items(pods, labelSelector="app=nvidia-operator-validator")
-        validated = {pod["spec"].get("nodeName") for pod in validators if is_ready(pod)}
+        # ClusterPolicy says ready even with no GPU node, so each node's validator pod is asked too.
+        validated = {pod["spec"].get("nodeName") for pod in pods if _is_validator(pod) and is_ready(pod)}
         if waiting := [name for name in map(name_of, self.nodes) if name not in validated]:
             yield f"nvidia-operator-validator is not Ready on {some(waiting)}"
 
     def node_fact(self, name: str) -> Iterator[str]:
         facts = {name_of(node): _NODE_FACTS[name](node["status"]["nodeInfo"]) for node in self.nodes}
         yield from _unmet(self.spec.constraints[name], facts)
+
+
+def _is_daemon(pod: Object) -> bool:
+    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+
+
+def _is_validator(pod: Object) -> bool:
+    return labels_of(pod).get("app") == "nvidia-operator-validator"
 
 
 def _os_id(info: Object) -> str:

@@ -68,4 +68,5 @@ def judge_group(group: GroupResult, spec: GateSpec, threshold: Threshold | None)
         run.evidence.networks.add(spec.fabric.transport)
     if not spec.hardware.gpudirect:
         evidence.signatures.pop("gpudirect-off", None)
-    return run, judge.distinct([*judge.causes(evidence, run.rows), *reasons]) if reasons else []
+    causes = judge.causes(evidence, run, uses_network=len(group.nodes) > 1)
+    return run, judge.distinct([*causes, *reasons]) if reasons else []

@@ -3,13 +3,26 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.verdict import Action
 from gpuyard.validation.stages.context import Inspection
 
-# Keyed by DCGM's severity. Other severities mark things to watch, and settings such as persistence mode.
-_ACTIONS: dict[int, Action] = {2: "replace", 6: "reboot"}
+_XID, _A_SETTING = 101, 5
+# By the ids in DCGM's dcgm_errors.h, where the severity would give the wrong action.
+_BY_ID: dict[int, Action | None] = {
+    # Double-bit and uncontained errors, a GPU off the bus, and "reboot required". Their severity is "isolate".
+    **dict.fromkeys((4, 57, 103, 106, 81, 120, 126), "reboot"),
+    # An Xid or an SXid, and NVLinks that are down.
+    **dict.fromkeys((_XID, 109, 14, 88, 99, 100), "reboot"),
+    # A row remap that failed, and too many remapped rows.
+    **dict.fromkeys((80, 132), "replace"),
+    # A bad NVML library, another process on the GPU, and the IMEX service. None of them is the hardware's fault.
+    **dict.fromkeys((24, 25, 122), None),
+}
+# Isolate, and reset. Other severities mark things to watch, and settings such as persistence mode.
+_BY_SEVERITY: dict[int, Action] = {2: "replace", 6: "reboot"}
 
 
 def run_dcgm(inspection: Inspection) -> Iterator[GateFinding]:
@@ -28,18 +41,28 @@ def dcgm_findings(log: str) -> list[GateFinding]:
     try:
         report = json.JSONDecoder().raw_decode(log[log.index("{") :])[0]["DCGM Diagnostic"]
         tests = [test for category in report["test_categories"] for test in category["tests"]]
-        results = [(test["name"], result) for test in tests for result in test["results"]]
-    except (ValueError, LookupError, TypeError):
-        return [fault("dcgm-unread", f"dcgmi diag gave no result: {log.strip()[-300:]}")]
-    found = []
-    for name, result in results:
-        for item in result.get("warnings", []):
-            said, action = (
-                f"DCGM's {name} test: {item.get('warning', '')[:300]}",
-                _ACTIONS.get(item.get("error_severity")),
-            )
-            is_fault = action and result.get("status") == "Fail"
-            found.append(fault("dcgm-failed", said, action=action) if is_fault else warning("gpu-warning", said))
-    if skipped := sorted({name for name, result in results if result.get("status") in ("Skip", "Not Run")}):
-        found.append(warning("health-unknown", f"DCGM did not run {', '.join(skipped)}"))
-    return found
+        found = [item for test in tests for item in _of_test(test)]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        tests, found = [], []
+    return found if tests else [fault("dcgm-unread", f"dcgmi diag gave no result: {log.strip()[-300:]}")]
+
+
+def _of_test(test: dict[str, Any]) -> Iterator[GateFinding]:
+    """An error that belongs to no GPU is only in the summary, and a test that did not run has no results."""
+    name, results, summary = test["name"], test.get("results", []), test.get("test_summary", {})
+    parts = [*results, summary]
+    for part in parts:
+        for error in part.get("warnings", []):
+            said, has_failed = f"DCGM's {name} test: {error.get('warning', '')[:300]}", part.get("status") == "Fail"
+            id, severity = error.get("error_id"), error.get("error_severity")
+            if (action := _BY_ID.get(id, _BY_SEVERITY.get(severity))) and (has_failed or id == _XID):
+                yield fault("dcgm-failed", said, action=action)
+            elif has_failed and part is summary and severity != _A_SETTING:
+                yield fault("dcgm-unread", said)  # The test itself broke down, which blames no GPU and passes none.
+            else:
+                yield warning("gpu-warning", said)
+    statuses = {part.get("status") for part in parts}
+    if "Fail" in statuses and not any(part.get("warnings") for part in parts):
+        yield fault("dcgm-failed", f"DCGM's {name} test failed, and gave no reason")
+    elif statuses & {"Skip", "Not Run"} or statuses == {None}:
+        yield warning("health-unknown", f"DCGM did not run its {name} test on every GPU")

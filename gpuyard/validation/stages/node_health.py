@@ -8,7 +8,7 @@ from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Check
 from gpuyard.validation.nccl import judge
-from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings
+from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings, throttling_between
 from gpuyard.validation.nodes.recipe_checks import NVIDIA_SMI
 from gpuyard.validation.stages.context import Inspection
 from gpuyard.validation.test_pods.jobs import PodResult
@@ -18,7 +18,8 @@ from gpuyard.validation.test_pods.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVL
 def judge_nodes(inspection: Inspection) -> list[GateFinding]:
     spec, readings, pods = inspection.spec, inspection.readings, inspection.pods
     reports = {pod.node: report for pod in pods if (report := pod.read(GPUS_BEFORE))}
-    widest = max((report.widest_link for report in reports.values()), default=0)
+    # The hosts of a type without NVLink need not be alike.
+    widest = max((report.widest_link for report in reports.values() if spec.hardware.nvlinks), default=0)
     for node, report in reports.items():
         readings.gpu_uuids[node], readings.of(node).gpu_uuid = report.uuids, min(report.uuids, default=None)
     of_gpus = [replace(found, node=pod.node) for pod in pods for found in gpu_health(pod, spec, widest)]
@@ -55,6 +56,9 @@ def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[Gate
         else:
             sides.append([warning("health-unknown", "its pod did not finish reading its GPUs")])
     yield from before_and_after(*sides)
+    if (before := pod.read(GPUS_BEFORE)) and (after := pod.read(GPUS_AFTER)):
+        yield from throttling_between(before, after)
+    yield from map(GateFinding, judge.broken_nvls(pod.evidence))
     if (links := pod.read(NVLINKS)) is not None:
         yield from nvlink_findings(links, spec.hardware.nvlinks)
 

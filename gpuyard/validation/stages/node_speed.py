@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterator, Mapping
 
 from gpuyard.validation.model.findings import GateFinding, fault, warning
+from gpuyard.validation.model.reasons import CODES
+from gpuyard.validation.model.verdict import Action, Reason
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.stages.context import Inspection
@@ -39,7 +41,8 @@ def compare_nodes(inspection: Inspection) -> list[GateFinding]:
     # A fault that is already known accounts for a node's figures, and may need no more than a reboot.
     explained = {item.node for item in inspection.faults if item.node}
     found = [item for item in found if item.node not in explained]
-    named = sorted({item.node for item in found if item.node and not item.is_warning})
+    # A test that did not finish has its cause's action, which `bad-node` would turn into a replacement.
+    named = sorted({item.node for item in found if item.node and not (item.is_warning or item.action)})
     if len(named) < len(readings.nodes):
         found += [fault("bad-node", "it fails a test of its own that its peers pass", node) for node in named]
     return found
@@ -56,10 +59,16 @@ def _failures(runs: Mapping[str, Run], what: str, if_none_works: str | None) -> 
         if run.wrong_rows or run.out_of_bounds:
             yield fault("wrong-values", f"{what} returned wrong values", node)
         elif not run.complete:
-            said = (
-                f"{what} did not finish. {' '.join(cause.message for cause in judge.causes(run.evidence)[:1])}".strip()
-            )
-            yield fault(code, said, node) if code else warning("health-unknown", said, node)
+            causes = judge.causes(run.evidence, run)
+            said = " ".join([f"{what} did not finish.", *(cause.message for cause in causes[:2])])
+            action = _action(causes) if code == "node-test-failed" else "none"
+            yield fault(code, said, node, action) if code else warning("health-unknown", said, node)
+
+
+def _action(causes: list[Reason]) -> Action:
+    """A known cause has its own action, and none if it is a setting. For the rest, a reboot is the cheapest cure."""
+    known = [cause.code for cause in causes if cause.code not in ("hang", "test-error", "nccl-warning")]
+    return CODES[known[0]].action or "none" if known else "reboot"
 
 
 def _slow(

@@ -28,7 +28,7 @@ _TOLERATIONS = list(map(toleration, (QUARANTINE_TAINT, UNTESTED_TAINT, "node.kub
 _PEER_WAIT = 900
 _RUN_LIMIT = 600
 _CHECK_LIMIT = 120
-_FABRIC_WAIT = 120
+_FABRIC_WAIT = 300
 
 
 def namespace() -> Object:
@@ -164,7 +164,8 @@ class RunManifests:
             "GPUYARD_PEER_WAIT": _PEER_WAIT,
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),
-            "GPUYARD_CHECK_LIMIT": max(1, int(min(_CHECK_LIMIT, seconds_left * 0.1))),
+            # This one never shrinks, since a check that is cut short counts against its node.
+            "GPUYARD_CHECK_LIMIT": _CHECK_LIMIT,
             **check_variables(self.spec, checks),
         }
         largest = str(self.spec.hardware.largest_bytes)

@@ -50,6 +50,7 @@ report_nccl() {
   # NCCL's debug lines go to files: on stdout they would split rows, and a large pool's would rotate the log away.
   local pattern
   for pattern in 'Selected [Pp]rovider.*|Using network.*|NCCL version.*' 'via NET/.*' \
+    'Failed to bind NVLink SHARP.*|Proceeding without NVLS support.*' \
     '[^ ]* ?NCCL WARN.*|NET/Plugin: Could not find.*'; do
     cat "$state"/nccl/* 2>/dev/null | grep -aoE "$pattern" | sort -u | head -n 60
   done
@@ -158,7 +159,15 @@ across_nodes() {
 
 # For the checks. Their NCCL lines stay out of the files that prove the main run's transport.
 on_this_node() {
-  NCCL_DEBUG=WARN run_ranks "$GPUYARD_CHECK_LIMIT" --host "localhost:$GPUYARD_GPUS" -np "$GPUYARD_GPUS" "$@"
+  # A run that does not finish gets one more try, and only the last try is shown.
+  local status
+  for _ in 1 2; do
+    NCCL_DEBUG=WARN run_ranks "$GPUYARD_CHECK_LIMIT" --host "localhost:$GPUYARD_GPUS" -np "$GPUYARD_GPUS" "$@" >"$state/check"
+    status=$?
+    grep -aq 'Avg bus bandwidth' "$state/check" && break
+  done
+  cat "$state/check"
+  return $status
 }
 
 on_all_nodes() {

@@ -11,7 +11,7 @@ from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.test_pods.manifests import CONTAINER
 
-_STILL_STARTING = ("ContainerCreating", "PodInitializing", "")
+_STILL_STARTING = ("ContainerCreating", "PodInitializing", "ErrImagePull", "ImagePullBackOff", "")
 _PATIENCE_SECONDS = 100
 
 
@@ -19,21 +19,31 @@ class Patience:
     """A pull, a webhook or a network plugin may fail once and then work. This tells when a failure has lasted."""
 
     def __init__(self, spec: GateSpec) -> None:
-        self.seconds = min(_PATIENCE_SECONDS, spec.node_wait_seconds)
-        self._since: dict[object, float] = {}
+        self._at_most = spec.node_wait_seconds
+        self._since: dict[tuple[str, object], float] = {}
 
-    def outlasted(self, troubles: Iterable[object]) -> bool:
+    def outlasted(self, troubles: Iterable[tuple[str, object]]) -> bool:
         """Whether any trouble has lasted too long. Pass all current troubles: one that is left out is forgotten."""
         now = time.monotonic()
         self._since = {trouble: self._since.get(trouble, now) for trouble in troubles}
-        return any(now - since >= self.seconds for since in self._since.values())
+        return any(now - since >= self._seconds(code) for (code, _), since in self._since.items())
+
+    def _seconds(self, code: str) -> float:
+        # gpu-operator's own validator waits five minutes for fabric manager.
+        return min(_PATIENCE_SECONDS * (3 if code == "fabric-manager" else 1), self._at_most)
 
 
 def events_by_object(watcher: Watcher) -> dict[str, dict[str, str]]:
-    """In the gate's namespace: by the object's name, a message for each reason."""
+    """In the gate's namespace: by the object's name, a message for each reason, with the latest reason last."""
+
+    def order(event: Object) -> tuple[str, bool]:
+        return event.get("lastTimestamp") or "", event.get("reason") != "Pulling"  # A pull can fail within its second.
+
     events = defaultdict(dict)
-    for event in watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/events"):
-        events[event["involvedObject"].get("name")][event.get("reason", "")] = event.get("message", "")
+    for event in sorted(watcher.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/events"), key=order):
+        own, reason = events[event["involvedObject"].get("name")], event.get("reason", "")
+        own.pop(reason, None)
+        own[reason] = event.get("message", "")
     return events
 
 
@@ -45,7 +55,11 @@ def container_state(pod: Object, name: str = CONTAINER) -> Object:
 def stuck_before_start(pod: Object, events: dict[str, str], container: str = CONTAINER) -> GateFinding | None:
     """The fault, if any, that keeps a test pod or an image puller from starting."""
     node, waiting = pod["spec"].get("nodeName"), container_state(pod, container).get("waiting", {})
-    if "Image" in waiting.get("reason", ""):
+    # A pod's status keeps the last pull's error until the pod starts. Only the events show a retry that is working.
+    last_step = next(
+        (reason for reason in reversed(events) if reason in ("Pulling", "Pulled", "Failed", "BackOff")), ""
+    )
+    if "Image" in waiting.get("reason", "") and last_step not in ("Pulling", "Pulled"):
         return fault("image-pull", f"cannot pull the test image: {waiting.get('message', waiting['reason'])}", node)
     # The kubelet pulls only once the pod has its network, and a long pull looks the same as this in the pod's status.
     is_past_it = {"Pulling", "Pulled"} & events.keys() or pod.get("status", {}).get("phase") != "Pending"
