@@ -26,10 +26,8 @@ def connect(kubeconfig: str) -> tuple[Any, Any]:
     configuration = client.Configuration()
     try:
         loaded = yaml.safe_load(kubeconfig)
-        _read_files(loaded)
+        _prepare(loaded)
         config.load_kube_config_from_dict(loaded, client_configuration=configuration, persist_config=False)
-        if configuration.proxy:  # As in kubectl, the proxy resolves the server's name, which may be a private one.
-            configuration.proxy = re.sub(r"(?i)^socks5://", "socks5h://", configuration.proxy)
         authorization(configuration)
         return configuration, client.ApiClient(configuration).rest_client.pool_manager
     except InputError as error:
@@ -50,14 +48,16 @@ def authorization(configuration: Any) -> dict[str, str]:
     return headers
 
 
-def _read_files(config: Any) -> None:
-    """Refuse a missing certificate file by naming its setting, and read `tokenFile` into `token`."""
+def _prepare(config: Any) -> None:
+    """Refuse a missing certificate file by naming its setting, read `tokenFile` into `token`, and set the proxy."""
     context = _named(config, "context", config.get("current-context"))
     cluster, user = (_named(config, kind, context.get(kind)) for kind in ("cluster", "user"))
     if str(cluster.get("server")).startswith("https"):
         for settings, key in ((cluster, "certificate-authority"), (user, "client-certificate"), (user, "client-key")):
             if settings.get(key) and f"{key}-data" not in settings and not os.path.isfile(settings[key]):
                 raise InputError(f"its {key} names no file. Give a file's path, or its content as {key}-data.")
+    if cluster.get("proxy-url"):  # As in kubectl, the proxy resolves the server's name, which may be a private one.
+        cluster["proxy-url"] = re.sub(r"(?i)^socks5://", "socks5h://", cluster["proxy-url"])
     if user.get("tokenFile") and not user.get("token"):
         user["token"] = read_text(Path(user["tokenFile"]), "its tokenFile")
 

@@ -21,7 +21,7 @@ NO_SUCH_FILE = (
 
 def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
     """Reduce a kubeconfig (a `Path` or text) to one context, as JSON, so that no other credentials reach state."""
-    text, folder = (_read(source), source.resolve().parent) if isinstance(source, Path) else (source, Path.cwd())
+    text, folder = (_read(source), source.absolute().parent) if isinstance(source, Path) else (source, Path.cwd())
     try:
         for _ in limited_events(text, "kubeconfig"):
             pass

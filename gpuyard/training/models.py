@@ -66,12 +66,15 @@ _KNOWN_TYPES: dict[str, dict[str, Any]] = {
 # Decoders use these activations with a gate. With GELU or ReLU, most have two matrices where the formula counts three.
 _GATED = ("silu", "swish", "swiglu", "geglu", "fast-swiglu")
 _EXPERT_KEY = re.compile(r"(^|_)(num|n)_(\w+_)?experts$")
-# By the keys that show them, the layers whose weights the formula does not count.
-_OTHER_LAYERS = {
-    "latent attention": re.compile(r"(kv|q)_lora_rank"),
-    "state-space or convolution layers": re.compile(r"(mamba|ssm|conv|linear_(conv|key|num))_.*|state_size|hybrid_.*"),
-    "an encoder or cross-attention": re.compile(r"is_encoder_decoder|(add_)?cross_attention(_layers)?"),
-    "layers of different shapes": re.compile(r"block_configs|hidden_size_per_layer_input|num_kv_shared_layers"),
+# What the formula does not count, by the keys that show it.
+_UNCOUNTED = {
+    "an adapter": r"peft_type",
+    "a multimodal model": r"(vision|audio|img|mm)_(?!.*token).*|visual",
+    "quantized weights": r"quantization(_config)?|compression_config",
+    "latent attention": r"(kv|q)_lora_rank",
+    "state-space or linear-attention layers": r"(mamba|ssm|conv|hybrid|linear_(conv|key|num))_.*|state_size|expand_k",
+    "an encoder or cross-attention": r"is_encoder_decoder|(add_)?cross_attention(_layers)?",
+    "layers of different shapes": r"block_configs|mixer_types|.*_per_layer(_input)?|num_kv_shared_layers",
 }
 _EXPERT_NAME = re.compile(r"\dx\d|-a\d+b|moe|mixtral|deepseek-?[vr]|llama-?4|gpt-oss")
 _OUTSIDE = "is outside the memory model, which covers full training of dense, Llama-style decoders"
@@ -135,7 +138,7 @@ def _from_file(path: Path) -> Model:
     return Model(
         name=str(path),
         hidden=hidden,
-        layers=number("num_hidden_layers"),
+        layers=number("num_hidden_layers", config.get("num_layers")),
         heads=heads,
         kv_heads=number("num_key_value_heads", heads),
         ffn=number("intermediate_size"),
@@ -151,21 +154,18 @@ def _unsupported(config: dict[str, Any]) -> str | None:
     parts = [config, text] if isinstance(text, dict) else [config]
     if any(_EXPERT_KEY.search(key) and value not in (None, 0, 1) for part in parts for key, value in part.items()):
         return f"a mixture-of-experts model ({kind})"
-    for key, name in (
-        ("peft_type", "an adapter"),
-        ("vision_config", "a multimodal model"),
-        ("audio_config", "a multimodal model"),
-        ("quantization_config", "quantized weights"),
-    ):
-        if config.get(key):
-            return name
+    # Some hybrids' configs keep their state-space keys when every layer is attention.
+    layer_types = str(config.get("layer_types") or "")
+    if re.search(r"linear|mamba|conv|recurrent", layer_types):
+        return f"the architecture {kind!r} with layers that are not attention (layer_types)"
+    for name, pattern in _UNCOUNTED.items():
+        found = next((key for key, value in config.items() if value and re.fullmatch(pattern, key)), None)
+        if found and not (layer_types and found.startswith("mamba_")):
+            return f"{name} ({found})"
+    if "ForMaskedLM" in str(config.get("architectures")):
+        return "an encoder"
     if kind in _KNOWN_TYPES:
         return None
-    for name, pattern in _OTHER_LAYERS.items():
-        if key := next((key for key, value in config.items() if value and pattern.fullmatch(key)), None):
-            return f"the architecture {kind!r} with {name} ({key})"
-    if re.search(r"linear|mamba|conv|recurrent", str(config.get("layer_types"))):
-        return f"the architecture {kind!r} with layers that are not attention (layer_types)"
     keys = ("hidden_act", "hidden_activation", "activation_function")
     if (activation := next(filter(None, map(config.get, keys)), None)) not in _GATED:
         return f"the architecture {kind!r}, whose activation ({activation or 'not given'}) shows no gated feed-forward"

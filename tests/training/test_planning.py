@@ -127,6 +127,8 @@ def test_a_config_file_gives_the_exact_count(tmp_path, encoding):
         ({"model_type": "new", "hidden_act": "silu", "kv_lora_rank": 512}, "latent attention"),
         ({"model_type": "new", "hidden_act": "silu", "mamba_d_state": 16}, "state-space"),
         ({"model_type": "new", "hidden_act": "silu", "layer_types": ["linear_attention"]}, "not attention"),
+        ({"mm_vision_tower": "clip"}, "multimodal"),
+        ({"num_key_value_heads_per_layer": [1, 2]}, "different shapes"),
         ({"peft_type": "LORA"}, "adapter"),
         ({"vision_config": {"depth": 2}}, "multimodal"),
         ({"vocab_size": None}, "vocab_size is missing"),

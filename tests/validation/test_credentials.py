@@ -167,7 +167,7 @@ def test_a_socks_proxy_is_given_the_servers_name_to_resolve():
         with listener.accept()[0] as connection:
             connection.recv(99)
             connection.sendall(b"\x05\x00")
-            asked.append(connection.recv(5 + len("private.invalid"), socket.MSG_WAITALL))
+            asked.append(connection.makefile("rb").read(5 + len("private.invalid")))
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         asked, address = [], f"socks5://127.0.0.1:{listener.getsockname()[1]}"

@@ -6,9 +6,11 @@ import pytest
 
 from gpuyard.kube.client import name_of
 from gpuyard.rehearsal.cluster import nccl
+from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.validation.gate import validate
 from gpuyard.validation.stages.dcgm import dcgm_findings
 from gpuyard.validation.test_pods import pod_failures
+from gpuyard.validation.test_pods.pod_checks import IN_NODE, SECOND_TRY, LogSection
 from tests.support import codes
 from tests.validation.pools import eventually
 
@@ -71,7 +73,7 @@ def test_fabric_manager_gets_as_long_as_the_operator_gives_it(monkeypatch):
     patience, answers = pod_failures.Patience(type("Spec", (), {"node_wait_seconds": 1800})), []
     for now[0] in (0, 299, 300):
         answers.append(patience.outlasted([("fabric-manager", "n")]))
-    assert answers == [False, False, True]
+    assert answers == [set(), set(), {"fabric-manager"}]
 
 
 def failed(id, severity):
@@ -87,6 +89,8 @@ def failed(id, severity):
         ({"results": [failed(58, 2)]}, ("dcgm-failed", "replace")),
         ({"results": [failed(25, 6)]}, ("gpu-warning", None)),
         ({"results": [{"status": "Pass"}], "test_summary": failed(109, 2)}, ("dcgm-failed", "reboot")),
+        ({"results": [failed(51, 1)]}, ("dcgm-unread", None)),
+        ({"test_summary": failed(122, 2)}, ("gpu-warning", None)),
         ({"test_summary": failed(44, 4)}, ("dcgm-unread", None)),
         ({"test_summary": {"status": "Fail"}}, ("dcgm-failed", None)),
         ({"test_summary": {"status": "Skip"}}, ("health-unknown", None)),
@@ -96,3 +100,24 @@ def test_dcgms_error_decides_the_action(test, expected):
     tests = [{"name": "software", "results": [{"status": "Pass"}]}, {"name": "pcie", **test}]
     found = dcgm_findings(json.dumps({"DCGM Diagnostic": {"test_categories": [{"tests": tests}]}}))
     assert [(item.reason.code, item.action) for item in found] == [expected]
+
+
+def test_a_second_try_hides_no_wrong_value_and_a_check_that_was_cut_short_counts_for_nothing():
+    wrong, clean = (list(nccl.nccl_tests_log(["a"], 8, 2**30, 700, wrong=flag)) for flag in (True, False))
+    both = IN_NODE.read(LogSection("\n".join([*wrong[:-2], SECOND_TRY, *clean]), 0))
+    assert (both.complete, both.wrong_rows, IN_NODE.read(LogSection("\n".join(clean[:5]), None))) == (True, 1, None)
+
+
+@pytest.mark.bench
+def test_an_operand_that_keeps_crashing_names_its_node(pool, monkeypatch):
+    def start(pod, machine, real=pool.kubelet._start):
+        real(pod, machine)
+        if "validator" in name_of(pod) and machine in pool.machines[1:]:
+            status = pod_status(pod, "Running", {"waiting": {"reason": "CrashLoopBackOff"}})
+            status["containerStatuses"][0]["restartCount"] = 4
+            pool.kubelet._set_status(pod, status)
+
+    monkeypatch.setattr(pod_failures, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(pool.kubelet, "_start", start)
+    verdict = pool.add().settle().add().settle().validate(checks=["gpu-operator-health"])
+    assert (codes(verdict), verdict.suspects) == (["operand-down"], [pool.machines[1].name])

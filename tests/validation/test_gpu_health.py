@@ -99,6 +99,9 @@ def test_dcgm_does_not_fail_a_healthy_gpu_over_a_setting(reference):
     assert [item.is_warning for item in found] == [True]
 
 
+P8 = "<performance_state>P8</performance_state>"
+
+
 def with_field(xml):
     return HEALTHY.replace("<volatile>", f"{xml}<volatile>", 1)
 
@@ -115,12 +118,20 @@ def with_field(xml):
             HEALTHY.replace("<fabric>", "<fabric><health><route_unhealthy>True</route_unhealthy></health>", 1),
             "fabric-manager",
         ),
+        (
+            spoilt(
+                with_field("<max_link_gen>5</max_link_gen><current_link_gen>1</current_link_gen>"),
+                "current_link_width",
+                "1x",
+            ),
+            "pcie-width",
+        ),
         (spoilt(HEALTHY, "status", "Unknown Error"), "fabric-manager"),
         ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "missing-gpu"),
         (f"Unable to determine the device handle for GPU8: 0000:5A:00.0: Unknown Error\n{HEALTHY}", "missing-gpu"),
         (
             spoilt(
-                with_field("<max_link_gen>5</max_link_gen><current_link_gen>1</current_link_gen>"),
+                with_field(f"<max_link_gen>5</max_link_gen><current_link_gen>1</current_link_gen>{P8}"),
                 "current_link_width",
                 "8x",
             ),

@@ -219,3 +219,5 @@ def test_json_reads_alike_however_it_is_spelt_indented_or_split_among_processes(
         f"average_bus_{key}": {key: 700},
     }
     assert judged(json.dumps(run, indent=indent).splitlines(), nodes=1).status == "passed"
+    crashed = json.dumps(run | {"results": [row]}, indent=indent)
+    assert judged(f"{json.dumps(run)}\n{crashed}".splitlines(), nodes=1).status == "failed"

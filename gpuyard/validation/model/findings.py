@@ -14,7 +14,7 @@ _UNMEASURED |= {"gpus-shared": "pending", "needs-partner": "pending"}
 # A setting or the network can cause these on every node at once.
 _MAY_BE_SHARED = (
     *("tcp-fallback", "gpudirect-off", "missing-adapter", "slow-fabric", "node-test-failed"),
-    *("no-pod-address", "mount-failed", "node-not-ready"),
+    *("no-pod-address", "mount-failed", "node-not-ready", "gpu-slowdown", "operand-down"),
 )
 
 

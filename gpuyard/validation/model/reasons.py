@@ -72,6 +72,7 @@ CODES = {
         "Otherwise check the node's interfaces.",
         "replace",
     ),
+    "operand-down": Code("One of gpu-operator's pods keeps crashing on a node", "Read that pod's log.", "none"),
     "check-failed": Code("One of the recipe's checks fails", "Read that pod's log."),
     "pool-changed": Code("Nodes came, went or rebooted during the test", _AGAIN),
     # The test pods.

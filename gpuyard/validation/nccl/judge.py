@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuyard.validation.model.reasons import CODES, reason
 from gpuyard.validation.model.spec import Published, Threshold
-from gpuyard.validation.model.verdict import Reason, Verdict
+from gpuyard.validation.model.verdict import Action, Reason, Verdict
 from gpuyard.validation.nccl.run import Evidence, Half, Run
 from gpuyard.validation.nccl.signatures import SIGNATURES
 
@@ -67,6 +67,12 @@ def causes(evidence: Evidence, run: Run, *, uses_network: bool = True) -> list[R
     if evidence.warnings and not run.complete and codes.keys() <= {"test-error", "hang", "gpu-error"}:
         found.append(quoted("nccl-warning", "; ".join(evidence.warnings)))
     return found
+
+
+def action_for(reasons: Iterable[Reason]) -> Action:
+    """For a node whose own test failed. A known cause has its action, and none if it is a setting. Else a reboot."""
+    telling = {item.code for item in SIGNATURES} - {"hang", "test-error"}
+    return next((CODES[item.code].action or "none" for item in reasons if item.code in telling), "reboot")
 
 
 def broken_nvls(evidence: Evidence) -> list[Reason]:

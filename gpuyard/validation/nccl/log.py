@@ -30,6 +30,7 @@ _REST_OF_ROW = re.compile(
 _LIMITS = re.compile(r"maxBytes ([0-9]{1,18})(?: step: ([0-9]{1,18})\((factor|bytes)\))?")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*([0-9]{1,18})\s+(OK|FAILED)")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_NUMBER.pattern})")
+_JSON_RUN = re.compile(r'"args": ?\[\s*"([^"]{0,999}_perf\w*)"')
 _MAX_JSON_LINES = 100_000
 _ROUNDING_COLUMNS = ("error", "res")
 
@@ -72,8 +73,11 @@ def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
                     block.append(more)
                     if more.rstrip() == closing:
                         break
+            text = "".join(block)
+            if program := _JSON_RUN.search(text):  # A run that crashed leaves JSON with parts missing.
+                block = [f"# Collective test starting: {program[1]}"]
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                document = json.loads("".join(block))
+                document = json.loads(text)
                 block = [str(document["log"])] if "log" in document else lines_of_json(document)
         yield from block
 

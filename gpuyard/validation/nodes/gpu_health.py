@@ -55,7 +55,7 @@ _READINGS = (
 )
 _OTHER_PATHS = (
     *("uuid", "serial", "product_name", "max_link_width", "current_link_width", "max_link_gen", "current_link_gen"),
-    *_SLOWED_MICROSECONDS,
+    *("performance_state", *_SLOWED_MICROSECONDS),
     *(f"fabric/health/{part}" for part in ("route_unhealthy", "route_recovery_in_progress", "bandwidth")),
     *(
         "fabric/state",
@@ -82,8 +82,9 @@ TAGS = sorted(
 _BROKEN = {"gpu requires reset": "gpu-needs-reset", "unknown error": "gpu-error", "gpu is lost": "gpu-error"}
 _NO_VALUE = ("N/A", "Not Supported", "Insufficient Permissions", "Requested functionality has been deprecated")
 _OWN_ERROR = re.compile(
-    r"(?:Unable to determine the (?:device handle|number of GPUs|PCI bus id)|NVIDIA-SMI has failed"
-    r"|NVIDIA-SMI couldn't find|Failed to initialize NVML|No devices were found)[^\r\n<]{0,200}"
+    r"(?:Unable to determine the |NVIDIA-SMI has failed"
+    r"|NVIDIA-SMI couldn't find"
+    r"|Failed to initialize NVML(?!: Insufficient Permissions)|No devices were found)[^\r\n<]{0,200}"
 )
 
 
@@ -181,8 +182,9 @@ def _link_and_fabric(index: int, gpu: dict[str, str], has_nvswitch: bool, widest
     health = gpu.get("fabric/health/summary") or _fabric_health(gpu)
     if 0 < width < widest:
         said = f"GPU {index} has {width} PCIe lanes, and its peers {widest}"
-        # An idle link may drop its generation and its width to save power.
-        yield warning("gpu-warning", f"{said}, while idle") if 0 < generation < newest else fault("pcie-width", said)
+        # A GPU that has left P0 may drop its link's generation and width to save power.
+        is_resting = 0 < generation < newest and gpu.get("performance_state", "P0") != "P0"
+        yield warning("gpu-warning", f"{said}, while idle") if is_resting else fault("pcie-width", said)
     elif 0 < width < most and (state or has_nvswitch):
         # Other hosts, such as EC2's G types, give every healthy GPU fewer lanes than it could use.
         yield warning("gpu-warning", f"GPU {index} has {width} of {most} PCIe lanes, as its peers do")
@@ -218,6 +220,8 @@ def before_and_after(before: Sequence[GateFinding], after: Sequence[GateFinding]
 
 def throttling_between(before: GpuReport, after: GpuReport) -> Iterator[GateFinding]:
     """Both reports are of idle GPUs, so only these counters tell what happened under the load between them."""
+    if not any(path in gpu for gpu in after.gpus for path in _SLOWED_MICROSECONDS):
+        yield warning("health-unknown", "nvidia-smi does not count how long the hardware has slowed each GPU")
     earlier = {gpu.get("uuid"): gpu for gpu in before.gpus}
     for index, gpu in enumerate(after.gpus):
         old = earlier.get(gpu.get("uuid"), {})

@@ -9,6 +9,7 @@ from gpuyard.errors import InputError, some
 from gpuyard.kube.client import Object, condition, is_ready, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.recipes.constraints import BANDWIDTH, satisfies
+from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.model.spec import TRANSPORT, GateSpec
 from gpuyard.validation.model.verdict import Check
 
@@ -80,25 +81,34 @@ class Cluster:
         pods = self.watcher.items(f"/api/v1/namespaces/{self.spec.operator_namespace}/pods")
         policies = self.watcher.items("/apis/nvidia.com/v1/clusterpolicies")
         state = policies[0].get("status", {}).get("state", "without a status") if policies else "absent"
-        down = [pod for pod in pods if _is_daemon(pod) and not is_ready(pod)] if state == "notReady" else []
-        if down:  # An operand that is down on any node makes the policy notReady. Only this run's nodes count.
+        error = condition(policies[0], "Error") if policies else {}
+        down = [pod for pod in pods if _is_operand(pod) and not is_ready(pod)]
+        # An operand that is down on any node makes the policy notReady. Only this run's nodes count.
+        if down and state == "notReady" and error.get("reason") != "ReconcileFailed":
             here = (pod for pod in down if pod["spec"].get("nodeName") in own and not _is_validator(pod))
             yield from (f"{name_of(pod)} is not Ready on {pod['spec']['nodeName']}" for pod in here)
         elif state != "ready":
-            detail = condition(policies[0], "Error").get("message") if policies else None
-            yield f"ClusterPolicy is {state}" + (f" ({detail})" if detail else "")
+            yield f"ClusterPolicy is {state}" + (f" ({error['message']})" if error.get("message") else "")
         # ClusterPolicy says ready even with no GPU node, so each node's validator pod is asked too.
         validated = {pod["spec"].get("nodeName") for pod in pods if _is_validator(pod) and is_ready(pod)}
         if waiting := [name for name in map(name_of, self.nodes) if name not in validated]:
             yield f"nvidia-operator-validator is not Ready on {some(waiting)}"
+
+    def crashing_operands(self) -> Iterator[GateFinding]:
+        own = set(map(name_of, self.nodes))
+        for pod in filter(_is_operand, self.watcher.items(f"/api/v1/namespaces/{self.spec.operator_namespace}/pods")):
+            has_crashed = any(item.get("restartCount") for item in pod["status"].get("containerStatuses", []))
+            if has_crashed and not is_ready(pod) and pod["spec"].get("nodeName") in own:
+                yield fault("operand-down", f"{name_of(pod)} keeps crashing", pod["spec"]["nodeName"])
 
     def node_fact(self, name: str) -> Iterator[str]:
         facts = {name_of(node): _NODE_FACTS[name](node["status"]["nodeInfo"]) for node in self.nodes}
         yield from _unmet(self.spec.constraints[name], facts)
 
 
-def _is_daemon(pod: Object) -> bool:
-    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+def _is_operand(pod: Object) -> bool:
+    is_daemon = any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+    return is_daemon and labels_of(pod).get("app", "").startswith(("nvidia-", "gpu-feature-discovery"))
 
 
 def _is_validator(pod: Object) -> bool:

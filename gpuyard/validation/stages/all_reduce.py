@@ -30,7 +30,7 @@ def judge_all_reduce(inspection: Inspection) -> Iterator[GateFinding]:
         if reasons and not any(found.node == node for found in inspection.faults):
             yield GateFinding(reasons[0], node)
             if not CODES[reasons[0].code].action and (len(inspection.groups) > 1 or inspection.peers):
-                yield fault("node-test-failed", reasons[0].message, node)
+                yield fault("node-test-failed", reasons[0].message, node, judge.action_for(reasons))
     readings.run = min(runs, key=lambda run: run.busbw or 0)
     rails = next((run for pod in inspection.pods if (run := pod.read(RAILS))), None)
     if rails and not rails.complete:

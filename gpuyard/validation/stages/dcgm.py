@@ -21,6 +21,8 @@ _BY_ID: dict[int, Action | None] = {
     # A bad NVML library, another process on the GPU, and the IMEX service. None of them is the hardware's fault.
     **dict.fromkeys((24, 25, 122), None),
 }
+# A call to NVML, CUDA or DCGM failed, or memory could not be had, so the test says nothing of the GPU.
+_BREAKDOWNS = {19, 44, 47, 51, 56, 59, 64, 65, 66, 67, 73, 108}
 # Isolate, and reset. Other severities mark things to watch, and settings such as persistence mode.
 _BY_SEVERITY: dict[int, Action] = {2: "replace", 6: "reboot"}
 
@@ -57,12 +59,16 @@ def _of_test(test: dict[str, Any]) -> Iterator[GateFinding]:
             id, severity = error.get("error_id"), error.get("error_severity")
             if (action := _BY_ID.get(id, _BY_SEVERITY.get(severity))) and (has_failed or id == _XID):
                 yield fault("dcgm-failed", said, action=action)
-            elif has_failed and part is summary and severity != _A_SETTING:
+            elif has_failed and (
+                id in _BREAKDOWNS or (part is summary and severity != _A_SETTING and id not in _BY_ID)
+            ):
                 yield fault("dcgm-unread", said)  # The test itself broke down, which blames no GPU and passes none.
             else:
                 yield warning("gpu-warning", said)
     statuses = {part.get("status") for part in parts}
-    if "Fail" in statuses and not any(part.get("warnings") for part in parts):
+    # The summary's Fail needs no reason of its own if a GPU's result has failed.
+    failed = [part for part in results if part.get("status") == "Fail"] or [summary] * ("Fail" in statuses)
+    if any(not (part.get("warnings") or summary.get("warnings")) for part in failed):
         yield fault("dcgm-failed", f"DCGM's {name} test failed, and gave no reason")
     elif statuses & {"Skip", "Not Run"} or statuses == {None}:
         yield warning("health-unknown", f"DCGM did not run its {name} test on every GPU")

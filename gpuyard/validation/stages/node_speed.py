@@ -4,12 +4,10 @@ import statistics
 from collections.abc import Iterator, Mapping
 
 from gpuyard.validation.model.findings import GateFinding, fault, warning
-from gpuyard.validation.model.reasons import CODES
-from gpuyard.validation.model.verdict import Action, Reason
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.stages.context import Inspection
-from gpuyard.validation.test_pods.pod_checks import IN_NODE, OWN_FABRIC
+from gpuyard.validation.test_pods.pod_checks import IN_NODE, OWN_FABRIC, SECOND_TRY
 
 SLOW = 0.7
 """A node is slow below this fraction of its peers' or the published bandwidth. Half a fabric gives 0.55."""
@@ -38,6 +36,8 @@ def compare_nodes(inspection: Inspection) -> list[GateFinding]:
         *_failures(own_fabric, "the all-reduce through its own adapters", stalled),
         *_slow(through, peers_fabric, "slow-fabric", "through its own adapters", None),
     ]
+    retried = [pod.node for pod in inspection.pods if SECOND_TRY in pod.log]
+    found += [warning("gpu-warning", "a test of its own did not finish at the first try", node) for node in retried]
     # A fault that is already known accounts for a node's figures, and may need no more than a reboot.
     explained = {item.node for item in inspection.faults if item.node}
     found = [item for item in found if item.node not in explained]
@@ -61,14 +61,8 @@ def _failures(runs: Mapping[str, Run], what: str, if_none_works: str | None) -> 
         elif not run.complete:
             causes = judge.causes(run.evidence, run)
             said = " ".join([f"{what} did not finish.", *(cause.message for cause in causes[:2])])
-            action = _action(causes) if code == "node-test-failed" else "none"
+            action = judge.action_for(causes) if code == "node-test-failed" else "none"
             yield fault(code, said, node, action) if code else warning("health-unknown", said, node)
-
-
-def _action(causes: list[Reason]) -> Action:
-    """A known cause has its own action, and none if it is a setting. For the rest, a reboot is the cheapest cure."""
-    known = [cause.code for cause in causes if cause.code not in ("hang", "test-error", "nccl-warning")]
-    return CODES[known[0]].action or "none" if known else "reboot"
 
 
 def _slow(

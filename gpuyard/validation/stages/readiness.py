@@ -55,13 +55,16 @@ class _Wait:
             if faults
             else []
         )
+        if not roots and faults and (check := self._inspection.readings.checks.get("gpu-operator-health")):
+            is_unhealthy = check.status == "failed" and faults[0].reason.code == "check-failed"
+            roots = list(Cluster(self._inspection.watcher, spec, nodes).crashing_operands()) if is_unhealthy else []
         explained = {found.node for found in roots}
         of_others = [found for found in faults if found.node not in explained]
         final = roots + lasting_faults(nodes, of_others, spec)
         final += [found for found in faults if found.reason.code == "check-failed" and self._has_wrong_version()]
-        is_final = self._patience.outlasted((found.reason.code, found.node) for found in final)
-        if is_final or any(found.reason.code == "node-condition" for found in final):
-            self.faults = final
+        lasted = {"node-condition", *self._patience.outlasted((found.reason.code, found.node) for found in final)}
+        if ended_by := [found for found in final if found.reason.code in lasted]:
+            self.faults = ended_by
             return True
         self.faults = roots + [found for found in of_others if not (roots and found.reason.code == "check-failed")]
         return not faults

@@ -159,14 +159,15 @@ across_nodes() {
 
 # For the checks. Their NCCL lines stay out of the files that prove the main run's transport.
 on_this_node() {
-  # A run that does not finish gets one more try, and only the last try is shown.
-  local status
-  for _ in 1 2; do
+  # A run that does not finish gets one more try.
+  local try status
+  for try in 1 2; do
+    ((try == 1)) || printf '\ngpuyard: trying again\n'
     NCCL_DEBUG=WARN run_ranks "$GPUYARD_CHECK_LIMIT" --host "localhost:$GPUYARD_GPUS" -np "$GPUYARD_GPUS" "$@" >"$state/check"
     status=$?
+    cat "$state/check"
     grep -aq 'Avg bus bandwidth' "$state/check" && break
   done
-  cat "$state/check"
   return $status
 }
 

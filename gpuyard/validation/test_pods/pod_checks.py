@@ -16,6 +16,7 @@ Phase = Literal["before", "together", "after"]
 """On each node before the all-reduce; on the launcher right after it; on each node at the end."""
 _SECTION = re.compile(r"(?ms)^gpuyard-begin: (\S+)\n(.*?)(?:^gpuyard-end: \1 (\d+)$|\Z)")
 _GIB = 2**30
+SECOND_TRY = "gpuyard: trying again"
 
 
 class LogSection(NamedTuple):
@@ -73,8 +74,12 @@ def _mounts(spec: GateSpec) -> str | None:
     return "; ".join(tests) or None
 
 
-def _read_run(section: LogSection) -> Run:
-    run = next(read_runs(section.text.splitlines()), Run())
+def _read_run(section: LogSection) -> Run | None:
+    """The last try, with the wrong values of every try. None if the gate's deadline cut the check short."""
+    *earlier, run = (next(read_runs(text.splitlines()), Run()) for text in section.text.split(SECOND_TRY))
+    run.wrong_rows += sum(other.wrong_rows for other in earlier)
+    if section.status is None and not run.wrong_rows:
+        return None
     if section.status == 124:
         run.evidence.signatures.setdefault("hang", "it was stopped at its time limit")
     return run

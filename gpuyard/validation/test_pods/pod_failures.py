@@ -22,15 +22,15 @@ class Patience:
         self._at_most = spec.node_wait_seconds
         self._since: dict[tuple[str, object], float] = {}
 
-    def outlasted(self, troubles: Iterable[tuple[str, object]]) -> bool:
-        """Whether any trouble has lasted too long. Pass all current troubles: one that is left out is forgotten."""
+    def outlasted(self, troubles: Iterable[tuple[str, object]]) -> set[str]:
+        """The codes of the troubles that have lasted too long. Pass all troubles: one that is left out is forgotten."""
         now = time.monotonic()
         self._since = {trouble: self._since.get(trouble, now) for trouble in troubles}
-        return any(now - since >= self._seconds(code) for (code, _), since in self._since.items())
+        return {code for (code, _), since in self._since.items() if now - since >= self._seconds(code)}
 
     def _seconds(self, code: str) -> float:
-        # gpu-operator's own validator waits five minutes for fabric manager.
-        return min(_PATIENCE_SECONDS * (3 if code == "fabric-manager" else 1), self._at_most)
+        # gpu-operator's own validator waits five minutes for fabric manager, and other operands may crash until then.
+        return min(_PATIENCE_SECONDS * (3 if code in ("fabric-manager", "operand-down") else 1), self._at_most)
 
 
 def events_by_object(watcher: Watcher) -> dict[str, dict[str, str]]:
