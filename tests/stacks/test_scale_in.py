@@ -154,9 +154,8 @@ def test_a_token_covers_only_its_own_loss_and_only_this_life_of_the_stack(start_
     kube, (first, second) = bench.kubelet.kube, names(bench)
     start_job(kube, first, "old")
     refusal = up(bench, "pools.gpu.nodes=0", ok=False)
-    consent(
-        bench, up(bench, "pools.gpu.nodes=1", "storage.checkpoints=false", "storage.deleteOnDestroy=false", ok=False)
-    )
+    bench.run("pulumi", "config", "rm", "storage")
+    consent(bench, up(bench, "pools.gpu.nodes=1", ok=False))
     with when_auto_scaling_is_read(bench, lambda: start_job(kube, second, "new")):
         assert "A job has arrived" in up(bench, ok=False).output
     assert jobs(kube) == ["new", "old"]

@@ -72,7 +72,8 @@ def causes(evidence: Evidence, run: Run, *, uses_network: bool = True) -> list[R
 def action_for(reasons: Iterable[Reason]) -> Action:
     """For a node whose own test failed. A known cause has its action, and none if it is a setting. Else a reboot."""
     telling = {item.code for item in SIGNATURES} - {"hang", "test-error"}
-    return next((CODES[item.code].action or "none" for item in reasons if item.code in telling), "reboot")
+    cause = next((item.code for item in reasons if item.code in telling), None)
+    return CODES[cause].action or "none" if cause else "reboot"
 
 
 def broken_nvls(evidence: Evidence) -> list[Reason]:
