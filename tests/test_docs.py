@@ -97,8 +97,8 @@ def test_the_failure_page_is_current():
         for code, item in CODES.items()
     ]
     intro = (
-        "Every code in a verdict's `reasons` and `warnings`. The action is for a node that alone shows it; a code with "
-        "none\nnever makes a node a suspect."
+        "Every code in a verdict's `reasons` and `warnings`. The action is for a node that alone shows it. A blank "
+        "action\nblames no node, and `none` blames the node without rebooting or replacing it."
     )
     table = "\n".join(
         ["| Code | Meaning and remedy | Action | Known by this text in a log |", "|---|---|---|---|", *rows]
