@@ -186,6 +186,7 @@ class PoolConfig(Section):
     labels: dict[fields.LabelKey, fields.LabelValue] = setting(
         "harmless", "Kubernetes labels for the pool's nodes.", {}, max_length=40
     )
+    instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     security_group_id: Annotated[Name, fields.aws_id("sg")] | None = setting(
         "restarts",
         "Your own EFA security group for the pool. It needs a VPC or cluster of your own.",
@@ -458,6 +459,14 @@ class StackConfig(Section):
         "One registry for every chart and image. An edit restarts the GPU driver where gpu-operator installs it.",
         None,
         if_blank="so charts and images would come from public registries",
+    )
+    kms_key_arn: (
+        Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
+    ) = setting(
+        "restarts",
+        "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
+        None,
+        if_blank="so no key of yours would encrypt the data",
     )
     expiry: ExpiryConfig = Field(ExpiryConfig(), json_schema_extra={"if_blank": _NO_TIMER})
     testbed: TestbedConfig = TestbedConfig()

@@ -100,7 +100,6 @@ def _taint(given: Any) -> Any:
 
 
 class EksPoolConfig(PoolConfig):
-    instance_tags: Tags = setting("restarts", "AWS tags for the pool's instances, volumes and network interfaces.", {})
     extra_security_group_ids: list[Annotated[Name, fields.aws_id("sg")]] = setting(
         "restarts",
         "More security groups for the nodes, such as the one that admits DNS on your own cluster.",
@@ -199,14 +198,6 @@ class EksConfig(StackConfig):
     pools: dict[fields.ShortName, EksPoolConfig] = Field(min_length=1)  # pyright: ignore[reportIncompatibleVariableOverride]
     cluster: EksClusterConfig = EksClusterConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
     storage: EksStorageConfig = EksStorageConfig()  # pyright: ignore[reportIncompatibleVariableOverride]
-    kms_key_arn: (
-        Annotated[Text, matching(r"arn:aws:kms:[a-z0-9-]+:\d{12}:key/[\w-]+", "Give a key's ARN, not an alias.")] | None
-    ) = setting(
-        "restarts",
-        "Your KMS key for secrets, disks, checkpoints and /shared. It cannot change; removing it replaces the cluster.",
-        None,
-        if_blank="so no key of yours would encrypt the data",
-    )
 
     @property
     def repairs_itself(self) -> bool:
