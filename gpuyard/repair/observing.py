@@ -55,7 +55,8 @@ def _lasting_faults(health: PoolHealth) -> list[GateFinding]:
         item
         for own in nodes.values()
         for item in own.faults
-        if item.reason.code not in ("node-not-ready", "disk-pressure") and has_settled(own.node, item, health.spec)
+        if item.reason.code not in ("node-not-ready", "disk-pressure")
+        and (has_settled(own.node, item, health.spec) or (own.test is None and health.has_had_time_to_start(own.node)))
     ]
     silent = sorted(health.long_silent & nodes.keys())
     if not health.is_silence_shared:

@@ -22,6 +22,7 @@ from gpuyard.repair.planning import Limits, RepairStep, Situation, plan, untouch
 from gpuyard.repair.retesting import idle_nodes, retest, run_on_nodes
 from gpuyard.repair.waiting import await_replacement, outlives_reboot, watch_nodes
 from gpuyard.support import clock
+from gpuyard.validation import gate
 from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Suspect, Verdict
@@ -31,6 +32,7 @@ from gpuyard.validation.reconcile import reconcile
 from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key
 from gpuyard.validation.reports.text import explain
 from gpuyard.validation.stages.context import Progress
+from gpuyard.validation.stages.run_stages import new_run
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
 
 
@@ -164,14 +166,17 @@ class Repairer:
             self._say(f"{suspect.node} did not show its fault again, so it is left running")
             return
         # The test may have found another fault, or the same fault on other nodes too.
-        health = self._reconcile()
-        step = next((step for step in self._plan(health) if step.suspect.node == suspect.node), None)
-        if step is None or step.action == "quarantine":
-            self._unconfirmed[suspect.node] = step.why if step else "It changed during its test."
-            return
-        self._done.append(step)
-        journal = self._journal()
-        self._finish(step, self._begin(step, health, fresh, group, journal, turn), journal)
+        # With the gate's turn, nobody's test can release the node to a job while it is being drained.
+        with gate.turn_at(self._kube, new_run(self._spec), self._say, self._spec.timeout_seconds):
+            health = self._reconcile()
+            step = next((step for step in self._plan(health) if step.suspect.node == suspect.node), None)
+            if step is None or step.action == "quarantine":
+                self._unconfirmed[suspect.node] = step.why if step else "It changed during its test."
+                return
+            self._done.append(step)
+            journal = self._journal()
+            repair = self._begin(step, health, fresh, group, journal, turn)
+        self._finish(step, repair, journal)
 
     def _test_again(self, name: str) -> Verdict:
         self._say(f"testing {name} again before anything is done to it")
@@ -182,7 +187,8 @@ class Repairer:
         # A fault in the node's status shows even under a job. Any other fault takes the node's GPUs to see.
         health = read_health(self._kube, self._spec)
         own = health.nodes.get(name)
-        if fresh.status == "busy" and own and own.suspect and not (own.set_aside or own.seems_recovered):
+        is_busy = fresh.status == "busy" and name not in idle_nodes(self._kube, health)
+        if is_busy and own and own.suspect and not (own.set_aside or own.seems_recovered):
             self._empty(own.node)
             fresh = run_on_nodes(self._kube, health, [name], idle_nodes(self._kube, health), self._say, self._folder)
         return fresh
@@ -201,6 +207,9 @@ class Repairer:
     ) -> Repair:
         kube, suspect, node = self._kube, step.suspect, health.nodes[step.suspect.node].node
         self._empty(node)
+        now = read_health(kube, self._spec).nodes.get(suspect.node)
+        if now and (now.set_aside or now.seems_recovered or identity(now.node)["boot"] != identity(node)["boot"]):
+            raise GpuyardError(f"{suspect.node} changed while it was being drained, and was left running.")
         self._say(f"saved the evidence against {suspect.node} in {self._save_evidence(suspect, health, fresh)}")
         if not turn.is_ours():
             raise GpuyardError("Another process has taken over this pool's repairs.")

@@ -123,7 +123,7 @@ def look(
             yield from pool_failure(seen)
         before = reconcile(kube, with_quarantine(spec))
         yield from news(before, before)
-        if any(own.is_due for own in before.nodes.values()) and (run := retest(kube, spec, say, log_folder)):
+        if before.is_test_due and (run := retest(kube, spec, say, log_folder)):
             yield from news(reconcile(kube, with_quarantine(spec)), before)
             yield from pool_failure(run) if run.is_partial and not run.found_a_fault else ()
         if limits and not spec.repairs_itself:

@@ -138,8 +138,9 @@ class _Run:
     def _with_earlier_doubts(self, alone: Record) -> Record:
         """A host that failed only beside others passes every test of its own, also when it returns as a new node."""
         ((name, result),) = alone.verdict.node_results.items()
-        earlier = self._before.nodes[name].test if name in self._before.nodes else None
-        if earlier and earlier.needs_partner:
+        if name in self._before.nodes and self._before.evidence.tests.needs_partner(
+            name, self._before.nodes[name].node
+        ):
             found = fault("needs-partner", "it passed alone, but its fault showed only beside other nodes", name)
         elif result.gpu_uuid in self._before.evidence.tests.failed_in_pairs:
             found = fault(

@@ -16,16 +16,14 @@ from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Reason, Suspect, Verdict
 from gpuyard.validation.nodes.quarantine import is_cordoned, is_quarantined
-from gpuyard.validation.nodes.status import count_fault, identity, node_faults, pool_nodes
+from gpuyard.validation.nodes.status import STATUS_FAULTS, count_fault, identity, node_faults, pool_nodes
 from gpuyard.validation.records.config_maps import PoolEvidence, read_pool_evidence
 from gpuyard.validation.records.node_tests import NodeTest
 from gpuyard.validation.records.pool_run import Measured, Record, unmeasured
 
 SILENCE = timedelta(minutes=10)
 """A node that is only rebooting, or being replaced, is silent for less time than this."""
-_RETRY, _RETRY_SUSPECT = timedelta(minutes=15), timedelta(hours=6)
-# A node's own status shows these, and also shows when they have passed.
-_LIVE_FAULTS = {"node-not-ready", "disk-pressure", "node-condition", "missing-gpu", "fabric-devices"}
+_RETRY, _RETRY_POOL, _RETRY_SUSPECT = timedelta(minutes=15), timedelta(hours=1), timedelta(hours=6)
 _OWNERS_DOING = {
     "node-cordoned": "Somebody has cordoned it, and may be working on it. Uncordon it to have it tested and repaired.",
     "gpus-shared": "Its GPUs are time-sliced or split with MIG, so it cannot be tested.",
@@ -76,6 +74,18 @@ class PoolHealth:
     def is_overdue(self) -> bool:
         """Whether the pool has been short of nodes for longer than `validation.nodeWait`."""
         return len(self.nodes) < self.spec.nodes and _is_overdue(self.spec, self.evidence, self.now)
+
+    @property
+    def is_test_due(self) -> bool:
+        """Whether a watch has anything to test. It does not wait for a node that is still starting."""
+        verdict, nodes = self.verdict, self.nodes.values()
+        is_unexplained = verdict.found_a_fault and not (verdict.suspects or any(own.was_just_tried for own in nodes))
+        is_old = _age(verdict.measured_at, self.now) > _RETRY_POOL
+        return (is_unexplained and is_old) or any(own.is_due and not own.faults for own in nodes)
+
+    def has_had_time_to_start(self, node: Object) -> bool:
+        moments = node["metadata"].get("creationTimestamp"), condition(node, "Ready").get("lastTransitionTime")
+        return all(_age(moment, self.now).total_seconds() > self.spec.node_wait_seconds for moment in moments)
 
     @property
     def long_silent(self) -> set[str]:
@@ -138,7 +148,7 @@ def _node_health(node: Object, spec: GateSpec, test: NodeTest | None, tried: str
 def _seems_recovered(test: NodeTest, faults: list[GateFinding]) -> bool:
     """Whether the node's status was the only evidence against it, and no longer shows a fault."""
     codes = set(test.suspect.codes) if test.suspect else set()
-    return bool(codes) and codes <= _LIVE_FAULTS and not test.was_measured and not faults
+    return bool(codes) and codes <= STATUS_FAULTS and not test.was_measured and not faults
 
 
 def _standing_verdict(spec: GateSpec, run: Record | None, nodes: Mapping[str, NodeHealth]) -> Verdict:
@@ -160,6 +170,7 @@ def _changes_since(run: Record, spec: GateSpec, nodes: Mapping[str, NodeHealth])
     if verdict.status == "passed":
         changes = run.measured.changes_to(now)
         changes += [f"{name}: {found.reason.message}" for name, own in nodes.items() for found in own.faults]
+        changes += [] if changes else [f"{name} has no test" for name, own in nodes.items() if own.test is None]
         bar = spec.bar_for(len(verdict.nodes))
         if bar and verdict.busbw and not changes and not bar.met_by(verdict.busbw):
             changes.append(f"its {verdict.busbw:g} GB/s is short of {bar.busbw:g}")
@@ -171,7 +182,7 @@ def _changes_since(run: Record, spec: GateSpec, nodes: Mapping[str, NodeHealth])
         if any(suspect and suspect.instance_id in instances for suspect in still_failing):
             return []
         return changes or [f"{some(verdict.suspects)} has passed since, and the whole pool has not been measured"]
-    is_from_status = verdict.codes <= {*_LIVE_FAULTS, *_OWNERS_DOING, "missing-node", "extra-node", "common-fault"}
+    is_from_status = verdict.codes <= {*STATUS_FAULTS, *_OWNERS_DOING, "missing-node", "extra-node", "common-fault"}
     if is_from_status and not (verdict.rounds or count_fault(objects, spec) or node_faults(objects, spec)):
         return changes or ["the nodes no longer show that fault"]
     return changes

@@ -275,3 +275,68 @@ def test_the_largest_pool_can_be_recorded_with_half_of_its_nodes_failed():
         world.size = 4097
         with pytest.raises(InputError, match="limit of 4096"):
             world.status()
+
+
+def test_a_bad_node_that_registers_again_is_still_bad(passed):
+    world = passed()
+    world.set_fault(host := world.host(3), "gpu-memory-failed")
+    world.validate(host)
+    del world.hosts["n3"]
+    world.look()
+    again = world.add(name="n3", instance=host.instance, boot=host.boot, fault=host.fault)
+    assert (world.status().suspects, world.look(), again.takes_work) == (["n3"], [("NodeQuarantined", "n3")], False)
+
+
+def test_passes_with_other_partners_do_not_clear_a_pair_that_failed(passed):
+    world = passed()
+    a, b, c, d = world.hosts.values()
+    world.is_fabric_closed = True
+    world.validate(a, d)
+    world.is_fabric_closed = False
+    assert [world.validate(*pair).status for pair in ((a, b), (c, d))] == ["passed", "passed"]
+    assert world.status().status == "failed"
+    world.validate(a, d)
+    assert world.status().status == "passed"
+
+
+def test_a_watch_tries_a_pool_that_failed_with_no_suspect_again_after_an_hour(passed):
+    world = passed()
+    world.is_fabric_closed = True
+    world.validate()
+    world.is_fabric_closed, statuses = False, []
+    for minutes in (20, 45):
+        world.wait(minutes=minutes)
+        world.look()
+        statuses.append(world.status().status)
+    assert statuses == ["failed", "passed"]
+
+
+def test_a_reboot_does_not_let_a_lone_test_clear_a_fault_that_showed_across_nodes(passed):
+    world = passed(3)
+    world.set_fault(host := world.host(2), "gpudirect-off")
+    world.validate()
+    give_jobs(world, 2)
+    host.boot = "rebooted"
+    for _ in range(2):
+        world.look()
+        world.wait(hours=1)
+    assert not host.takes_work
+
+
+def test_a_watch_does_not_wait_for_a_node_that_is_starting_and_blames_one_that_never_does(passed):
+    world = passed(3, node_wait_seconds=600)
+    world.size = 4
+    world.add(resources={"nvidia.com/gpu": "0"}, ready_since=(before := world.now))
+    assert (world.look(), world.now) == ([], before)
+    world.wait(minutes=11)
+    assert world.look() == [("NodeQuarantined", "n3")]
+
+
+def test_a_node_that_is_rebooted_by_hand_during_its_drain_is_left_running(passed, monkeypatch):
+    world = passed()
+    world.set_fault(host := world.host(0), "gpu-needs-reset")
+    world.validate()
+    with monkeypatch.context() as context:
+        context.setattr("gpuyard.repair.repairer.drain", lambda *_: world.restart(host))
+        assert "changed while it was being drained" in world.repair().error
+    assert world.touched == []

@@ -29,6 +29,16 @@ def events(world, chance):
         world.remove(host)
         world.add(**chance.choice([{}, {"name": host.name}]))
 
+    def register_again():
+        del world.hosts[host.name]
+        world.look()
+        host.uid, host.spec, host.annotations = f"{host.uid}+", {}, {}
+        host.is_cordoned_by_owner = host.has_job = False
+        world.hosts[host.name] = host
+        host.is_known_bad &= host.fault == "gpu-needs-reset"
+        assert not host.is_known_bad or world.status().status == "failed"
+        world.look()
+
     def scale():
         world.size = chance.randint(2, 6)
         while len(world.hosts) != world.size:
@@ -43,6 +53,7 @@ def events(world, chance):
         ),
         "reboot": (1, lambda: world.restart(host)),
         "replacement": (1, replace),
+        "registration": (1, register_again),
         "job": (3, start_job),
         "job's end": (1, lambda: setattr(host, "has_job", False)),
         "cordon": (1, lambda: world.cordon(host, lift=host.is_cordoned_by_owner)),
@@ -108,7 +119,7 @@ def test_no_history_harms_a_good_node_lets_a_bad_one_work_or_exceeds_the_budget(
 def test_the_histories_notice_a_repair_with_no_fresh_check(monkeypatch):
     monkeypatch.setattr(Repairer, "_test_again", lambda self, _: read_health(self._kube, self._spec).verdict)
     with pytest.raises(AssertionError, match=r"(terminate|reboot) of Host.*fault=None"):
-        list(map(play, range(150)))
+        list(map(play, range(2000)))
 
 
 def test_the_histories_notice_a_repair_with_no_budget(monkeypatch):

@@ -226,6 +226,8 @@ def test_a_node_that_is_terminated_during_a_job_is_tested_before_it_takes_work(b
     block.train("waiting")
     eventually(lambda: block.kube.get(f"{PODS}/waiting")["status"].get("conditions"))
     assert (block.marks(3), block.kube.get(f"{PODS}/waiting")["spec"].get("nodeName")) == (["gpuyard/untested"], None)
+    devices = {"nvidia.com/gpu", "vpc.amazonaws.com/efa"}
+    eventually(lambda: devices <= block.kube.get(f"/api/v1/nodes/{block.name(3)}")["status"]["allocatable"].keys())
     findings = block.run("watch", "--once")["findings"]
     assert [(item["kind"], item["node"]) for item in findings] == [("NodePassed", block.name(3))]
     assert eventually(lambda: block.kube.get(f"{PODS}/waiting")["spec"].get("nodeName")) == block.name(3)

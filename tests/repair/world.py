@@ -247,6 +247,9 @@ class World:
         if results:
             self.runs.append(list(results))
             findings = [fault(host.fault, "failed", host.name) for host in hosts if host.fault in MEASURED]
+            findings += [
+                fault(host.fault, "off", host.name) for host in hosts if host.fault == "gpudirect-off" and hosts[1:]
+            ]
             if self.is_fabric_closed or spec.fabric != EFA:
                 findings += [fault("slow-fabric", "nothing moved", host.name) for host in hosts]
         uuids = {name: self.hosts[name].gpu_uuids for name in results}

@@ -11,6 +11,8 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.nodes.quarantine import is_cordoned
 
 DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
+STATUS_FAULTS = {"node-not-ready", "disk-pressure", "node-condition", "missing-gpu", "fabric-devices"}
+"""A node's own status shows these, and also shows when they have passed."""
 _DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 
 

@@ -7,10 +7,11 @@ from pydantic import BaseModel
 
 from gpuyard.kube.client import Object
 from gpuyard.validation.model.verdict import NodeResult, Reason, Suspect
-from gpuyard.validation.nodes.status import identity
+from gpuyard.validation.nodes.status import STATUS_FAULTS, identity
 from gpuyard.validation.records.pool_run import Record
 
 _VERSION = 2
+_KEPT_ASIDE = 256
 # The gate looks for these faults only in an all-reduce across nodes.
 _SEEN_ACROSS_NODES = {"tcp-fallback", "gpudirect-off", "missing-adapter"}
 
@@ -60,29 +61,47 @@ class NodeTests(BaseModel, frozen=True):
             return self
         found = _tests_in(run, {}) if run else {}
         kept = {name: test for name, test in self.nodes.items() if test.outcome != "failed"}
-        nodes = found | kept | {name: test for name, test in found.items() if test.suspect}
+        nodes = found | kept
+        for name, test in found.items():
+            if test.suspect:  # 0.2.0 left an earlier pass's figures beside a fault that it read from a node's status.
+                was_measured = test.was_measured and not set(test.suspect.codes) <= STATUS_FAULTS
+                nodes[name] = test.model_copy(update={"was_measured": was_measured})
         return self.model_copy(update={"version": _VERSION, "nodes": nodes})
 
     def current(self, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
         return {name: test for name, test in self.nodes.items() if name in nodes and test.applies_to(nodes[name])}
 
+    def needs_partner(self, name: str, node: Object) -> bool:
+        """This outlasts a reboot, since a test of the node alone cannot show that the reboot has helped."""
+        test = self.nodes.get(name)
+        return test is not None and test.needs_partner and test.instance == identity(node)["instance"]
+
     def after(self, run: Record, nodes: Mapping[str, Object]) -> "NodeTests":
         """These tests, with those of one more run."""
         tests, doubted = self.current(nodes), set(self.failed_in_pairs)
         inconclusive = {name: at for name, at in self.inconclusive_at.items() if name in tests}
+        # The nodes of one failed run share its time. Only a run that has all of them can clear that failure.
+        left_out = (test for name, test in tests.items() if name not in run.measured.nodes)
+        unmet = {test.at for test in left_out if test.group_failure and test.needs_partner}
         for name, new in _tests_in(run, nodes).items():
             # The node may have been rebooted or replaced during the run.
             if name not in nodes or not new.applies_to(nodes[name]) or (new.suspect and not new.uid):
                 continue
-            if (old := tests.get(name)) and not _replaces(new, old, run):
+            old = tests.get(name)
+            is_unmet = old and old.group_failure and old.at in unmet and not new.suspect
+            if old and (is_unmet or not _replaces(new, old, run)):
                 inconclusive[name] = new.at
                 continue
-            tests[name] = new
+            is_doubted = new.outcome == "undecided" and self.needs_partner(name, nodes[name])
+            tests[name] = new.model_copy(update={"needs_partner": True}) if is_doubted else new
             inconclusive.pop(name, None)
             if new.result.gpu_uuid and new.suspect and new.suspect.codes == ["bad-node"]:
                 doubted.add(new.result.gpu_uuid)
             elif new.outcome == "passed":
                 doubted -= {new.result.gpu_uuid}
+        # A node that is absent or restarting may come back, and its failure must then still be known.
+        aside = [item for item in self.nodes.items() if item[0] not in tests and item[1].outcome != "passed"]
+        tests |= sorted(aside, key=lambda item: item[1].at)[-_KEPT_ASIDE:]
         changes = {"nodes": tests, "failed_in_pairs": sorted(doubted), "inconclusive_at": inconclusive}
         return self.model_copy(update=changes)
 
