@@ -168,7 +168,7 @@ on_this_node() {
     cat "$state/check"
     grep -aq 'Avg bus bandwidth' "$state/check" && break
   done
-  return $status
+  return "$status"
 }
 
 on_all_nodes() {
