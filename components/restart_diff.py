@@ -37,6 +37,11 @@ class GuardedPool:
     """The serial of the last record that reached the nodes."""
     note: str = ""
     """Added to a refusal."""
+    groups: Mapping[int, int] = field(default_factory=dict)
+    """By number, how many nodes each of the pool's node groups has, or is launching."""
+    rollable: Collection[str] = ()
+    """The paths whose edit a roll can make."""
+    irreversible: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -86,14 +91,16 @@ def review(
     records = {name: {**old.pools[name], "departing": True} for name in departing}
     unchanged, restarts, edits, of_cluster, losses = set(), [], [], set(), list(losses)
     for name, pool in sorted(pools.items()):
-        possible = _possible_states(old.pools.get(name), pool)
-        records[name] = record = _record(old.pools.get(name), pool, possible, name in {loss.pool for loss in losses})
-        changed = _changes(possible, record, pool)
+        possible = possible_states(old.pools.get(name), pool)
+        records[name] = record = next_record(
+            old.pools.get(name), pool, possible, name in {loss.pool for loss in losses}
+        )
+        changed = changed_settings(possible, record, pool)
         running = most_nodes(old.pools.get(name), pool.applied) if pool.running is None else pool.running
         if possible and not changed:
             unchanged.add(name)
         of_cluster |= {(path, *values) for path, values in changed.items() if path in cluster_settings}
-        if changed and (affected := min(running, pool.nodes)):
+        if changed and (affected := running if "roll" in record and pool.nodes else min(running, pool.nodes)):
             what = f"{affected} of {running} nodes in pool {name}, because of {', '.join(changed)}"
             restarts.append(Loss(what, pool.note, pool=name, applied=pool.applied))
             # The nodes' present image and version are in the token, or an old one could approve later drift.
@@ -122,7 +129,7 @@ def _unsettled_states(old: PoolRecord | None, applied: int | None) -> list[PoolR
     return [] if old is None else [*([] if applied == old.get("serial") else old.get("earlier", [])), old]
 
 
-def _possible_states(old: PoolRecord | None, pool: GuardedPool) -> list[PoolRecord]:
+def possible_states(old: PoolRecord | None, pool: GuardedPool) -> list[PoolRecord]:
     """What the pool's nodes may have been made with, the oldest first."""
     settings = pool.settings.items()
     formerly = {path: [digest(choice.formerly)] * 2 for path, choice in settings if choice.formerly is not None}
@@ -132,7 +139,7 @@ def _possible_states(old: PoolRecord | None, pool: GuardedPool) -> list[PoolReco
     ]
 
 
-def _record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord], loses_nodes: bool) -> PoolRecord:
+def next_record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord], loses_nodes: bool) -> PoolRecord:
     last, settings = possible[-1]["settings"] if possible else {}, {}
     for path, choice in pool.settings.items():
         # Settings may contain secrets, so only digests are stored. Choice.settle keeps them in step with Remembered.
@@ -142,10 +149,11 @@ def _record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRecord
     earlier = [state for state in possible if state["nodes"] != now["nodes"] or _differences(state, now)]
     # A pool that was grown by hand loses nodes with no edit. The new serial then ends that scale-in's token.
     is_new = not possible or possible[-1] in earlier or loses_nodes
-    return {**now, "serial": (old or {}).get("serial", 0) + is_new, "earlier": earlier}
+    of_rolls = {key: value for key, value in (old or {}).items() if key in ("group", "roll", "rolled_from")}
+    return {**of_rolls, **now, "serial": (old or {}).get("serial", 0) + is_new, "earlier": earlier}
 
 
-def _changes(possible: list[PoolRecord], record: PoolRecord, pool: GuardedPool) -> dict[str, list[str]]:
+def changed_settings(possible: list[PoolRecord], record: PoolRecord, pool: GuardedPool) -> dict[str, list[str]]:
     if pool.running:
         # Running nodes cannot have come from an update that asked for zero nodes.
         possible = [state for state in possible if state["nodes"]] or possible

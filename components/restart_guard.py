@@ -9,9 +9,6 @@ from pulumi import dynamic
 
 from gpuyard.components.restart_diff import GuardRecord
 
-RESTART_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
-"""The type of a RestartGuard resource in Pulumi's state."""
-
 
 class RestartGuardProvider(dynamic.ResourceProvider):
     """State stores this class's import path."""

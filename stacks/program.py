@@ -17,6 +17,7 @@ from gpuyard.errors import ConsentNeeded, GpuyardError, InputError, StateUnreada
 from gpuyard.kube.survey import Survey, survey
 from gpuyard.project.files import Project, UnreadSettings
 from gpuyard.project.state import Deployment
+from gpuyard.roll.messages import RollAnswer, answer_roll, roll_request
 from gpuyard.stacks.checks.prepare import checked_cloud, prepare
 from gpuyard.stacks.checks.restart_consent import Guard
 from gpuyard.stacks.config.loading import Problems, RawConfig, Stack, load
@@ -29,7 +30,7 @@ from gpuyard.stacks.contract.cloud import (
 )
 from gpuyard.stacks.conventions import is_simulated, note_stop
 from gpuyard.stacks.declare.charts import install_charts
-from gpuyard.stacks.declare.gate_spec import gate_specs
+from gpuyard.stacks.declare.gate_spec import gate_specs, with_node_groups
 from gpuyard.stacks.declare.gates import declare_gates
 from gpuyard.stacks.declare.outputs import (
     WHAT_NEXT,
@@ -65,11 +66,13 @@ def run() -> Built:
     try:
         _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        built = declare(replace(stack, deployed=_own_state(stack)), simulated=is_simulated())
+        stack = replace(stack, deployed=_own_state(stack), roll_request=roll_request())
+        built = declare(stack, simulated=is_simulated())
     except GpuyardError as error:
         if isinstance(error, InputError | ConsentNeeded | StateUnreadable):
             note_stop("refused")
         message = "\n  ".join([_REFUSED, *error.problems]) if isinstance(error, InputError) else str(error)
+        answer_roll(RollAnswer(refusal=str(error)))
         raise pulumi.RunError(message) from None
     for name, value in {**built.outputs, WHAT_NEXT: built.what_next}.items():
         pulumi.export(name, value)
@@ -81,6 +84,9 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
     cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     specs = gate_specs(stack, plans, facts, operator_namespace, simulated=simulated)
     guard = Guard(stack, cloud, plans, next(iter(specs.values())).operator_namespace)
+    specs = {name: with_node_groups(spec, cloud) for name, spec in specs.items()}
+    answer_roll(RollAnswer(rolls={name: spec.roll for name, spec in specs.items() if spec.roll}))
+
     cluster = cloud.cluster(guard.resources)
     charts = install_charts(stack, cloud, cluster, plans, specs, guard.resources)
     pools = {name: cloud.pool(name, charts.before_pools) for name in plans}

@@ -40,6 +40,17 @@ class Capacity:
     """When a Capacity Block that is still far off starts, in RFC 3339. The pool stays empty until then."""
 
 
+@dataclass(frozen=True)
+class OldGroup:
+    """The node group that a roll is emptying. It keeps the settings that it was made with."""
+
+    name: str
+    placement_group: str | None
+    """The Pulumi name of the pool's own placement group, if this group uses one."""
+    uses_own_security_group: bool
+    attempt: Attempt
+
+
 @runtime_checkable
 class EksCluster(Protocol):
     """A Cluster component, or the `cluster` that `gpuyard.run()` returns."""
@@ -86,6 +97,12 @@ class GpuPoolArgs(TypedDict):
     attempt: NotRequired[Attempt]
     keep_nodes: NotRequired[bool]
     """Leave the running nodes as they are, whatever the provider finds changed. Scaling and labels still apply."""
+    group_name: NotRequired[str]
+    """The node group's name. By default, the component's."""
+    placement_group: NotRequired[str | None]
+    """The Pulumi name of the placement group that a pool with no reservation makes."""
+    old_group: NotRequired[OldGroup | None]
+    """With this, the new group starts empty and holds its nodes, and Pulumi leaves both groups' sizes alone."""
 
 
 def inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:

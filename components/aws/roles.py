@@ -40,6 +40,8 @@ class RoleRules:
     prefix: str = ""
     supplied: Mapping[str, str] = field(default_factory=dict)
     """The ARNs of existing roles to use, by purpose (a key of SERVICES). gpuyard attaches no policy to them."""
+    kept: Sequence[str] = ()
+    """The purposes whose roles stay declared beside a supplied one, since something still uses them."""
 
 
 def policy_document(statements: Sequence[Mapping[str, Any]]) -> str:
@@ -56,7 +58,7 @@ def role_arn(
     after: Any = None,
 ) -> pulumi.Output[str]:
     """Make a role unless one is supplied. A resource that uses the ARN depends on the role's policies too."""
-    if purpose in rules.supplied:
+    if purpose in rules.supplied and purpose not in rules.kept:
         return pulumi.Output.from_input(rules.supplied[purpose])
     name, service = f"{prefix}-{purpose}", SERVICES[purpose]
     opts = pulumi.ResourceOptions(parent=parent, depends_on=after)
@@ -84,4 +86,4 @@ def role_arn(
         # A timer's old rights must last as long as the pools that they cover, and Pulumi deletes last.
         kept = opts.merge(pulumi.ResourceOptions(replace_on_changes=["policy"] if purpose == "expiry" else None))
         attached.append(aws.iam.RolePolicy(name, role=role.name, policy=document, opts=kept).role)
-    return pulumi.Output.all(role.arn, *attached).apply(lambda known: known[0])
+    return pulumi.Output.all(role.arn, *attached).apply(lambda known: rules.supplied.get(purpose, known[0]))

@@ -10,7 +10,7 @@ from typing import Any
 from pulumi import dynamic
 
 from gpuyard.kube.client import Kube
-from gpuyard.repair.during_update import standing_pass, verdict_for_update
+from gpuyard.repair.during_update import is_busy_and_proven, standing_pass, verdict_for_update
 from gpuyard.repair.leaving import cordoned_by_an_update
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
@@ -63,6 +63,8 @@ def _is_settled(olds: dict[str, Any], news: dict[str, Any]) -> bool:
         return False
     if spec.skipped or spec.pending:
         return True
+    if verdict.status == "busy":
+        return is_busy_and_proven(Kube(news["kubeconfig"]), spec)
     health = standing_pass(Kube(news["kubeconfig"]), spec) if verdict.status == "passed" else None
     return bool(health and health.verdict == verdict and not (patches(health) or cordoned_by_an_update(health.objects)))
 

@@ -28,6 +28,7 @@ _MODULES = {
     "validate": "validate",
     "repair": "repair",
     "watch": "watch",
+    "roll": "roll",
     "calibrate": "calibrate",
     "compare": "compare",
     "nccl": "nccl",

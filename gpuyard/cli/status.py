@@ -11,8 +11,10 @@ from rich.text import Text
 
 from gpuyard.cli.pools import ClusterFlags, cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
+from gpuyard.errors import some
 from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
+from gpuyard.roll.progress import RollProgress
 from gpuyard.support.timestamps import instant, rfc3339
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_headline, show_lines
@@ -35,7 +37,12 @@ def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files:
     target = connect(*cluster)
     views = {spec.pool: overview(target.kube, spec) for spec in target.pools(pool)}
     verdicts = {name: view.verdict for name, view in views.items()}
-    facts = {name: _facts(name, view, target.deployment) for name, view in views.items()}
+    rolls = {
+        name: RollProgress.of(target.kube, view.health, roll)
+        for name, view in views.items()
+        if (roll := view.health.spec.roll)
+    }
+    facts = {name: _facts(name, view, target.deployment, rolls.get(name)) for name, view in views.items()}
     repairs = target.repairs(pool)
     if output_format != "table":
         document: Any = across_pools(verdicts)
@@ -50,7 +57,7 @@ def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files:
     sys.exit(worst(list(verdicts.values())).exit_code)
 
 
-def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
+def _facts(pool: str, view: Overview, deployment: Deployment, roll: RollProgress | None) -> dict[str, Any]:
     """Cost and time are known only through a stack."""
     outputs = deployment.outputs.get("pools", {}).get(pool, {})
     reserved_until = view.cloud.usable_until or outputs.get("usable_until")
@@ -59,6 +66,7 @@ def _facts(pool: str, view: Overview, deployment: Deployment) -> dict[str, Any]:
         "node_status": list(map(asdict, view.nodes)),
         "repairs": [repair.model_dump(mode="json", exclude={"others", "boot"}) for repair in view.repairs],
         "history": [past.model_dump() for past in view.verdict.history],
+        "roll": roll and {**roll.as_json(), "summary": roll.summary},
         "cost_per_hour": outputs.get("cost_per_hour"),
         "cloud_notes": list(view.cloud.notes),
         "capacity": outputs.get("capacity"),
@@ -88,6 +96,10 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
     if any(row.health == "untested" for row in rows):
         lines.append("An untested node has neither passed nor been blamed since it booted.")
     lines.append("")
+    if roll := facts["roll"]:
+        awaited = sorted({pod for node in roll["waiting"] for pod in node["for"]})
+        waits = f" It waits for {some(awaited)}." if awaited else ""
+        lines.append(f"Roll, for {', '.join(roll['changes'])}: {roll['summary']}.{waits}")
     if facts["capacity"] == "capacity-block":
         lines.append("Cost: the Capacity Block is prepaid, whether or not its nodes run.")
     if facts["cost_per_hour"] is not None:

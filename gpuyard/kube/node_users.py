@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuyard.kube.client import Kube, Object, condition, is_ready, labels_of, name_of, qualified_name
+from gpuyard.kube.client import Kube, Object, condition, has_finished, is_ready, labels_of, name_of, qualified_name
 from gpuyard.labels import GATE_NAMESPACE, GPU_RESOURCE, POOL_LABEL
 
 # A MIG slice, and a time slice that the device plugin has renamed.
@@ -40,10 +40,14 @@ class NodeUser:
 
 def node_users(kube: Kube, nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
     """The pods that use GPUs on `nodes`, by node name. Unused nodes and gpu-operator's self-test are left out."""
+    return users_among(unfinished_pods(kube), nodes, operator_namespace)
+
+
+def users_among(pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
     users: dict[str, list[NodeUser]] = {}
-    for pod in unfinished_pods(kube):
+    for pod in pods:
         metadata, node = pod["metadata"], nodes.get(pod["spec"].get("nodeName", ""))
-        if node is None or not (gpus := _gpus_of(pod)):
+        if node is None or has_finished(pod) or not (gpus := _gpus_of(pod)):
             continue
         is_self_test = metadata["namespace"] == operator_namespace and "validator" in name_of(pod)
         # A dead kubelet never confirms the end of a pod that has been evicted.

@@ -13,6 +13,7 @@ from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, TESTBED_TAG
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 
+RESTART_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
 _MEASUREMENT = "pulumi-python:dynamic/gpuyard:Measurement"
 
 
@@ -81,6 +82,11 @@ class Deployment:
     @property
     def verdicts(self) -> dict[str, Verdict]:
         return {verdict.pool or "": verdict for verdict in map(Verdict.model_validate_json, self._gates("verdict"))}
+
+    @property
+    def guarded_pools(self) -> dict[str, dict[str, Any]]:
+        """The guard's record of each pool, which an update stores before it changes anything else."""
+        return json.loads(self.all(RESTART_GUARD).get("gpuyard", {}).get("inputs", {}).get("digests", "{}"))
 
     @property
     def deadline(self) -> datetime | None:

@@ -16,7 +16,7 @@ from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.nodes.status import pool_nodes
-from gpuyard.validation.reconcile import reconcile
+from gpuyard.validation.reconcile import patches, reconcile
 from gpuyard.validation.records.config_maps import write_record
 from gpuyard.validation.stages.context import Progress
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER
@@ -32,6 +32,18 @@ def standing_pass(kube: Kube, spec: GateSpec) -> PoolHealth | None:
             if (health := read_health(kube, spec)).verdict.status == "passed":
                 return health
     return None
+
+
+def is_busy_and_proven(kube: Kube, spec: GateSpec) -> bool:
+    """Whether every node has passed, and jobs still keep the whole pool from being measured."""
+    with suppress(GpuyardError):
+        health = read_health(kube, spec)
+        is_proven = len(health.nodes) == spec.nodes and all(
+            own.has_passed and not (own.faults or own.set_aside) for own in health.nodes.values()
+        )
+        is_tidy = health.verdict.status == "busy" and not patches(health)
+        return is_proven and is_tidy and len(idle_nodes(kube, health)) < spec.nodes
+    return False
 
 
 def verdict_for_update(kube: Kube, spec: GateSpec, say: Progress) -> Verdict:

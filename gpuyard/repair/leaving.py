@@ -4,14 +4,18 @@ import time
 from collections.abc import Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
-from gpuyard.kube.client import Kube, Object, is_ready, name_of
-from gpuyard.kube.node_users import jobs_by_node, node_users
-from gpuyard.validation.nodes.quarantine import is_cordoned, is_quarantined
+from gpuyard.kube.client import Kube, Object, is_ready, name_of, qualified_name
+from gpuyard.kube.node_users import jobs_by_node, node_users, users_among
+from gpuyard.labels import GATE_NAMESPACE
+from gpuyard.repair.drain import must_go
+from gpuyard.validation.nodes.quarantine import is_quarantined
 from gpuyard.validation.nodes.status import instance_of
 
 # A pod that the scheduler placed just before the cordon shows on its node a moment later.
 _BINDING_SECONDS = 1
 SLURM_DRAIN_SECONDS = 120
+# Mountpoint for S3 keeps a bare pod on the node for a while after a job has ended.
+_SYSTEM_NAMESPACES = ("kube-", "mount-s3")
 _BY_UPDATE = "gpuyard/scaling-in"
 
 
@@ -30,6 +34,25 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
                 f"Slinky has not drained the Slurm worker {some(open_to_jobs)}, so a job could still start there. "
                 "Check the slurm-operator's pod."
             )
+
+
+def work_on(pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
+    """By node, the pods whose work would be lost with it. A job's launcher counts, though it holds no GPU."""
+    users = users_among(pods, nodes, operator_namespace)
+    work = {name: {user.pod for user in own if user.is_work} for name, own in users.items()}
+    for pod in pods:
+        metadata, name = pod["metadata"], pod["spec"].get("nodeName")
+        is_batch = any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", []))
+        is_bare = "ownerReferences" not in metadata and not metadata["namespace"].startswith(_SYSTEM_NAMESPACES)
+        is_ours = metadata["namespace"] in (GATE_NAMESPACE, operator_namespace)
+        if (
+            name in nodes
+            and (is_batch or is_bare)
+            and must_go(pod)
+            and not (is_ours or "deletionTimestamp" in metadata)
+        ):
+            work.setdefault(name, set()).add(qualified_name(pod))
+    return {name: sorted(own) for name, own in work.items() if own}
 
 
 def cordon(kube: Kube, node: str, *, lift: bool = False) -> None:
@@ -52,11 +75,11 @@ def first_to_leave(instances: Iterable[str], nodes: Mapping[str, Object], jobs: 
     """Sort a pool's instances so that the cheapest to lose come first. `nodes` and `jobs` are keyed by node name."""
     by_instance = {instance_of(node): node for node in nodes.values()}
 
-    def cost(instance: str) -> tuple[int, bool, list[str], bool, bool, str]:
+    def cost(instance: str) -> tuple[int, bool, list[str], bool, bool]:
         if (node := by_instance.get(instance)) is None:
-            return 0, True, [], False, False, instance
+            return 0, True, [], False, False
         # Sorting by the jobs' names keeps one job's nodes together, so that fewer jobs end.
         own = jobs.get(name_of(node), [])
-        return len(own), not is_quarantined(node), own, is_ready(node), not is_cordoned(node), instance
+        return len(own), not is_quarantined(node), own, is_ready(node), not node["spec"].get("unschedulable")
 
     return sorted(instances, key=cost)

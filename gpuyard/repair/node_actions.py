@@ -1,14 +1,14 @@
 """What a repair needs from a cloud."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol, runtime_checkable
 
 from gpuyard.clouds.registry import definitions
 from gpuyard.errors import GpuyardError, InputError
-from gpuyard.kube.client import Kube
+from gpuyard.kube.client import Kube, Object
 from gpuyard.validation.model.spec import GateSpec
 
 
@@ -18,6 +18,9 @@ class Capacity:
 
     is_reserved: bool = False
     ends_at: datetime | None = None
+    starts_at: datetime | None = None
+    """Set while the reservation has not started."""
+    free_slots: int | None = None
 
 
 class NodeActions(Protocol):
@@ -48,7 +51,9 @@ class NodeActions(Protocol):
 class KnowsGroupSize(Protocol):
     """NodeActions that can tell a repair not to wait for a replacement that a scale-in has cancelled."""
 
-    def size_of(self, group: str) -> int: ...
+    def size_of(self, group: str) -> int:
+        """How many instances the pool that has this group is meant to have. In a roll, that counts both groups."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -82,3 +87,10 @@ def node_actions_for(kube: Kube, spec: GateSpec) -> NodeActions | None:
     if spec.cloud.node_actions not in {cloud.node_actions for cloud in definitions().values()}:
         raise InputError(f"Pool {spec.pool} is repaired by {spec.cloud.node_actions}, which no installed cloud gives.")
     return pkgutil.resolve_name(spec.cloud.node_actions)(spec.cloud.settings, spec.pool, kube.server)
+
+
+def old_nodes_capacity(kube: Kube, spec: GateSpec, nodes: Mapping[str, Object]) -> dict[str, Capacity]:
+    """By node, the capacity of the group that a roll is emptying."""
+    if not (spec.roll and (cloud := node_actions_for(kube, spec.model_copy(update={"cloud": spec.roll.source_cloud})))):
+        return {}
+    return dict.fromkeys((name for name, node in nodes.items() if spec.roll.is_old(node)), cloud.capacity())

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from gpuyard.kube.client import Kube
 from gpuyard.kube.node_users import node_users
-from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.node_actions import CloudStatus, cloud_status
-from gpuyard.validation.health import NodeHealth, read_health
+from gpuyard.validation.health import NodeHealth, PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
-from gpuyard.validation.nodes.quarantine import has_taint, is_cordoned, is_quarantined
+from gpuyard.validation.nodes.quarantine import is_cordoned, is_quarantined, marks_of
 from gpuyard.validation.nodes.status import instance_of
 from gpuyard.validation.records.trend import read_history
 
@@ -31,6 +30,7 @@ class NodeRow:
 
 @dataclass(frozen=True)
 class Overview:
+    health: PoolHealth
     verdict: Verdict
     nodes: list[NodeRow]
     repairs: list[Repair]
@@ -52,13 +52,14 @@ def overview(kube: Kube, spec: GateSpec) -> Overview:
         for name, own in health.nodes.items()
     ]
     verdict = health.verdict.replacing(history=read_history(kube, key))
-    return Overview(verdict, rows, read_journal(kube, key).repairs[-_RECENT:], cloud_status(kube, spec))
+    return Overview(health, verdict, rows, read_journal(kube, key).repairs[-_RECENT:], cloud_status(kube, spec))
 
 
 def _in_words(own: NodeHealth) -> tuple[str, str]:
     marks = {
         "quarantined": is_quarantined(own.node),
-        "held": has_taint(own.node, UNTESTED_TAINT),
+        "held": "untested" in marks_of(own.node),
+        "leaving": "roll" in marks_of(own.node),
         "cordoned": is_cordoned(own.node),
     }
     codes = (own.suspect and own.suspect.codes) or [found.reason.code for found in own.faults]

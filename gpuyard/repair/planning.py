@@ -41,6 +41,8 @@ class Situation:
     """By node, the jobs that it runs."""
     untouchable: Mapping[str, str] = field(default_factory=dict)
     """By node, why it must be left alone whatever the flags say."""
+    other_capacity: Mapping[str, Capacity] = field(default_factory=dict)
+    """For the old nodes of a roll, which may be on another reservation."""
 
 
 @dataclass
@@ -147,7 +149,8 @@ def _support_case(suspect: Suspect, replaced: Repair, verdict: Verdict) -> str:
 
 
 def _forbidden(suspect: Suspect, action: str, situation: Situation, limits: Limits) -> str | None:
-    capacity, work = situation.capacity or Capacity(), (situation.gpu_work or {}).get(suspect.node)
+    capacity = situation.other_capacity.get(suspect.node) or situation.capacity or Capacity()
+    work = (situation.gpu_work or {}).get(suspect.node)
     if work and not limits.evict:
         return f"Its GPUs are in use by {some(work)}. Wait for that, or give --evict."
     if capacity.ends_at and capacity.ends_at - situation.now <= _LAST_HOUR and not limits.in_last_hour:

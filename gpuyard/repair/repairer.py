@@ -16,7 +16,7 @@ from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
 from gpuyard.repair.leaving import jobs_after_cordon
-from gpuyard.repair.node_actions import NodeActions, node_actions_for
+from gpuyard.repair.node_actions import NodeActions, node_actions_for, old_nodes_capacity
 from gpuyard.repair.observing import observe
 from gpuyard.repair.planning import Limits, RepairStep, Situation, plan, untouchable_nodes
 from gpuyard.repair.retesting import idle_nodes, retest, run_on_nodes
@@ -26,7 +26,7 @@ from gpuyard.validation import gate
 from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Suspect, Verdict
-from gpuyard.validation.nodes.quarantine import cordon_instead
+from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import identity, instance_of, pool_nodes
 from gpuyard.validation.reconcile import reconcile
 from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key
@@ -153,6 +153,7 @@ class Repairer:
             {*spent, *(underway or ()), *(step.suspect.instance_id for step in self._done)},
             work,
             self._unconfirmed | untouchable_nodes(health, work),
+            old_nodes_capacity(self._kube, self._spec, health.objects),
         )
         return [step for step in plan(situation, self._limits) if step.suspect.instance_id not in (underway or ())]
 
@@ -194,7 +195,7 @@ class Repairer:
         return fresh
 
     def _empty(self, node: Object) -> None:
-        cordon_instead(self._kube, node)
+        set_mark(self._kube, node, "quarantine")
         if not self._limits.evict and jobs_after_cordon(
             self._kube, {name_of(node): node}, self._spec.operator_namespace
         ):

@@ -10,6 +10,7 @@ from gpuyard.validation import gate
 from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
+from gpuyard.validation.nodes.quarantine import marks_of
 from gpuyard.validation.nodes.status import pods_using_gpus
 from gpuyard.validation.requested_run import as_requested
 from gpuyard.validation.stages.context import Progress
@@ -24,7 +25,7 @@ def retest(kube: Kube, spec: GateSpec, say: Progress, log_folder: Path) -> Verdi
     due = [name for name, own in health.nodes.items() if own.is_due]
     idle = idle_nodes(kube, health, evict_workers_from=due)
     is_whole = idle and len(idle) == len(health.nodes) == spec.nodes and set(health.verdict.suspects) <= set(due)
-    if is_whole and (due or health.verdict.status != "passed"):
+    if is_whole and not spec.roll and (due or health.verdict.status != "passed"):
         spec = as_requested(kube, spec)
         return gate.validate(kube, spec, say, log_folder)
     chosen = [name for name in due if name in idle]
@@ -35,7 +36,8 @@ def run_on_nodes(
     kube: Kube, health: PoolHealth, chosen: Sequence[str], idle: Collection[str], say: Progress, log_folder: Path
 ) -> Verdict:
     """Test the chosen nodes together, and with healthy partners if any are idle. Some faults show only across nodes."""
-    spec = as_requested(kube, health.spec)
+    spec, beside = as_requested(kube, health.spec), health.beside(chosen[0])
+    chosen, idle = [name for name in chosen if name in beside], beside & set(idle)
     free = [
         name
         for name, own in health.nodes.items()
@@ -49,8 +51,8 @@ def run_on_nodes(
 def idle_nodes(kube: Kube, health: PoolHealth, evict_workers_from: Collection[str] = ()) -> set[str]:
     """The nodes whose GPUs a test may take now."""
     spec, objects = health.spec, health.objects
-    quarantined = {name: objects[name] for name in health.verdict.quarantined if name in evict_workers_from}
-    for name, users in node_users(kube, quarantined, spec.operator_namespace).items() if quarantined else ():
+    marked = {name: objects[name] for name in evict_workers_from if name in objects and marks_of(objects[name])}
+    for name, users in node_users(kube, marked, spec.operator_namespace).items() if marked else ():
         # A drained Slurm worker runs no job, but keeps its GPUs. It comes back when the node is released.
         if all(user.is_idle_worker and not user.awaits_jobs for user in users):
             drain(kube, objects[name], only={user.pod for user in users})

@@ -1,5 +1,6 @@
 """Wait for a node to come back from a reboot, or for its replacement to join."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -47,7 +48,7 @@ def outlives_reboot(wait: Wait, cloud: NodeActions, repair: Repair) -> bool:
 
 def await_replacement(wait: Wait, cloud: NodeActions, repair: Repair, pool_size: int) -> str:
     """Returns the new instance's id, which is empty if the pool has shrunk and no replacement is coming."""
-    wanted, arrived = pool_size, set[str]()
+    wanted, arrived = math.inf, set[str]()
 
     def has_joined(nodes: dict[str, Object]) -> bool:
         arrived.update(nodes.keys() - {repair.instance_id, *repair.others})
@@ -55,7 +56,7 @@ def await_replacement(wait: Wait, cloud: NodeActions, repair: Repair, pool_size:
 
     def ask_cloud() -> str:
         nonlocal wanted
-        wanted = min(pool_size, cloud.size_of(repair.group)) if isinstance(cloud, KnowsGroupSize) else pool_size
+        wanted = cloud.size_of(repair.group) if isinstance(cloud, KnowsGroupSize) else pool_size
         return cloud.advance(repair.group, repair.instance_id)
 
     if not wait(has_joined, ask_cloud, REPLACE_SECONDS):

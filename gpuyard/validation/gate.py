@@ -15,7 +15,7 @@ from gpuyard.validation.model.findings import fault
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import NodeResult, Reason, Verdict
-from gpuyard.validation.nodes.quarantine import cordon_instead
+from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import pool_nodes
 from gpuyard.validation.reconcile import reconcile
 from gpuyard.validation.records.config_maps import ensure_namespace, read_pool_evidence, write_document, write_record
@@ -98,7 +98,7 @@ class _Run:
             )
         for name in self._before.verdict.quarantined:
             if name in self._spec.only or not self._spec.only:
-                cordon_instead(self._kube, self._before.nodes[name].node)
+                set_mark(self._kube, self._before.nodes[name].node, "quarantine")
         self._record = self._inspect(self._spec, self._manifests.run)
         return self._record.verdict
 
@@ -130,6 +130,7 @@ class _Run:
     def _peers(self, spec: GateSpec) -> list[NodeResult]:
         """The last figures of the healthy nodes that this run leaves out."""
         run, left_out = self._before.evidence.run, {*spec.only, *self._before.verdict.suspects}
+        left_out |= self._before.nodes.keys() - self._before.beside(spec.only[0])
         known = {name: own.test.result for name, own in self._before.nodes.items() if own.test and own.has_passed}
         whole = {} if run is None else run.verdict.node_results
         earlier = {name: result for name, result in whole.items() if run and name not in run.verdict.suspects}

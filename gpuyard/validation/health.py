@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 
 from gpuyard.errors import some
 from gpuyard.kube.client import Kube, Object, condition, is_ready
@@ -66,7 +67,7 @@ class PoolHealth:
     verdict: Verdict
     now: datetime
 
-    @property
+    @cached_property
     def objects(self) -> dict[str, Object]:
         return {name: own.node for name, own in self.nodes.items()}
 
@@ -82,6 +83,22 @@ class PoolHealth:
         is_unexplained = verdict.found_a_fault and not (verdict.suspects or any(own.was_just_tried for own in nodes))
         is_old = _age(verdict.measured_at, self.now) > _RETRY_POOL
         return (is_unexplained and is_old) or any(own.is_due and not own.faults for own in nodes)
+
+    @cached_property
+    def has_two_sides(self) -> bool:
+        """Whether the pool is halfway through a roll, and a job that spanned its two node groups could not work."""
+        if (roll := self.spec.roll) is None:
+            return False
+        drivers = [(roll.is_old(node), identity(node)["driver"].partition(".")[0]) for node in self.objects.values()]
+        old, new = ({branch for is_old, branch in drivers if branch and is_old == side} for side in (True, False))
+        return roll.is_apart or bool(old and new and old != new)
+
+    def beside(self, name: str) -> set[str]:
+        """The nodes that can run a job, or a test, together with this node."""
+        roll, objects = self.spec.roll, self.objects
+        if not (roll and self.has_two_sides and name in objects):
+            return set(objects)
+        return {other for other, node in objects.items() if roll.is_old(node) == roll.is_old(objects[name])}
 
     def has_had_time_to_start(self, node: Object) -> bool:
         moments = node["metadata"].get("creationTimestamp"), condition(node, "Ready").get("lastTransitionTime")
@@ -129,6 +146,9 @@ def _is_overdue(spec: GateSpec, evidence: PoolEvidence, now: datetime) -> bool:
 
 
 def _node_health(node: Object, spec: GateSpec, test: NodeTest | None, tried: str | None, now: datetime) -> NodeHealth:
+    if spec.roll and spec.roll.changes_hardware and spec.roll.is_old(node):
+        why = "It has the instance type that a roll is replacing, so the pool's test does not fit it."
+        return NodeHealth(node, test, [], why, was_just_tried=False, is_due=False)
     found = node_faults([node], spec)
     codes = ["node-cordoned"] * is_cordoned(node) + [item.reason.code for item in found]
     set_aside = next(filter(None, map(_OWNERS_DOING.get, codes)), "")

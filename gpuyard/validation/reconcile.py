@@ -1,10 +1,9 @@
 """Make the nodes' taints match their health. It is safe to do this at any time, from any command."""
 
 from gpuyard.kube.client import Kube, KubeError, Object, labels_of
-from gpuyard.labels import UNTESTED_TAINT
 from gpuyard.validation.health import NodeHealth, PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
-from gpuyard.validation.nodes.quarantine import TRIES, has_taint, is_quarantined, marks_patch, try_patch
+from gpuyard.validation.nodes.quarantine import TRIES, cordon_marks, marks_of, marks_patch, takes_jobs, try_patch
 from gpuyard.validation.nodes.status import pool_nodes
 from gpuyard.validation.records.config_maps import delete_record, read_records, record_key
 
@@ -15,17 +14,37 @@ def patches(health: PoolHealth) -> dict[str, Object]:
     ours = {
         name: own for name, own in health.nodes.items() if not any(it <= labels_of(own.node).items() for it in others)
     }
-    return {name: patch for name, own in ours.items() if (patch := _patch(own, health.spec))}
+    closed = _closed_side(health)
+    return {name: patch for name, own in ours.items() if (patch := _patch(own, health.spec, name in closed))}
 
 
-def _patch(health: NodeHealth, spec: GateSpec) -> Object | None:
-    node = health.node
+def _patch(health: NodeHealth, spec: GateSpec, stays_held: bool) -> Object | None:
+    node, marks = health.node, marks_of(health.node)
+    is_arriving = spec.roll is not None and not spec.roll.is_old(node)
+    if "roll" in marks and (is_arriving or not spec.roll):  # The roll has turned back, or has ended.
+        marks.remove("roll")
+        marks.add("untested")
+    if not (spec.roll or spec.holds_untested) and (cordon_marks(node) & {"untested", "roll"}):
+        marks -= {"untested"}  # Nothing may be left to test the node.
     # Only a pass lifts a taint. A suspect that has been rebooted is untested, and stays in quarantine.
     if health.has_passed and not health.faults:
-        return marks_patch(node, quarantined=False, untested=False)
-    quarantined = is_quarantined(node) or bool(health.suspect and (spec.quarantines or spec.holds_untested))
-    untested = has_taint(node, UNTESTED_TAINT) or (spec.holds_untested and health.test is None and not health.set_aside)
-    return marks_patch(node, quarantined=quarantined, untested=untested)
+        marks -= {"quarantine"} if stays_held else {"quarantine", "untested"}
+    if health.suspect and (spec.quarantines or spec.holds_untested):
+        marks.add("quarantine")
+    if (spec.holds_untested or is_arriving) and health.test is None and not health.set_aside:
+        marks.add("untested")
+    return marks_patch(node, marks, ["untested"] if spec.holds_by_cordon else [])
+
+
+def _closed_side(health: PoolHealth) -> set[str]:
+    """The nodes whose holds must stay even after a pass, since a job could then span two groups that cannot meet."""
+    if not (health.has_two_sides and (roll := health.spec.roll)):
+        return set()
+    old = {name for name, node in health.objects.items() if roll.is_old(node)}
+    new = health.nodes.keys() - old
+    if any(takes_jobs(health.objects[name]) for name in old):
+        return new
+    return old if new else set()
 
 
 def reconcile(kube: Kube, spec: GateSpec) -> PoolHealth:
@@ -43,7 +62,7 @@ def forget_pool(kube: Kube, spec: GateSpec) -> None:
     """Lift gpuyard's taints and delete the pool's records, since nothing will be left to release the nodes."""
     for _ in range(TRIES):
         nodes = pool_nodes(kube, spec).values()
-        results = [try_patch(kube, node, marks_patch(node, quarantined=False, untested=False)) for node in nodes]
+        results = [try_patch(kube, node, marks_patch(node, ())) for node in nodes]
         if all(results):
             break
     delete_record(kube, record_key(read_records(kube), spec))

@@ -11,6 +11,7 @@ from gpuyard.kube.client import Kube
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.support.trees import plain
 from gpuyard.support.yaml_reader import read_mapping
+from gpuyard.validation.health import read_health
 from gpuyard.validation.model.spec import GateSpec, Hardware, Published, Threshold
 from gpuyard.validation.nodes.recipe_checks import IN_NODE, NVIDIA_SMI
 from gpuyard.validation.nodes.status import pool_nodes
@@ -18,7 +19,7 @@ from gpuyard.validation.nodes.status import pool_nodes
 
 def as_requested(kube: Kube, spec: GateSpec) -> GateSpec:
     """Asking for a run overrules validation.enabled. A Capacity Block may also have started since the last update."""
-    has_started = spec.pending and pool_nodes(kube, spec)
+    has_started = spec.pending and not spec.roll and pool_nodes(kube, spec)
     changes = {"skipped": None if spec.nodes else spec.skipped, "pending": None if has_started else spec.pending}
     return spec.model_copy(update=changes)
 
@@ -91,6 +92,8 @@ def pool_of(nodes: list[str], specs: list[GateSpec], kube: Kube) -> GateSpec:
             raise InputError(f"--node: {name!r} is no node of {' or '.join(members)}. {suggest(name, known[:20])}")
     for spec in specs:
         if set(nodes) <= members[spec.pool]:
+            if spec.roll and not set(nodes) <= read_health(kube, spec).beside(nodes[0]):
+                raise InputError("--node: a roll has put these nodes in two groups that cannot meet. Test one group's.")
             return spec
     raise InputError("--node: these nodes are in different pools. Test one pool's nodes at a time.")
 

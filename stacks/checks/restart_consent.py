@@ -1,6 +1,7 @@
 """Compare an update with what is running and stored, and refuse it if it would lose work without consent."""
 
 import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,11 +11,12 @@ import pulumi
 
 from gpuyard.components.remembered import REMEMBERED, Choice, Remembered
 from gpuyard.components.restart_diff import GuardedPool, Loss, most_nodes, review
-from gpuyard.components.restart_guard import RESTART_GUARD, RestartGuard, stored_record
+from gpuyard.components.restart_guard import RestartGuard, stored_record
+from gpuyard.components.roll_diff import how_to_roll, stored_groups, with_rolls
 from gpuyard.digest import digest
-from gpuyard.errors import ConsentNeeded, GpuyardError, some
+from gpuyard.errors import ConsentNeeded, GpuyardError, InputError, some
 from gpuyard.labels import POOL_LABEL
-from gpuyard.project.state import is_ours
+from gpuyard.project.state import RESTART_GUARD, is_ours
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.checks.chart_conflicts import uninstall_losses
 from gpuyard.stacks.checks.running_jobs import RunningJobs
@@ -28,8 +30,10 @@ from gpuyard.stacks.contract.cloud import (
     PoolPlan,
     Removal,
     RemovesIdleNodes,
+    RollsPools,
     Unchanged,
 )
+from gpuyard.stacks.declare.outputs import stack_name
 from gpuyard.stacks.declare.schedulers import SLURM
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
@@ -44,7 +48,13 @@ _JOBS_NAMED = 20
 class Guard:
     """Raises ConsentNeeded before anything is declared, which no --target can get around."""
 
-    def __init__(self, stack: Stack, cloud: Cloud, plans: Mapping[str, PoolPlan], operator_namespace: str) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        cloud: Cloud,
+        plans: Mapping[str, PoolPlan],
+        operator_namespace: str,
+    ) -> None:
         self._stack, self._cloud, self._plans = stack, cloud, plans
         self._maker = "attach" if stack.config.attach.is_set else stack.config.recipe.service
         stored = stack.deployed.all(RESTART_GUARD).get(NAMESPACE, {})
@@ -55,10 +65,16 @@ class Guard:
         self.departing = sorted(self._old.pools.keys() & in_state - plans.keys())
         """The pools that this update deletes, if it gets to its end."""
         shared = {_MAKER: Choice.fixed(self._maker), **_driver_settings(stack)}
+        self._pools = {pool: self._guarded(pool, shared) for pool in plans}
+        self._old = with_rolls(self._old, self._pools, stack.roll_request)
+        if isinstance(cloud, RollsPools):
+            cloud.use_groups({name: stored_groups(record) for name, record in self._old.pools.items()})
+        elif stack.roll_request:
+            raise InputError("gpuyard roll: only the nodes that a stack makes on EKS can be rolled.")
         self._review = review(
             self._old,
-            {pool: self._guarded(pool, shared) for pool in plans},
-            stack.config.allow_restart,
+            self._pools,
+            "" if stack.roll_request else stack.config.allow_restart,  # A roll never ends a job on a token.
             losses=[*self._removed_nodes(), *map(Loss, uninstall_losses(stack)), *self._storage_losses()],
             departing=self.departing,
             cluster_settings=self._cluster_settings(),
@@ -101,8 +117,11 @@ class Guard:
                 f"Its reservation has {hours:.1f} hours left, until {rfc3339(plan.usable_until)}, "
                 "and the restart comes out of that time."
             )
-        settings = {**plan.restarted_by, **shared}
-        return GuardedPool(plan.nodes, settings, plan.running, plan.observed, self._applied(name), note)
+        settings, applied = {**plan.restarted_by, **shared}, self._applied(name)
+        rollable = plan.restarted_by.keys() - plan.cluster_replaced_by if isinstance(self._cloud, RollsPools) else ()
+        return GuardedPool(
+            plan.nodes, settings, plan.running, plan.observed, applied, note, plan.groups, rollable, plan.irreversible
+        )
 
     def _cluster_settings(self) -> set[str]:
         resources = self._stack.deployed.resources
@@ -186,8 +205,20 @@ class Guard:
         if self._stack.config.testbed.id:
             # A testbed's stack file is written afresh for each run.
             command = "the same `gpuyard testbed up`, with --set allowRestart="
-        advice = "Nothing was touched. Undo the edit, or allow this one change and run again:"
-        return "\n".join([*lines, advice, f"  {command}{self._review.token}"])
+        if self._stack.roll_request:
+            return "\n".join(
+                [*lines, "A roll ends no job and deletes no data. Make this edit first, with `pulumi up`."]
+            )
+        advice = ["Nothing was touched. Undo the edit, or allow this one change and run again:"]
+        ways = {how_to_roll(self._old.pools[loss.pool], self._pools[loss.pool]) for loss in restarts}
+        if len(ways) == 1 and None not in ways and not self._stack.config.testbed.id:
+            roll = " ".join(filter(None, ["gpuyard roll --stack", shlex.quote(stack_name()), *ways]))
+            advice = [
+                "Nothing was touched. To move each node when it falls idle, and end no job:",
+                f"  {roll}",
+                "Or allow this one change, which ends the jobs, and run again:",
+            ]
+        return "\n".join([*lines, *advice, f"  {command}{self._review.token}"])
 
 
 def _busy_nodes(busy: Mapping[str, list[str]]) -> str:

@@ -23,6 +23,7 @@ from gpuyard.recipes.preconditions import driver_problems
 from gpuyard.recipes.recipe import Recipe
 from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
+from gpuyard.roll.messages import RollRequest
 from gpuyard.stacks.config.instance_types import unknown_instance_types
 from gpuyard.stacks.config.model import UNSAFE_BLANK, RecipeConfig, StackConfig
 from gpuyard.stacks.config.paths import bare_type, config_model
@@ -67,6 +68,8 @@ class Stack:
     project: Path
     deployed: Deployment = field(default_factory=lambda: Deployment({}))
     """What the stack's earlier updates made."""
+    roll_request: RollRequest | None = None
+    """Set when `gpuyard roll` runs the update."""
 
     def path(self, text: str) -> Path:
         """Resolve a path from the config against the project's folder."""

@@ -9,10 +9,11 @@ import pulumi
 
 from gpuyard.components.remembered import Choice
 from gpuyard.components.restart_diff import Loss
+from gpuyard.components.roll_diff import PoolGroups
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.validation.model.spec import DRAIN_COMMAND, CloudAccess, Hardware, Published
+from gpuyard.validation.model.spec import DRAIN_COMMAND, CloudAccess, Hardware, Published, Roll
 from gpuyard.validation.model.verdict import Reason
 
 
@@ -55,6 +56,10 @@ class PoolPlan:
     """Whether the cloud reboots and replaces its faulty nodes, so that gpuyard must not do so unattended."""
     remade_because: str = ""
     """Why this update deletes the pool's nodes and starts again, though no setting has changed."""
+    groups: Mapping[int, int] = field(default_factory=dict)
+    """For a cloud that `RollsPools`: by number, how many nodes each of the pool's groups has, or is launching."""
+    irreversible: Collection[str] = ()
+    """The paths in `restarted_by` whose edit cannot be undone."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,19 @@ class KeepsNodes(Protocol):
 
         It may raise InputError, over what the other pools would need.
         """
+        ...
+
+
+@runtime_checkable
+class RollsPools(Protocol):
+    """A Cloud that can give a pool two node groups, for `gpuyard roll`. Its node actions must be `MovesNodes`."""
+
+    def use_groups(self, groups: Mapping[str, PoolGroups]) -> None:
+        """Called after `plan`, with the groups to declare for each pool that is not new."""
+        ...
+
+    def access(self, pool: str) -> tuple[CloudAccess, Roll | None]:
+        """How commands reach those groups, and the roll between them."""
         ...
 
 

@@ -11,10 +11,14 @@ from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.config.fields import seconds
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import (
+    Cloud,
     PoolPlan,
+    RollsPools,
 )
+from gpuyard.stacks.declare.schedulers import SLURM
 from gpuyard.validation.calibration.overlay import threshold_for
 from gpuyard.validation.model.from_recipe import recipe_demands
+from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import DCGM_IMAGE, TRANSPORT, GateSpec, Threshold
 from gpuyard.validation.model.verdict import Reason
 
@@ -29,6 +33,15 @@ def gate_specs(
 ) -> dict[str, GateSpec]:
     demands = recipe_demands(stack.recipe, stack.steps, facts, operator_namespace)
     return {name: _gate_spec(stack, demands, name, plan, simulated) for name, plan in plans.items()}
+
+
+def with_node_groups(spec: GateSpec, cloud: Cloud) -> GateSpec:
+    """Add what follows from the guard's choice of node groups."""
+    if not isinstance(cloud, RollsPools):
+        return spec
+    access, roll = cloud.access(spec.pool)
+    halfway = roll and reason("rolling", f"Its nodes are moving from the group {roll.source} to {roll.target}.")
+    return spec.model_copy(update={"cloud": access, "roll": roll, "pending": halfway or spec.pending})
 
 
 def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPlan, simulated: bool) -> GateSpec:
@@ -63,6 +76,7 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         repair_budget=validation.repair,
         cloud=plan.cloud,
         repairs_itself=plan.repairs_itself,
+        runs_slurm=any(step.name == SLURM for step in stack.steps),
         **{**demands, "threshold": _threshold(stack, name, plan, simulated=simulated)},
     )
 

@@ -26,7 +26,7 @@ def declare_gates(
     specs: Mapping[str, GateSpec],
     billing: str,
 ) -> dict[str, Gate]:
-    gates, required = {}, stack.config.validation.required
+    gates, required = {}, stack.config.validation.required and not stack.roll_request
     advice = pulumi.Output.concat(f"{billing}`pulumi up` measures again.\n", how_to_reach(cluster))
     for name, pool in pools.items():
         gates[name] = gate = Gate(

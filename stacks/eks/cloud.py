@@ -1,12 +1,14 @@
 """The EKS cloud. Each method is one step of the `Cloud` contract, in the order in which the program calls them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pulumi
 import pulumi_aws as aws
 
 from gpuyard.components.restart_diff import Loss
+from gpuyard.components.roll_diff import PoolGroups
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan, Removal, StorageAccess, Unchanged
@@ -23,9 +25,10 @@ from gpuyard.stacks.eks.declare.pool import declare_pool
 from gpuyard.stacks.eks.declare.storage import guard_file_system
 from gpuyard.stacks.eks.node_removal import NodeRemoval
 from gpuyard.stacks.eks.plan import EksPlan, make_plan
-from gpuyard.stacks.eks.pool_plan import pool_plan
+from gpuyard.stacks.eks.pool_plan import pool_access, pool_plan
 from gpuyard.stacks.eks.scale_in.requests import running_kubeconfig, running_nodes, shrink_requests
 from gpuyard.stacks.eks.state import NAME, EksState
+from gpuyard.validation.model.spec import CloudAccess, Roll
 
 _POOL_SETTINGS = (
     *("reservation", "instanceType", "zone", "spot", "image", "diskGib", "labels", "instanceTags"),
@@ -77,12 +80,18 @@ class Eks:
         kept = [mount.claim for mount in self._plan.supplied_mounts]
         return list(withdrawn_access(self._plan.config, self._state, job_namespaces(self._stack), kept))
 
+    def use_groups(self, groups: Mapping[str, PoolGroups]) -> None:
+        self._plan = replace(self._plan, groups=groups)
+
+    def access(self, pool: str) -> tuple[CloudAccess, Roll | None]:
+        return pool_access(self._plan, pool)
+
     def hold(self, unchanged: Unchanged) -> None:
         self._unchanged, plan, problems = unchanged, self._plan, Problems()
         # With every pool renamed, the guard has nothing to compare, and does not say that the cluster stays.
         is_replaced = not unchanged.cluster and any(plan.live.pool(name).stored for name in plan.pools)
         if plan.supplied_cluster or (plan.live.cluster and not is_replaced):
-            for name, group in ((name, plan.live.pool(name)) for name in plan.pools):
+            for name, group in ((name, plan.live.group(plan.group_names(name)[0])) for name in plan.pools):
                 if name not in unchanged.pools or group.hopeless or not group.live:
                     problems.found += plan.new_group_problems(name)
         elif admins := plan.config.cluster.admin_roles:

@@ -1,13 +1,17 @@
-"""Reboot and replace the instances of an EKS managed node group."""
+"""Reboot, replace and move the instances of a pool's EKS managed node groups."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from gpuyard.errors import GpuyardError
 from gpuyard.repair.node_actions import Capacity, CloudStatus
+from gpuyard.roll.node_groups import NodeGroup
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.clients import Clients, calling_aws
+from gpuyard.support import clock
+from gpuyard.support.trees import lookup
 
 
 def clients_for(settings: Mapping[str, str], attempts: int = 10) -> Clients:
@@ -19,10 +23,14 @@ class EksNodeActions:
     def __init__(self, settings: Mapping[str, str], pool: str, server: str) -> None:
         self._settings, self._aws = settings, clients_for(settings)
         self._pool, self._server, self._reservation_id = pool, server, settings.get("reservation")
+        self._groups = settings.get("node_groups", pool).split(",")
+        """The group with the pool's settings, and during a roll the old one."""
+        self._scaling_groups: dict[str, ScalingGroup] = {}
 
     def capacity(self) -> Capacity:
-        reservation = self._reservation()
-        return Capacity(reservation.state == "active", reservation.end) if reservation else Capacity()
+        if (found := self._reservation()) is None:
+            return Capacity()
+        return Capacity(found.state == "active", found.end, found.start if found.is_waiting else None, found.available)
 
     def group_of(self, instance: str) -> str:
         """A node can claim any instance id, so AWS is asked whose it is."""
@@ -30,20 +38,9 @@ class EksNodeActions:
         if found is None:
             raise GpuyardError(f"{refusal}: no Auto Scaling group in this account and region has it.")
         name = found["AutoScalingGroupName"]
-        with calling_aws(f"reading the group {name}"):
-            (group,) = self._aws("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[name])[
-                "AutoScalingGroups"
-            ]
-            cluster = {tag["Key"]: tag["Value"] for tag in group.get("Tags", [])}.get("eks:cluster-name")
-            if not (cluster and self._is_this_cluster(cluster)):
-                raise GpuyardError(f"{refusal}: its group, {name}, belongs to {cluster or 'no EKS cluster'}.")
-            pool = self._aws("eks").describe_nodegroup(clusterName=cluster, nodegroupName=self._pool)["nodegroup"]
-        if name not in (item["name"] for item in pool.get("resources", {}).get("autoScalingGroups", [])):
+        if (own := next((group for group in self._groups if self._scaling(group).name == name), None)) is None:
             raise GpuyardError(f"{refusal}: it is in the group {name}.")
-        if any(item["ProcessName"] == "Launch" for item in group.get("SuspendedProcesses", [])):
-            raise GpuyardError(
-                f"Auto Scaling has suspended the launches of {name}, so it would replace no node. Resume them."
-            )
+        self._scaling(own).require_launches()
         return name
 
     def reboot(self, instance: str) -> None:
@@ -77,31 +74,65 @@ class EksNodeActions:
         return "waiting for the new instance to join"
 
     def size_of(self, group: str) -> int:
-        return ScalingGroup(self._aws, group).size_and_states()[0]
+        return sum(self.node_group(name).size for name in self._groups)
+
+    def node_group(self, name: str) -> NodeGroup:
+        return self._scaling(name).now()
+
+    def require_launches(self, name: str) -> None:
+        for trouble in _troubles(name, self._described(name), fine=("ACTIVE", "UPDATING")):
+            raise GpuyardError(trouble)
+        self._scaling(name).require_launches()
+        if (reservation := self._reservation()) and reservation.state != "active":
+            raise GpuyardError(f"{reservation.id} is {reservation.state}, so no node can launch in it.")
+
+    def remove(self, name: str, instance: str) -> None:
+        self._scaling(name).remove(instance)
+
+    def hasten(self, name: str, instance: str) -> None:
+        if (self._member(instance) or {}).get("LifecycleState") == "Terminating:Wait":
+            self._scaling(name).release_hook(instance)
+
+    def lower(self, name: str, size: int) -> None:
+        self._scaling(name).resize(size)
+
+    def grow(self, name: str, size: int, most: int) -> None:
+        """Through EKS, which would otherwise send its own older size with the group's next update."""
+        sizes = {"minSize": 0, "desiredSize": size, "maxSize": max(size, most)}
+        with calling_aws(f"raising the node group {name}"):
+            which = {"clusterName": self._cluster, "nodegroupName": name}
+            self._aws.find("ResourceInUse", "eks", "update_nodegroup_config", scalingConfig=sizes, **which)
 
     def status(self) -> CloudStatus:
         self._aws = clients_for(self._settings, attempts=2)  # Someone is waiting for the screen.
-        with calling_aws(f"reading the node group {self._pool}"):
-            cluster = next(filter(self._is_this_cluster, self._aws.every("eks", "list_clusters", "clusters")), None)
-            if cluster is None:
-                raise GpuyardError(f"This AWS account has no cluster at {self._server} in {self._aws.region}.")
-            found = self._aws.find(
-                "ResourceNotFound", "eks", "describe_nodegroup", clusterName=cluster, nodegroupName=self._pool
-            )
-        if found is None:
-            return CloudStatus([f"EKS has no node group {self._pool}. The timer of expiry.at may have deleted it."])
-        group, notes, until = found["nodegroup"], [], None
-        if group["status"] != "ACTIVE":
-            listed = group.get("health", {}).get("issues", [])
-            issues = [" ".join(f"{item['code']}: {item.get('message', '')}".split()) for item in listed]
-            notes.append(" ".join([f"EKS says that the node group {self._pool} is {group['status']}.", *issues]))
-        if (block := self._reservation()) and block.is_block:
+        described = {name: self._described(name) for name in self._groups}
+        notes, until = [note for name, group in described.items() for note in _troubles(name, group)], None
+        if described[self._groups[0]] and (block := self._reservation()) and block.is_block:
             profile = self._settings.get("profile")
             flags = ["--region", self._aws.region, *(["--profile", profile] if profile else [])]
-            for item in group.get("resources", {}).get("autoScalingGroups", []):
-                until, warning = ScalingGroup(self._aws, item["name"]).end_of_block(block, flags)
-                notes += [warning] if warning else []
+            until, warning = self._scaling(self._groups[0]).end_of_block(block, flags)
+            notes += filter(None, [warning, block.next_block_advice(clock.now(), flags)])
         return CloudStatus(notes, until)
+
+    @cached_property
+    def _cluster(self) -> str:
+        with calling_aws("finding the cluster"):
+            for name in filter(self._is_this_cluster, self._aws.every("eks", "list_clusters", "clusters")):
+                return name
+        raise GpuyardError(f"This AWS account has no cluster at {self._server} in {self._aws.region}.")
+
+    def _described(self, name: str) -> dict[str, Any] | None:
+        with calling_aws(f"reading the node group {name}"):
+            which = {"clusterName": self._cluster, "nodegroupName": name}
+            return (self._aws.find("ResourceNotFound", "eks", "describe_nodegroup", **which) or {}).get("nodegroup")
+
+    def _scaling(self, name: str) -> ScalingGroup:
+        if name not in self._scaling_groups:
+            group = self._described(name)
+            if not (made := lookup(group, "resources.autoScalingGroups")):
+                raise GpuyardError(" ".join(_troubles(name, group)))
+            self._scaling_groups[name] = ScalingGroup(self._aws, made[0]["name"])
+        return self._scaling_groups[name]
 
     def _is_this_cluster(self, name: str) -> bool:
         # A role may be allowed to list clusters that it cannot describe.
@@ -119,3 +150,12 @@ class EksNodeActions:
         with calling_aws(f"reading {self._reservation_id}"):
             found = self._aws("ec2").describe_capacity_reservations(CapacityReservationIds=[self._reservation_id])
         return next(map(Reservation.from_api, found["CapacityReservations"]), None)
+
+
+def _troubles(name: str, group: dict[str, Any] | None, fine: Collection[str] = ("ACTIVE",)) -> list[str]:
+    if group is None:
+        return [f"EKS has no node group {name}. The timer of expiry.at may have deleted it."]
+    listed = group.get("health", {}).get("issues", [])
+    issues = [" ".join(f"{item['code']}: {item.get('message', '')}".split()) for item in listed]
+    said = " ".join([f"EKS says that the node group {name} is {group['status']}.", *issues])
+    return [] if group["status"] in fine else [said]

@@ -1,7 +1,8 @@
 """Ask the account what an EKS stack needs, through the stack's own provider, before anything is declared."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE
 from gpuyard.components.aws.roles import RoleRules
 from gpuyard.components.aws.s3_location import S3Location
 from gpuyard.components.remembered import Choice
+from gpuyard.components.roll_diff import PoolGroups
 from gpuyard.errors import GpuyardError, InputError, Problem
 from gpuyard.fabric.mounts import Mount
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, STACK_TAG, TESTBED_TAG
@@ -44,7 +46,7 @@ from gpuyard.stacks.eks.checks.immutable_settings import impossible_edits
 from gpuyard.stacks.eks.checks.storage_edits import edits_that_lose_files
 from gpuyard.stacks.eks.config.model import EksConfig, eks_config
 from gpuyard.stacks.eks.config.resolved import EksSettings, eks_settings
-from gpuyard.stacks.eks.state import EksState
+from gpuyard.stacks.eks.state import EksState, group_name
 from gpuyard.support.timestamps import rfc3339
 
 _ADDRESSES_PER_NODE = 100
@@ -103,6 +105,18 @@ class EksPlan:
     """The ranges to admit to the private endpoint."""
     supplied_mounts: list[Mount]
     """The user's own file system, and the data sets."""
+    groups: Mapping[str, PoolGroups] = field(default_factory=dict)
+    """The guard's choice of node groups, for each pool that is not new."""
+
+    def group_names(self, pool: str) -> list[str]:
+        """The groups to declare: the one with the pool's settings, and during a roll the old one."""
+        number, old, _ = self.groups.get(pool, PoolGroups())
+        return [group_name(pool, item) for item in (number, old) if item]
+
+    def remembered(self, pool: str, what: str) -> tuple[str | None, str | None]:
+        """The key and value of the pool's `zone` or `image`. A roll's new group starts from the old group's."""
+        known = [self.state.remembered(f"{name}-{what}") for name in self.group_names(pool)]
+        return next((item for item in known if item[1]), (None, None))
 
     @property
     def ownership_tags(self) -> dict[str, str]:
@@ -118,7 +132,10 @@ class EksPlan:
     @property
     def roles(self) -> RoleRules:
         iam = self.config.iam
-        return RoleRules(iam.permissions_boundary, iam.path, iam.prefix, iam.roles.model_dump(exclude_none=True))
+        # The old nodes of a roll need their role until they have gone.
+        is_used = self.state.has_node_role and any("iam.roles.node" in item.changes for item in self.groups.values())
+        supplied = iam.roles.model_dump(exclude_none=True)
+        return RoleRules(iam.permissions_boundary, iam.path, iam.prefix, supplied, ["node"] if is_used else [])
 
     @property
     def supplied_kubeconfig(self) -> str | None:
@@ -159,7 +176,8 @@ def make_plan(stack: Stack, state: EksState) -> EksPlan:
         if reservation:
             wanted = sum(sizes[other] for other, shared in reservations.items() if shared.id == reservation.id)
             problems.found += reservation.mismatches(name, pool, instance_type, wanted, stack.now)
-            problems.found += reservation.early_move(name, live.pool(name).nodes or 0)
+            if not stack.roll_request:
+                problems.found += reservation.early_move(name, live.pool(name).nodes or 0)
             if reservation.zone_id not in zones.values():
                 problems.found.append(f"pools.{name}.reservation: {reservation.zone_id} is not an ordinary zone.")
         elif pool.reservation:
@@ -170,7 +188,7 @@ def make_plan(stack: Stack, state: EksState) -> EksPlan:
                 if reservation
                 else _zone(account, zones, name, pool.zone, instance_type)
             )
-            zone = _in_subnets(name, zone, sizes[name], subnets, live.pool(name), claimed) if subnets else zone
+            zone = _in_subnets(name, zone, sizes[name], subnets, live, claimed) if subnets else zone
             until = reservation and _usable_until(state, settings, name, reservation, live.pool(name))
             pools[name] = PoolLookup(sizes[name], zone, _image(account, name, pool.image, settings), reservation, until)
             if pool.security_group_id:
@@ -228,7 +246,9 @@ def _usable_until(
     state: EksState, settings: EksSettings, pool: str, block: Reservation, group: Group
 ) -> datetime | None:
     """Through boto3, since the provider has no lookup for a group's scheduled actions."""
-    if not (block.is_block and state.reservation_of(pool) == block.id and group.scaling_group):
+    if not (
+        block.is_block and state.template_of(state.current_group(pool)).reservation == block.id and group.scaling_group
+    ):
         return block.usable_until
     from gpuyard.stacks.eks.account.scaling_group import ScalingGroup  # Other previews need no boto3.
 
@@ -269,7 +289,7 @@ def _zone(account: lookups.Account, zones: dict[str, str], pool: str, wanted: st
 
 
 def _in_subnets(
-    pool: str, zones: Choice, nodes: int, subnets: list[Subnet], group: Group, claimed: Counter[str]
+    pool: str, zones: Choice, nodes: int, subnets: list[Subnet], live: LiveState, claimed: Counter[str]
 ) -> Choice:
     """`claimed` counts the addresses that other pools are about to take, by subnet."""
     near = [item for item in subnets if item.zone_id in zones.candidates]
@@ -283,8 +303,9 @@ def _in_subnets(
         )
     # The key leaves out the count of free addresses, which changes by the hour and must never move a pool.
     key = " ".join([zones.key, *sorted(item.id for item in roomy)])
-    home = [item for item in roomy if group.stored and item.id in group.stored.subnet_ids]
-    needed = max(0, nodes - (group.instances or 0 if home else 0)) * _ADDRESSES_PER_NODE
+    stored = live.pool(pool).stored
+    home = [item for item in roomy if stored and item.id in stored.subnet_ids]
+    needed = max(0, nodes - (live.nodes_of(pool) or 0 if home else 0)) * _ADDRESSES_PER_NODE
     chosen = next(
         (item for item in home or roomy if not needed or item.free_addresses - claimed[item.id] >= needed), None
     )

@@ -4,7 +4,7 @@ import json
 import shlex
 
 from gpuyard.clouds.registry import profile_for
-from gpuyard.components.aws.gpu_pool import boot_script, registered_taints
+from gpuyard.components.aws.gpu_pool import NODE_GROUP_LABEL, boot_script, registered_taints
 from gpuyard.components.remembered import Choice
 from gpuyard.labels import POOL_LABEL
 from gpuyard.stacks.contract.cloud import PoolPlan
@@ -12,7 +12,7 @@ from gpuyard.stacks.eks.definition import EKS
 from gpuyard.stacks.eks.plan import EksPlan, NodeImage
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.topology.labels import levels_of
-from gpuyard.validation.model.spec import CloudAccess, Hardware, Published
+from gpuyard.validation.model.spec import CloudAccess, Hardware, Published, Roll
 from gpuyard.validation.model.verdict import Reason
 
 _REPLACING_THE_CLUSTER = ("aws:region", "cluster.name", "iam.path", "iam.prefix", "iam.roles.cluster")
@@ -27,7 +27,7 @@ def pool_plan(plan: EksPlan, name: str) -> PoolPlan:
         pending = Reason(code="not-started", message=f"Capacity Block {reservation.id} starts{start}.", remedy=remedy)
     terminate = "aws autoscaling terminate-instance-in-auto-scaling-group --no-should-decrement-desired-capacity"
     account, group = shlex.join(settings.account_flags), plan.live.pool(name)
-    access = settings.account | ({"reservation": reservation.id} if reservation else {})
+    groups = plan.live.groups_of(name)
     return PoolPlan(
         nodes=found.nodes,
         selector={POOL_LABEL: name},
@@ -42,16 +42,45 @@ def pool_plan(plan: EksPlan, name: str) -> PoolPlan:
         cost_per_hour=hardware.cost_per_hour(found.nodes),
         pending=pending,
         topology_labels=levels_of(hardware),
-        running=group.nodes,
+        running=plan.live.nodes_of(name),
         observed=_observed(plan, name),
         cluster_replaced_by=[*_REPLACING_THE_CLUSTER, *([] if plan.config.kms_key_arn else ["kmsKeyArn"])],
         usable_until=found.usable_until,
-        cloud=CloudAccess(node_actions=EKS.node_actions or "", settings=access),
+        cloud=_cloud_access(plan, name, reservation and reservation.id),
         holds_untested=plan.config.pools[name].hold_untested,
         is_reserved=reservation is not None,
         repairs_itself=plan.config.pools[name].auto_repair,
-        remade_because=group.hopeless or "",
+        remade_because=group.hopeless or "" if len(groups) < 2 else "",
+        groups={number: max(item.instances or 0, item.size) for number, item in groups.items() if item.live},
+        irreversible=["cluster.version"],
     )
+
+
+def pool_access(plan: EksPlan, name: str) -> tuple[CloudAccess, Roll | None]:
+    """For a plan that has its node groups."""
+    reservation, (target, *old) = plan.config.pools[name].reservation, plan.group_names(name)
+    if not old:
+        return _cloud_access(plan, name, reservation), None
+    changes, before = plan.groups[name].changes, plan.state.template_of(old[0]).reservation
+    differs = {path.removeprefix(f"pools.{name}.") for path in changes}
+    return _cloud_access(plan, name, reservation), Roll(
+        label=NODE_GROUP_LABEL,
+        source=old[0],
+        target=target,
+        changes=list(changes),
+        is_apart=bool(differs & {"zone", "instanceType", "securityGroupId"}),
+        changes_hardware="instanceType" in differs,
+        fills_at_once=reservation not in (None, before),
+        is_reserved=reservation is not None,
+        source_cloud=_cloud_access(plan, name, before),
+    )
+
+
+def _cloud_access(plan: EksPlan, name: str, reservation: str | None) -> CloudAccess:
+    groups = ",".join(plan.group_names(name))
+    given = {"reservation": reservation, "node_groups": groups if groups != name else None}
+    settings = plan.settings.account | {key: value for key, value in given.items() if value}
+    return CloudAccess(node_actions=EKS.node_actions or "", settings=settings)
 
 
 def _observed(plan: EksPlan, name: str) -> dict[str, str]:

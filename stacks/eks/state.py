@@ -1,10 +1,12 @@
 """What Pulumi's state says that an EKS stack has made. No other EKS module reads the raw state."""
 
+import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuyard.components.aws.node_group_retry import ATTEMPT_TAG
 from gpuyard.components.remembered import REMEMBERED
+from gpuyard.components.roll_diff import stored_groups
 from gpuyard.labels import REGION_TAG
 from gpuyard.project.state import Deployment, is_ours
 from gpuyard.support.trees import lookup
@@ -13,6 +15,11 @@ NAME = "gpuyard"
 """The Pulumi name of the stack's network, its cluster, and each other component that it has one of."""
 SYSTEM_GROUP, SHARED, SHARED_ZONE = f"{NAME}-system", f"{NAME}-shared", f"{NAME}-shared.zone"
 NODE_GROUP = "aws:eks/nodeGroup:NodeGroup"
+
+
+def group_name(pool: str, number: int) -> str:
+    """A pool's first node group has the pool's name. No pool's name has an underscore, so no other name can clash."""
+    return pool if number == 1 else f"{pool}_{number}"
 
 
 class StoredCluster(NamedTuple):
@@ -32,6 +39,13 @@ class StoredGroup(NamedTuple):
     desired_size: int | None
     auto_repair: bool | None
     """None if the group was never given the setting."""
+
+
+class StoredTemplate(NamedTuple):
+    reservation: str | None
+    placement_group: str | None
+    """The Pulumi name of the stack's own placement group, if the template uses one."""
+    uses_own_security_group: bool
 
 
 class StoredFileSystem(NamedTuple):
@@ -63,7 +77,7 @@ class EksState:
 
     @cached_property
     def groups(self) -> dict[str, StoredGroup]:
-        """By Pulumi name: SYSTEM_GROUP, or `<pool>-nodes`."""
+        """By Pulumi name: SYSTEM_GROUP, or a GPU group's own name followed by `-nodes`."""
         return {
             name: StoredGroup(
                 made["id"].partition(":")[0],
@@ -135,9 +149,38 @@ class EksState:
         made = (item for item in self._deployed.resources if item.get("custom") and is_ours(item))
         return {item["id"].lower() for item in made if item["type"].endswith(kinds)}
 
-    def made_pool(self, pool: str) -> bool:
-        """Whether the stack file made the pool. A GpuPool that the user declares has no remembered zone."""
-        return bool(self._entry(REMEMBERED, f"{pool}-zone"))
+    def numbers_of(self, pool: str) -> list[int]:
+        """The numbers of the pool's node groups."""
+        found = (re.fullmatch(rf"{re.escape(pool)}(?:_(\d+))?-nodes", name) for name in self.groups)
+        return sorted(int(match[1] or 1) for match in found if match)
+
+    def current_group(self, pool: str) -> str:
+        """The name of the pool's latest group. Until a roll has made its new group, that is the old one."""
+        number, old, _ = stored_groups(self._deployed.guarded_pools.get(pool, {}))
+        return group_name(pool, old if old and number not in self.numbers_of(pool) else number)
+
+    def made_group(self, group: str) -> bool:
+        """Whether the stack file made the group. A GpuPool that the user declares has no remembered zone."""
+        return bool(self._entry(REMEMBERED, f"{group}-zone"))
+
+    def template_of(self, group: str) -> StoredTemplate:
+        inputs = self._entry("aws:ec2/launchTemplate:LaunchTemplate", f"{group}-nodes").get("inputs", {})
+        placements = self._deployed.all("aws:ec2/placementGroup:PlacementGroup")
+        own = self._entry("aws:ec2/securityGroup:SecurityGroup", f"{group.partition('_')[0]}-efa").get("id")
+        return StoredTemplate(
+            lookup(inputs, "capacityReservationSpecification.capacityReservationTarget.capacityReservationId"),
+            next(
+                (name for name, made in placements.items() if made["id"] == lookup(inputs, "placement.groupName")), None
+            ),
+            any(own in item.get("securityGroups", []) for item in inputs.get("networkInterfaces", [])),
+        )
+
+    def has_start_scheduled(self, group: str) -> bool:
+        return bool(self._entry("aws:autoscaling/schedule:Schedule", f"{group}-start"))
+
+    @property
+    def has_node_role(self) -> bool:
+        return bool(self._entry("aws:iam/role:Role", f"{NAME}-node"))
 
     def remembered(self, name: str) -> tuple[str | None, str | None]:
         """The key and the value of a `Remembered` resource."""
@@ -150,11 +193,8 @@ class EksState:
     def addon_is_configured(self, addon: str) -> bool:
         return bool(lookup(self._entry("aws:eks/addon:Addon", f"{NAME}-{addon}"), "inputs.configurationValues"))
 
-    def expiry_of(self, pool: str) -> str | None:
-        return lookup(self._entry("aws:scheduler/schedule:Schedule", f"{NAME}-expire-{pool}"), "inputs.startDate")
-
-    def reservation_of(self, pool: str) -> str | None:
-        return lookup(self._deployed.outputs, f"pools.{pool}.reservation")
+    def expiry_of(self, group: str) -> str | None:
+        return lookup(self._entry("aws:scheduler/schedule:Schedule", f"{NAME}-expire-{group}"), "inputs.startDate")
 
     @property
     def _data_guard(self) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def test_quarantined_and_idle_nodes_go_first_and_a_busy_one_only_with_consent(st
     start_job(kube, nodes[0], "first")
     start_job(kube, nodes[1], "second", limits={"nvidia.com/mig-1g.23gb": "1"})
     suspect = kube.get(f"/api/v1/nodes/{nodes[4]}")
-    assert try_patch(kube, suspect, marks_patch(suspect, quarantined=True, untested=False))
+    assert try_patch(kube, suspect, marks_patch(suspect, ["quarantine"]))
 
     bench.configure(["gpuyard:pools.gpu.nodes=4"])
     assert bench.pulumi("preview").ok

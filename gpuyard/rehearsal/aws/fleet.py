@@ -29,6 +29,8 @@ class Fleet:
         """The instances that are shutting down, and will not be replaced."""
         self.scale_downs: dict[str, datetime] = {}
         """When EKS empties each Capacity Block's group. Extending the block does not move that time."""
+        self.faults_of_image: dict[str, set[str]] = {}
+        """By release version or AMI id, the faults of every machine that starts from that image."""
         self._failing_since: dict[str, datetime] = {}
         self._serial, self._slot = itertools.count(1), itertools.count()
 
@@ -101,6 +103,8 @@ class Fleet:
     def catch_up(self, now: datetime) -> None:
         """Suspend the groups that have failed every launch for a day, and run the scheduled actions that are due."""
         self.suspended |= {id for id, since in self._failing_since.items() if now - since > timedelta(days=1)}
+        for id in [id for id, at in self.scale_downs.items() if at <= now]:
+            self.scale(self._store.get(id), 0)
         for action in self._store.find("ScheduledAction"):
             if datetime.fromisoformat(action.inputs["startTime"]) <= now:
                 group = self._store.get(action.inputs["autoscalingGroupName"])
@@ -184,11 +188,13 @@ class Fleet:
         ]
         ubuntu, script = "imageId" in template, _user_data(template)
         labels = {"node.kubernetes.io/instance-type": instance_type, "topology.k8s.aws/zone-id": self._zone(group)}
+        image = template.get("imageId") or inputs.get("releaseVersion", "")
         machine = Machine(
             name=f"ip-10-0-{serial // 200}-{serial % 200 + 10}.{region.name}.compute.internal",
             provider_id=f"aws:///{zone}/i-{serial:017x}",
             labels={**labels, "eks.amazonaws.com/nodegroup": inputs["nodeGroupName"], **inputs.get("labels", {})},
             taints=_taints(inputs),
+            faults=set(self.faults_of_image.get(image, ())),
             gpus=hardware.gpus if hardware else 0,
             fabric_devices=len(efa) if not ubuntu or "efa_installer.sh" in script else 0,
             full_fabric_devices=len(hardware.efa_cards) if hardware else 1,

@@ -25,6 +25,9 @@ CODES = {
     "disabled": Code("validation.enabled is false"),
     "empty-pool": Code("The pool has no nodes"),
     "not-started": Code("The pool's Capacity Block has not started", "Run `pulumi up` once its nodes have arrived."),
+    "rolling": Code(
+        "The pool is halfway through a roll, so it is not measured as a whole", "`gpuyard roll --yes` goes on."
+    ),
     "busy": Code(
         "Other pods are using the pool's GPUs", "Nothing was evicted. Validate again once they have finished."
     ),

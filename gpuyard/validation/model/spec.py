@@ -6,6 +6,7 @@ from typing import Any
 from gpuyard.clouds.hardware import InstanceType
 from gpuyard.digest import digest
 from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.kube.client import Object, labels_of
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.support.strict_model import StrictModel
 from gpuyard.validation.model.verdict import Reason
@@ -92,6 +93,28 @@ class CloudAccess(StrictModel, frozen=True):
     settings: dict[str, str] = {}
 
 
+class Roll(StrictModel, frozen=True):
+    """A pool that has two node groups for a while, because its nodes are moving from one to the other."""
+
+    label: str
+    """The node label that names a node's group."""
+    source: str
+    target: str
+    changes: list[str]
+    """The config paths in which the two groups differ."""
+    is_apart: bool = False
+    """Whether the two groups' nodes cannot reach each other over the fabric, as in two zones."""
+    changes_hardware: bool = False
+    fills_at_once: bool = False
+    """Whether the new group has a reservation of its own, and so needs no slot from the old group."""
+    is_reserved: bool = False
+    source_cloud: CloudAccess | None = None
+    """For repairs of the old group, which may be on another reservation."""
+
+    def is_old(self, node: Object) -> bool:
+        return labels_of(node).get(self.label) != self.target
+
+
 class GateSpec(PoolShape, frozen=True):
     """A pool, and what the gate demands of it."""
 
@@ -132,9 +155,17 @@ class GateSpec(PoolShape, frozen=True):
     """The project and stack that own the pool. Empty for `validate --selector`, and in the records of 0.2.0."""
     only: list[str] = []
     """If given, this run tests only these nodes, and leaves the pool's other nodes alone."""
+    roll: Roll | None = None
+    runs_slurm: bool = False
+    """Whether each node that passes is to get a Slurm worker."""
 
     def narrowed_to(self, nodes: list[str]) -> "GateSpec":
         return self.model_copy(update={"only": nodes, "nodes": len(nodes), "pending": None})
+
+    @property
+    def holds_by_cordon(self) -> bool:
+        """The driver's pods do not tolerate a roll's taint, and could be made to only by restarting them."""
+        return self.roll is not None
 
     @property
     def belongs_to_a_stack(self) -> bool:

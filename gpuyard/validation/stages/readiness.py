@@ -9,6 +9,7 @@ from gpuyard.topology.labels import switches_of
 from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.log import read_evidence
+from gpuyard.validation.nodes.quarantine import cordon_marks, marks_of, set_mark
 from gpuyard.validation.nodes.recipe_checks import OF_VERSIONS, Cluster, run_checks
 from gpuyard.validation.nodes.status import agent_findings, count_fault, lasting_faults, node_faults
 from gpuyard.validation.records.pool_run import Measured
@@ -40,6 +41,9 @@ class _Wait:
 
     def is_over(self) -> bool:
         spec, nodes = self._inspection.spec, self._inspection.live_nodes()
+        for node in nodes if spec.holds_by_cordon else ():
+            if "untested" in marks_of(node) - cordon_marks(node):
+                set_mark(self._inspection.kube, node, "untested")
         names, of_nodes = set(map(name_of, nodes)), node_faults(nodes, spec)
         faults = [*filter(None, [count_fault(nodes, spec)]), *of_nodes]
         complete = len(nodes) - len({found.node for found in of_nodes})

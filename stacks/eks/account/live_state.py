@@ -6,7 +6,7 @@ import pulumi_aws as aws
 
 from gpuyard.components.aws.node_group_retry import Attempt
 from gpuyard.stacks.contract.lookup_errors import asking, unless_absent
-from gpuyard.stacks.eks.state import SYSTEM_GROUP, EksState, StoredCluster, StoredGroup
+from gpuyard.stacks.eks.state import SYSTEM_GROUP, EksState, StoredCluster, StoredGroup, group_name
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,28 @@ class Group:
 
 @dataclass(frozen=True)
 class LiveState:
-    stored_cluster: StoredCluster | None
+    state: EksState
     cluster: aws.eks.GetClusterResult | None
     groups: dict[str, Group]
     """By their names in Pulumi."""
 
+    @property
+    def stored_cluster(self) -> StoredCluster | None:
+        return self.state.cluster
+
     def pool(self, name: str) -> Group:
+        """The group that has the pool's latest settings."""
+        return self.group(self.state.current_group(name))
+
+    def groups_of(self, pool: str) -> dict[int, Group]:
+        """By number. A pool has two groups during a roll."""
+        return {number: self.group(group_name(pool, number)) for number in self.state.numbers_of(pool)}
+
+    def nodes_of(self, pool: str) -> int | None:
+        counts = [group.nodes for group in self.groups_of(pool).values() or [self.pool(pool)]]
+        return None if None in counts else sum(filter(None, counts))
+
+    def group(self, name: str) -> Group:
         # Without a cluster of ours, another cloud may have made a pool of this name.
         return self.groups.get(f"{name}-nodes", Group(None, instances=0 if self.stored_cluster else None))
 
@@ -55,7 +71,7 @@ class LiveState:
 def look_up_live_state(state: EksState) -> LiveState:
     made = state.cluster
     cluster = unless_absent(f"the cluster {made.name}", lambda: aws.eks.get_cluster(name=made.name)) if made else None
-    return LiveState(made, cluster, {name: _group(stored) for name, stored in state.groups.items()})
+    return LiveState(state, cluster, {name: _group(stored) for name, stored in state.groups.items()})
 
 
 def _group(stored: StoredGroup) -> Group:

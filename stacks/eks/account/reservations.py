@@ -1,6 +1,7 @@
 """Compare a pool with its EC2 capacity reservation."""
 
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -61,14 +62,28 @@ class Reservation:
     def is_waiting(self) -> bool:
         return self.is_block and self.state in _NOT_STARTED
 
-    def scale_up_at(self, now: datetime) -> str | None:
+    def scale_up_at(self, now: datetime, *, is_scheduled: bool = False) -> str | None:
         """When to scale up a pool that waits, empty, for its block. None if it can ask for its nodes now."""
         start = self.start if self.is_waiting else None
-        return rfc3339(start) if start and start - now > _TOO_NEAR_TO_SCHEDULE else None
+        return rfc3339(start) if start and (is_scheduled or start - now > _TOO_NEAR_TO_SCHEDULE) else None
 
     @property
     def placement_group(self) -> str | None:
         return self.placement_group_arn.partition("placement-group/")[2] if self.placement_group_arn else None
+
+    def next_block_advice(self, now: datetime, account_flags: Sequence[str]) -> str | None:
+        """For a block with under a day left. The command is on a line of its own."""
+        if not (self.end and self.usable_until and self.usable_until - now < timedelta(days=1)):
+            return None
+        flags = [
+            *("--instance-type", self.instance_type, "--instance-count", str(self.count)),
+            *("--capacity-duration-hours", "168", "--start-date-range", rfc3339(max(now, self.end)), *account_flags),
+        ]
+        return (
+            f"Warning: {self.id} has under a day left. Buy the next block, give it as the pool's reservation, and run "
+            f"`gpuyard roll`. This lists the offers for a week:\n"
+            f"  aws ec2 describe-capacity-block-offerings {shlex.join(flags)}"
+        )
 
     def early_move(self, name: str, running: int) -> Iterator[Problem]:
         """Refuse to move a running pool to a block that has not started, since the pool would be empty until then."""
@@ -79,8 +94,8 @@ class Reservation:
                 "leaving it with none until then."
             )
             remedy = (
-                "Undo the edit, and make it again once that block has started. To have its nodes arrive by themselves, "
-                f"add a second pool on {self.id}. To give up the present nodes early, first scale this pool to 0."
+                "Run `gpuyard roll`, which keeps the present nodes until the new ones have passed. To give up the "
+                "present nodes early, first scale this pool to 0."
             )
             yield Problem(f"pools.{name}.reservation", what, remedy)
 

@@ -4,8 +4,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from gpuyard.errors import GpuyardError
+from gpuyard.roll.node_groups import NodeGroup
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.clients import Clients, calling_aws
 from gpuyard.support.timestamps import rfc3339
@@ -25,11 +27,26 @@ class ScalingGroup:
 
     def size_and_states(self) -> tuple[int, dict[str, str]]:
         """Its desired capacity, and the lifecycle state of each instance."""
+        group = self._described()
+        return group["DesiredCapacity"], {item["InstanceId"]: item["LifecycleState"] for item in group["Instances"]}
+
+    def require_launches(self) -> None:
+        if any(item["ProcessName"] == "Launch" for item in self._described().get("SuspendedProcesses", [])):
+            raise GpuyardError(
+                f"Auto Scaling has suspended the launches of {self.name}, so it would replace no node. Resume them."
+            )
+
+    def _described(self) -> dict[str, Any]:
         with calling_aws(f"reading the group {self.name}"):
             found = self.aws("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[self.name])
         for group in found["AutoScalingGroups"]:
-            return group["DesiredCapacity"], {item["InstanceId"]: item["LifecycleState"] for item in group["Instances"]}
+            return group
         raise GpuyardError(f"Auto Scaling does not list {self.name}. Check that the AWS CLI's account is the stack's.")
+
+    def now(self) -> NodeGroup:
+        size, states = self.size_and_states()
+        leaving = [instance for instance, state in states.items() if state.startswith(("Terminat", "Detach"))]
+        return NodeGroup(size, sorted(states.keys() - leaving), leaving)
 
     def resize(self, size: int) -> None:
         """Also undo a minimum that was raised in the console, since Auto Scaling terminates nothing below it."""

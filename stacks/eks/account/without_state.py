@@ -15,9 +15,13 @@ from gpuyard.stacks.eks.config.resolved import EksSettings
 def commands_that_empty_pools(stack: Stack, settings: EksSettings) -> list[str]:
     account, cluster = shlex.join(settings.account_flags), stack.config.cluster.name or _tagged_cluster(stack)
     empty = f"aws eks update-nodegroup-config {account} --cluster-name {cluster or 'CLUSTER'}"
+    groups = list(stack.config.pools)
+    with suppress(GpuyardError), asking("the cluster's node groups"):  # A roll gives a pool's groups other names.
+        listed = aws.eks.get_node_groups(cluster_name=cluster).names if cluster else None
+        groups = sorted(name for name in listed or groups if name.partition("_")[0] in groups)
     return [
         "To stop the GPU nodes meanwhile, which ends their jobs, check that this is your cluster, and run:",
-        *(f"  {empty} --nodegroup-name {pool} --scaling-config minSize=0,desiredSize=0" for pool in stack.config.pools),
+        *(f"  {empty} --nodegroup-name {name} --scaling-config minSize=0,desiredSize=0" for name in groups),
         *([] if cluster else [f"`aws eks list-clusters {account}` shows the name to put for CLUSTER."]),
     ]
 

@@ -174,7 +174,8 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
 
 def _has_both_repairs(stack: Stack, pool: str) -> bool:
     """A stack that was deployed with both must still update. gpuyard's own repair then stands down."""
-    group = EksState(stack.deployed).groups.get(f"{pool}-nodes")
+    state = EksState(stack.deployed)
+    group = state.groups.get(f"{state.current_group(pool)}-nodes")
     spec = stack.deployed.specs.get(pool)
     return bool(group and group.auto_repair and spec and spec.repair_budget)
 

@@ -67,16 +67,15 @@ def declare_cluster(plan: EksPlan, after: Sequence[pulumi.Resource], *, keep: bo
 
 
 def _expiry(plan: EksPlan, site: Site, deadline: str) -> ExpiryArgs:
-    # A pool that has left the config runs until an update succeeds, so it needs a timer for this deadline too.
-    removed = {name.removesuffix("-nodes") for name in plan.state.groups} - plan.pools.keys()
-    untimed = [
-        pool for pool in sorted(removed) if plan.state.made_pool(pool) and plan.state.expiry_of(pool) != deadline
-    ]
+    declared = [group for pool in plan.pools for group in plan.group_names(pool)]
+    # A group that is no longer declared runs until an update succeeds, so it needs a timer for this deadline too.
+    removed = sorted({name.removesuffix("-nodes") for name in plan.state.groups} - set(declared))
+    untimed = [group for group in removed if plan.state.made_group(group) and plan.state.expiry_of(group) != deadline]
     return {
         "at": deadline,
         "cluster_name": site.name,
         "cluster_arn": site.arn,
-        "node_groups": [*plan.config.pools, *untimed],
+        "node_groups": [*declared, *untimed],
         "roles": plan.roles,
         "tags": plan.tags,
     }

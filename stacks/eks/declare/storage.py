@@ -77,9 +77,7 @@ def guard_file_system(plan: EksPlan, made: SharedFileSystem, after: Sequence[pul
 
 def _location(plan: EksPlan) -> str:
     """The file system is made where the first pool is, and then stays there."""
-    pools = {
-        name: pool.zone.settle(*plan.state.remembered(f"{name}-zone")) for name, pool in sorted(plan.pools.items())
-    }
+    pools = {name: pool.zone.settle(*plan.remembered(name, "zone")) for name, pool in sorted(plan.pools.items())}
     own = plan.state.remembered(SHARED_ZONE)[1] if plan.state.file_system else None
     location = own or next(iter(pools.values()))
     home = Location.parse(location).zone_id

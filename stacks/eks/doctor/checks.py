@@ -130,7 +130,9 @@ class AccountChecks:
         existing = (
             list(self._aws.every("eks", "list_nodegroups", "nodegroups", clusterName=cluster)) if problems else []
         )
-        return [problem for pool, problem in problems.items() if pool not in existing]
+        return [
+            problem for pool, problem in problems.items() if pool not in {name.partition("_")[0] for name in existing}
+        ]
 
     def _version(self) -> Iterator[Result]:
         version = self._settings.version

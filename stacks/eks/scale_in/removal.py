@@ -16,7 +16,7 @@ from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.node_actions import clients_for
 from gpuyard.validation.nodes.status import instance_of
 
-_OCCUPIED_SECONDS, _HOOK_SECONDS, _PAUSE_SECONDS = 600, 60, 2
+_OCCUPIED_SECONDS, _HOOK_SECONDS, _SHUTDOWN_SECONDS, _PAUSE_SECONDS = 600, 60, 1800, 2
 
 
 class Shrink(BaseModel):
@@ -26,7 +26,10 @@ class Shrink(BaseModel):
     nodes: int
     """How many nodes stay."""
     may_end_jobs: bool
-    scaling_group: str
+    scaling_groups: list[str]
+    """Between equally idle nodes, the first group's go first."""
+    frees_slots: bool = False
+    """Whether the update goes on to launch nodes in the place of these."""
     account: dict[str, str]
     """The pool's `CloudAccess.settings`."""
     kubeconfig: str
@@ -36,7 +39,7 @@ class Shrink(BaseModel):
 class ScaleIn:
     def __init__(self, shrink: Shrink, say: Callable[[str], None]) -> None:
         self._shrink, self._say = shrink, say
-        self._group = ScalingGroup(clients_for(shrink.account), shrink.scaling_group)
+        self._groups = [ScalingGroup(clients_for(shrink.account), name) for name in shrink.scaling_groups]
 
     def run(self) -> None:
         members, surplus = self._count()
@@ -59,7 +62,7 @@ class ScaleIn:
             if kube and not self._shrink.may_end_jobs:
                 self._require_idle(jobs_after_cordon(kube, leaving, self._shrink.operator_namespace))
             for instance in chosen:
-                self._terminate(instance)
+                self._terminate(members[instance], instance)
                 if kube and (name := to_uncordon.pop(instance, None)):
                     with suppress(GpuyardError):  # The node may be gone already.
                         leave_cordoned(kube, name)
@@ -70,16 +73,24 @@ class ScaleIn:
         with suppress(GpuyardError):
             pods = unfinished_pods(kube) if kube and leaving else []
             occupied = {pod["spec"].get("nodeName") for pod in pods if must_go(pod)}
-            self._release_hooks(set(chosen) - {instance_of(node) for name, node in leaving.items() if name in occupied})
+            empty = set(chosen) - {instance_of(node) for name, node in leaving.items() if name in occupied}
+            for group in self._groups:
+                _release_hooks(group, empty)
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS * self._shrink.frees_slots
+        while time.monotonic() < deadline and any(group.now().leaving for group in self._groups):
+            time.sleep(_PAUSE_SECONDS)
 
-    def _count(self) -> tuple[list[str], int]:
+    def _count(self) -> tuple[dict[str, ScalingGroup], int]:
         """The instances, and how many must go. Both come from Auto Scaling, so a rerun terminates nothing twice."""
-        size, states = self._group.size_and_states()
-        members = [instance for instance, state in states.items() if not state.startswith(("Terminat", "Detach"))]
-        if size > self._shrink.nodes:
+        states = [(group, group.now()) for group in self._groups]
+        surplus = sum(now.size for _, now in states) - self._shrink.nodes
+        for group, now in states:
             # A launch that succeeded later would leave the group too large, and Auto Scaling would then choose.
-            self._group.resize(min(size, max(len(members), self._shrink.nodes)))
-        return members, min(size, len(members)) - self._shrink.nodes
+            unlaunched = max(0, min(surplus, now.size - len(now.members)))
+            if surplus > 0:
+                group.resize(now.size - unlaunched)
+            surplus -= unlaunched
+        return {instance: group for group, now in states for instance in sorted(now.members)}, surplus
 
     @contextmanager
     def _asking_cluster(self) -> Iterator[None]:
@@ -112,21 +123,22 @@ class ScaleIn:
         except GpuyardError as error:
             self._say(f"warning: {name} may still be cordoned. Run `kubectl uncordon {name}`. {error}")
 
-    def _terminate(self, instance: str) -> None:
+    def _terminate(self, group: ScalingGroup, instance: str) -> None:
         self._say(f"terminating {instance}")
         deadline = time.monotonic() + _OCCUPIED_SECONDS
-        while not self._group.remove(instance):
+        while not group.remove(instance):
             if time.monotonic() > deadline:
-                raise GpuyardError(f"Auto Scaling is still occupied with {self._group.name}. Run `pulumi up` again.")
+                raise GpuyardError(f"Auto Scaling is still occupied with {group.name}. Run `pulumi up` again.")
             time.sleep(_PAUSE_SECONDS)
 
-    def _release_hooks(self, empty: set[str]) -> None:
-        """Release the hooks of instances with no pod to evict. EKS drains the others and releases their hooks."""
-        deadline = time.monotonic() + _HOOK_SECONDS
-        while empty and time.monotonic() < deadline:
-            states = self._group.size_and_states()[1]
-            for instance in sorted(empty):
-                if states.get(instance) == "Terminating:Wait":
-                    self._group.release_hook(instance)
-            if empty := {instance for instance in empty if states.get(instance) in ("InService", "Terminating")}:
-                time.sleep(_PAUSE_SECONDS)
+
+def _release_hooks(group: ScalingGroup, empty: set[str]) -> None:
+    """Release the hooks of instances with no pod to evict. EKS drains the others and releases their hooks."""
+    deadline = time.monotonic() + _HOOK_SECONDS
+    while empty and time.monotonic() < deadline:
+        states = group.size_and_states()[1]
+        for instance in sorted(empty):
+            if states.get(instance) == "Terminating:Wait":
+                group.release_hook(instance)
+        if empty := {instance for instance in empty if states.get(instance) in ("InService", "Terminating")}:
+            time.sleep(_PAUSE_SECONDS)

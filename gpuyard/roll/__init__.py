@@ -1,0 +1,1 @@
+"""Move a busy pool to new settings, each node as it falls idle."""

@@ -1,0 +1,201 @@
+"""Rolls on a full Capacity Block with a job running, on the real engine and control plane."""
+
+import json
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.released import released_stack
+from tests.support import consent, end_job, instances, jobs, start_job, up
+from tests.validation.pools import eventually
+
+pytestmark = [pytest.mark.bench, pytest.mark.long]
+BLOCK, NEXT_BLOCK, IMAGE = "cr-000000000000000a1", "cr-000000000000000f1", "1.36.2-20261220"
+NEVER = datetime(2100, 1, 1, tzinfo=UTC)
+
+
+def busy_block(start_bench, *settings, nodes=3, **options):
+    """A job runs on the oldest node, and the block has no spare slot."""
+    given = (f"pools.gpu.reservation={BLOCK}", f"pools.gpu.nodes={nodes}", "expiry.at=2099-01-01T00:00:00Z", *settings)
+    bench = start_bench(*(f"gpuyard:{item}" for item in given), **options)
+    bench.account.store.region.reservations[BLOCK].count = nodes
+    bench.account.auto_scaling.delays.hook = 1800
+    up(bench)
+    start_job(bench.kubelet.kube, groups(bench)["gpu"][0])
+    return bench
+
+
+def groups(bench):
+    fleet = bench.account.fleet
+    own = [group for group in bench.account.store.find("NodeGroup") if group.inputs.get("taints")]
+    return {group.inputs["nodeGroupName"]: [machine.name for machine in fleet.members(group.id)] for group in own}
+
+
+def sizes(bench):
+    return {name: len(members) for name, members in groups(bench).items()}
+
+
+def closed(bench):
+    """The GPU nodes that take no new job."""
+    nodes = bench.kubelet.kube.items("/api/v1/nodes", labelSelector="gpuyard/pool")
+    return sorted(
+        node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable") or node["spec"]["taints"][1:]
+    )
+
+
+def roll(bench, *flags, code):
+    done = bench.run("gpuyard", "roll", "--format=json", *flags)
+    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
+    return json.loads(done.stdout or "{}") | {"stderr": done.stderr}
+
+
+def undo(bench, path):
+    assert bench.run("pulumi", "config", "rm", "--path", path).returncode == 0
+
+
+def assert_settled(bench, group, nodes=3):
+    assert (sizes(bench), closed(bench)) == ({group: nodes}, [])
+    assert bench.pulumi("preview").steps == []
+
+
+@pytest.mark.promise("A roll ends no job")
+def test_a_new_image_waits_for_the_job_and_a_plain_update_halfway_moves_nothing(start_bench):
+    bench = busy_block(start_bench)
+    kube, (busy, *idle) = bench.kubelet.kube, groups(bench)["gpu"]
+    assert "gpuyard roll --stack eks-b200-training\n" in up(bench, f"pools.gpu.image={IMAGE}", ok=False).output
+    plan = bench.run("gpuyard", "roll").stdout
+    assert f"Idle now: {', '.join(idle)}" in plan
+    assert f"Would wait for default/train, on {busy}" in plan
+    assert sizes(bench) == {"gpu": 3}
+
+    halfway = roll(bench, "--yes", "--once", code=3)
+    assert halfway["waiting"] == [{"node": busy, "for": ["default/train"]}]
+    assert (groups(bench), closed(bench)) == ({"gpu": [busy], "gpu_2": halfway["moved"]}, [busy])
+    assert len(list(bench.account.expiring(NEVER))) == 2
+    assert "2 new nodes passed, 1 old node left. It waits for default/train" in bench.run("gpuyard", "status").stdout
+
+    running = instances(bench)
+    up(bench, "tags.team=ml", flags=["--refresh"])
+    assert (instances(bench), jobs(kube), closed(bench)) == (running, ["train"], [busy])
+
+    end_job(kube)
+    start_job(kube, halfway["moved"][0], "next")
+    assert len(roll(bench, "--yes", code=0)["moved"]) == 3
+    assert_settled(bench, "gpu_2")
+    assert jobs(kube) == ["next"]
+    assert {machine.os_image for machine in bench.account.fleet.gpu_machines} == {f"Amazon Linux 2023 {IMAGE}"}
+
+    undo(bench, "pools.gpu.image")
+    assert "If the checkout is old" in roll(bench, "--yes", "--once", code=2)["stderr"]
+
+
+def test_a_bad_image_costs_one_node_and_rolls_back(start_bench):
+    bench = busy_block(start_bench)
+    bench.account.fleet.faults_of_image[IMAGE] = {"tcp-fallback"}
+    bench.configure([f"gpuyard:pools.gpu.image={IMAGE}"])
+    before = groups(bench)["gpu"]
+    for _ in range(2):
+        assert "has stopped" in roll(bench, "--yes", "--batch=3", code=1)["stderr"]
+        assert (sizes(bench), closed(bench)) == ({"gpu": 2, "gpu_2": 1}, groups(bench)["gpu_2"])
+    assert "Undo it first" in roll(bench, "--yes", "--back", code=2)["stderr"]
+
+    # The way back is to the old group's own image, whatever AWS has released since.
+    bench.account.store.region.image_release += 100
+    undo(bench, "pools.gpu.image")
+    assert "give --back" in roll(bench, "--yes", "--once", code=2)["stderr"]
+    roll(bench, "--yes", "--back", code=0)
+    assert_settled(bench, "gpu")
+    assert (len(set(before) & set(groups(bench)["gpu"])), jobs(bench.kubelet.kube)) == (2, ["train"])
+    assert {machine.os_image[-8:] for machine in bench.account.fleet.gpu_machines} == {"20261201"}
+
+
+def test_a_new_version_upgrades_the_cluster_first_and_survives_a_kill(start_bench):
+    bench = busy_block(start_bench, nodes=2)
+    bench.configure(["gpuyard:cluster.version=1.37"])
+    with bench.start(["gpuyard", "roll", "--yes"], stderr=subprocess.DEVNULL):
+        eventually(lambda: bench.account.auto_scaling.requests, 120)
+        others = [item for item in bench.account.store.find("NodeGroup") if item.inputs["nodeGroupName"] != "gpu"]
+        assert {item.inputs["version"] for item in [*bench.account.store.find("Cluster"), *others]} == {"1.37"}
+    # The dead run's leases would expire in a minute.
+    bench.kubelet.kube.delete("/apis/coordination.k8s.io/v1/namespaces/gpuyard/leases")
+    roll(bench, "--yes", "--once", code=3)
+    assert (sizes(bench), jobs(bench.kubelet.kube)) == ({"gpu": 1, "gpu_2": 1}, ["train"])
+
+    undo(bench, "cluster.version")
+    assert "cannot be undone" in roll(bench, "--yes", "--back", code=2)["stderr"]
+    bench.configure(["gpuyard:cluster.version=1.37"])
+    end_job(bench.kubelet.kube)
+    assert roll(bench, "--yes", code=0)["validation"]["status"] == "passed"
+    assert_settled(bench, "gpu_2", 2)
+    assert len(bench.account.auto_scaling.requests) == 2
+
+
+def test_the_next_block_fills_at_its_start_and_no_job_spans_the_two_zones(start_bench):
+    bench = busy_block(start_bench)
+    old, now, blocks = groups(bench)["gpu"], datetime.now(UTC), bench.account.store.region.reservations
+    blocks[BLOCK].end = now + timedelta(hours=20)
+    assert "aws ec2 describe-capacity-block-offerings --instance-type p6" in bench.run("gpuyard", "status").stdout
+    assert "Run `gpuyard roll`" in up(bench, f"pools.gpu.reservation={NEXT_BLOCK}", ok=False).output
+    assert "waiting for the reservation to start" in roll(bench, "--yes", "--once", code=3)["stderr"]
+
+    # Close to the start, an update must not drop the schedule.
+    start, blocks[NEXT_BLOCK].start = blocks[NEXT_BLOCK].start, now + timedelta(hours=1)
+    up(bench)
+    assert (groups(bench), closed(bench)) == ({"gpu": old, "gpu_2": []}, [])
+    blocks[NEXT_BLOCK].start = now
+    bench.account.fire_timers(start)
+    assert closed(bench) == groups(bench)["gpu_2"] != []
+    up(bench)
+    assert sizes(bench) == {"gpu": 3, "gpu_2": 3}
+
+    roll(bench, "--yes", "--once", code=3)
+    assert (groups(bench)["gpu"], closed(bench), jobs(bench.kubelet.kube)) == (old[:1], old[:1], ["train"])
+    end_job(bench.kubelet.kube)
+    assert roll(bench, "--yes", code=0)["validation"]["status"] == "passed"
+    assert_settled(bench, "gpu_2")
+
+
+def test_halfway_a_pool_can_be_repaired_shrunk_restarted_and_stopped(start_bench):
+    bench = busy_block(start_bench)
+    bench.configure(["gpuyard:pools.gpu.diskGib=500"])
+    roll(bench, "--yes", "--once", code=3)
+    bench.kubelet.machines[groups(bench)["gpu_2"][0]].faults.add("bad-gpu")
+    assert bench.run("gpuyard", "validate", "--node", groups(bench)["gpu_2"][0]).returncode == 1
+    assert "Replaced" in bench.run("gpuyard", "repair", "--yes").stdout
+    up(bench, "pools.gpu.nodes=2")
+    assert (sizes(bench), jobs(bench.kubelet.kube)) == ({"gpu": 1, "gpu_2": 1}, ["train"])
+
+    refusal = up(bench, "pools.gpu.diskGib=600", ok=False)
+    assert "2 of 2 nodes in pool gpu" in refusal.output
+    consent(bench, refusal)
+    assert "halfway through another roll" in roll(bench, "--yes", code=2)["stderr"]
+    bench.account.auto_scaling.delays.hook = 0.5
+    up(bench)
+    assert_settled(bench, "gpu_2", 2)
+
+    end_job(bench.kubelet.kube)
+    start_job(bench.kubelet.kube, groups(bench)["gpu_2"][0], "next")
+    bench.configure(["gpuyard:pools.gpu.diskGib=700"])
+    roll(bench, "--yes", "--once", code=3)
+    consent(bench, up(bench, "pools.gpu.nodes=0", ok=False))
+    up(bench)
+    assert (list(sizes(bench).values()), instances(bench)) == ([0], [])
+
+
+def test_a_released_slurm_stack_rolls_with_no_earlier_step_and_is_destroyed_halfway(start_bench):
+    bench = released_stack(start_bench, "-slurm", "0.2.0")
+    kube, (busy, _) = bench.kubelet.kube, groups(bench)["gpu"]
+    for node in groups(bench)["gpu"]:
+        kube.send("PATCH", f"/api/v1/nodes/{node}", {"metadata": {"labels": {"gpuyard/slurm": "worker"}}})
+    bench.kubelet.slurm_jobs.add(busy)
+    operator = bench.kubernetes.releases["gpu-operator/gpu-operator"].values
+    bench.configure(["gpuyard:pools.gpu.diskGib=500"])
+    assert "give --allow-unreserved" in roll(bench, "--yes", code=2)["stderr"]
+    (moved,) = roll(bench, "--yes", "--once", "--allow-unreserved", code=3)["moved"]
+    workers = "/api/v1/namespaces/slurm/pods"
+    eventually(lambda: {busy, moved} <= {pod["spec"].get("nodeName") for pod in kube.items(workers)})
+    assert bench.kubernetes.releases["gpu-operator/gpu-operator"].values == operator, "the driver would restart"
+
+    assert bench.pulumi("destroy").ok
+    assert not bench.account.store.resources
