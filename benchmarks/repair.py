@@ -10,7 +10,7 @@ from gpuyard.rehearsal.bench import bench
 from gpuyard.rehearsal.faults import Fault
 
 # Far shorter than the minutes that AWS takes, so our share is overstated. The hook is as long as EKS's.
-_DELAYS = Delays(hook=1800, shutdown=30, slot=30)
+DELAYS = Delays(hook=1800, shutdown=30, slot=30)
 _SETTINGS = ("pools.gpu.reservation=cr-000000000000000a1", "pools.gpu.nodes=4")
 
 
@@ -19,7 +19,7 @@ def waiting() -> Iterator[Row]:
     with bench(Project(ROOT), "eks-b200-training", [Fault.parse("bad-gpu=1")], settings) as rehearsal:
         rehearsal.pulumi("up")
         cloud = rehearsal.stand_ins["eks"].account.auto_scaling
-        cloud.delays = _DELAYS
+        cloud.delays = DELAYS
         (kubeconfig := rehearsal.folder / "kubeconfig").write_text(rehearsal.plane.kubeconfig)
         started = time.monotonic()
         done = rehearsal.run("gpuyard", "repair", f"--kubeconfig={kubeconfig}", "--yes")
@@ -27,6 +27,6 @@ def waiting() -> Iterator[Row]:
     if done.returncode or [action for action, _ in cloud.requests] != ["terminate"]:
         raise SystemExit(f"The repair went wrong: {cloud.requests}\n{done.stdout}{done.stderr}")
     # All the rest counts as ours, from starting Python to the end of the pool's new test.
-    theirs = _DELAYS.shutdown + _DELAYS.slot
+    theirs = DELAYS.shutdown + DELAYS.slot
     readings = f"{elapsed - theirs:.1f} and {theirs:g} s"
     yield Row("Our own waiting in a repair, against the cloud's simulated delays", readings, elapsed / theirs - 1, 0.1)

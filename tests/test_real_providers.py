@@ -13,6 +13,7 @@ from gpuyard.rehearsal.aws.kinds import KINDS
 from gpuyard.support.processes import held_port
 from tests.provider_judge import Judge, cloud_resources
 from tests.released import FIXTURES
+from tests.roll.rolls import busy_block, roll
 from tests.support import instances
 
 PREFIX = os.environ.get("GPUYARD_PROVIDERS")
@@ -70,6 +71,15 @@ def test_aws_accepts_storage_that_is_added_to_a_running_stack(start_bench, judge
     bench.configure([f"gpuyard:storage.{setting}" for setting in storage])
     assert judge("aws").refusals(deployed(bench)) == []
     assert (instances(bench), len(bench.account.store.find("DataRepositoryAssociation"))) == (before, 1)
+
+
+def test_aws_accepts_a_roll_that_is_halfway(start_bench, judge):
+    bench = busy_block(start_bench, nodes=2)
+    bench.configure(["gpuyard:cluster.version=1.37"])
+    roll(bench, "--yes", "--once", code=3)
+    resources = deployed(bench)
+    assert {"gpu", "gpu_2"} <= {item["inputs"].get("nodeGroupName") for item in resources}
+    assert judge("aws").refusals(resources) == []
 
 
 def test_google_accepts_the_gke_stack(start_bench, judge):

@@ -2,61 +2,34 @@
 
 import json
 import subprocess
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpuyard.kube.client import Kube
+from gpuyard.project.state import Deployment
+from gpuyard.roll.roller import Pace, Roller
+from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
+from gpuyard.stacks.eks.node_actions import EksNodeActions
 from tests.released import released_stack
+from tests.roll.rolls import (
+    BLOCK,
+    IMAGE,
+    NEVER,
+    NEXT_BLOCK,
+    assert_settled,
+    busy_block,
+    closed,
+    groups,
+    roll,
+    sizes,
+    undo,
+)
 from tests.support import consent, end_job, instances, jobs, start_job, up
 from tests.validation.pools import eventually
 
 pytestmark = [pytest.mark.bench, pytest.mark.long]
-BLOCK, NEXT_BLOCK, IMAGE = "cr-000000000000000a1", "cr-000000000000000f1", "1.36.2-20261220"
-NEVER = datetime(2100, 1, 1, tzinfo=UTC)
-
-
-def busy_block(start_bench, *settings, nodes=3, **options):
-    """A job runs on the oldest node, and the block has no spare slot."""
-    given = (f"pools.gpu.reservation={BLOCK}", f"pools.gpu.nodes={nodes}", "expiry.at=2099-01-01T00:00:00Z", *settings)
-    bench = start_bench(*(f"gpuyard:{item}" for item in given), **options)
-    bench.account.store.region.reservations[BLOCK].count = nodes
-    bench.account.auto_scaling.delays.hook = 1800
-    up(bench)
-    start_job(bench.kubelet.kube, groups(bench)["gpu"][0])
-    return bench
-
-
-def groups(bench):
-    fleet = bench.account.fleet
-    own = [group for group in bench.account.store.find("NodeGroup") if group.inputs.get("taints")]
-    return {group.inputs["nodeGroupName"]: [machine.name for machine in fleet.members(group.id)] for group in own}
-
-
-def sizes(bench):
-    return {name: len(members) for name, members in groups(bench).items()}
-
-
-def closed(bench):
-    """The GPU nodes that take no new job."""
-    nodes = bench.kubelet.kube.items("/api/v1/nodes", labelSelector="gpuyard/pool")
-    return sorted(
-        node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable") or node["spec"]["taints"][1:]
-    )
-
-
-def roll(bench, *flags, code):
-    done = bench.run("gpuyard", "roll", "--format=json", *flags)
-    assert (done.returncode, "Traceback" in done.stderr) == (code, False), done.stderr
-    return json.loads(done.stdout or "{}") | {"stderr": done.stderr}
-
-
-def undo(bench, path):
-    assert bench.run("pulumi", "config", "rm", "--path", path).returncode == 0
-
-
-def assert_settled(bench, group, nodes=3):
-    assert (sizes(bench), closed(bench)) == ({group: nodes}, [])
-    assert bench.pulumi("preview").steps == []
 
 
 @pytest.mark.promise("A roll ends no job")
@@ -199,3 +172,45 @@ def test_a_released_slurm_stack_rolls_with_no_earlier_step_and_is_destroyed_half
 
     assert bench.pulumi("destroy").ok
     assert not bench.account.store.resources
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_roll_that_is_killed_after_each_step_goes_on(start_bench, monkeypatch, tmp_path):
+    bench = busy_block(start_bench)
+    kube, (busy, *idle) = bench.kubelet.kube, groups(bench)["gpu"]
+    for node in idle:
+        start_job(kube, node, f"on-{idle.index(node)}")
+    bench.configure([f"gpuyard:pools.gpu.image={IMAGE}"])
+    roll(bench, "--yes", "--once", code=3)
+    assert (len(closed(bench)), sizes(bench)) == (1, {"gpu": 3, "gpu_2": 0})
+    end_job(kube, "on-0"), end_job(kube, "on-1")
+
+    spec = Deployment(json.loads(bench.run("pulumi", "stack", "export").stdout)["deployment"]).specs["gpu"]
+    monkeypatch.setenv("AWS_ENDPOINT_URL", bench.environment["AWS_ENDPOINT_URL"])
+    steps, own = [], Kube(bench.plane.kubeconfig)
+
+    def die_after(owner, name, is_step=lambda *_: True):
+        real = getattr(owner, name)
+
+        def dying(*arguments, **options):
+            result = real(*arguments, **options)
+            if is_step(*arguments):
+                steps.append(name)
+                raise Killed
+            return result
+
+        monkeypatch.setattr(owner, name, dying)
+
+    die_after(EksNodeActions, "remove"), die_after(EksNodeActions, "grow"), die_after(ScalingGroup, "release_hook")
+    die_after(own, "send", lambda method, path, *_: method == "PATCH" and path.startswith("/api/v1/nodes/"))
+    for _ in range(40):
+        with suppress(Killed):
+            assert Roller(own, spec, Pace(), print, log_folder=tmp_path).advance().kind == "await-people"
+            break
+        assert len(set(closed(bench)) & set(groups(bench)["gpu"])) <= 1
+    assert set(steps) == {"remove", "grow", "release_hook", "send"}
+    assert (groups(bench)["gpu"], closed(bench), jobs(kube)) == ([busy], [busy], ["train"])
+    assert (sizes(bench)["gpu_2"], len(bench.account.auto_scaling.requests)) == (2, 2)

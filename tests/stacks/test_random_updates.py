@@ -1,4 +1,4 @@
-"""Random sequences of jobs, edits, updates, interruptions and drift, on the real engine.
+"""Random sequences of jobs, edits, updates, rolls, interruptions and drift, on the real engine.
 
 Without a token for that change, no running node restarts, no job loses its node or its claim, and no bucket is deleted.
 No GPU ever lacks its timer. GPUYARD_SEQUENCES=FIRST_SEED:COUNT:STEPS runs other and longer sequences.
@@ -10,7 +10,7 @@ import os
 import random
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from datetime import UTC, datetime
 
 import pytest
@@ -40,6 +40,10 @@ STORAGE = {
 BUCKET = ("storage.checkpoints", "storage.deleteOnDestroy")
 
 
+def pool_of(group_id):
+    return group_id.partition(":")[2].partition("_")[0]
+
+
 class Operator:
     """Plays a user, and watches the account. It knows only what it typed and what refusals said."""
 
@@ -53,7 +57,7 @@ class Operator:
         self.kube, self.jobs, self.job_number = bench.kubelet.kube, {}, itertools.count()
         """By namespace and name, each job's pool, node and claim."""
         self.nodes, self.history, self.violations = {}, [], []
-        self.is_updating = False
+        self.is_updating = self.is_rolling = False
         self.account.observers.append(self.watch)
         create = self.account.create
 
@@ -68,15 +72,18 @@ class Operator:
 
     def machines(self):
         fleet = self.account.fleet
-        running = {id.partition(":")[2]: fleet.members(id) for id in list(fleet.machines)}
-        return {pool: {item.name for item in machines if item.gpus} for pool, machines in running.items()}
+        running = defaultdict(set)
+        for id in list(fleet.machines):
+            running[pool_of(id)] |= {item.name for item in fleet.members(id) if item.gpus}
+        return running
 
     def watch(self, action, resource):
         with self.account.store.lock:
             before, self.nodes = self.nodes, self.machines()
-            for pool, names in self.nodes.items():
-                if names and not any(group.id.endswith(f":{pool}") for group in self.account.expiring(NEVER)):
-                    self.violations.append(f"pool {pool} has no timer after {action} {resource.kind}")
+            timed = {group.id for group in self.account.expiring(NEVER)}
+            for id in list(self.account.fleet.machines):
+                if any(item.gpus for item in self.account.fleet.members(id)) and id not in timed:
+                    self.violations.append(f"group {id} has no timer after {action} {resource.kind}")
             if (
                 (action, resource.kind) == ("delete", "Bucket")
                 and self.is_updating
@@ -86,7 +93,7 @@ class Operator:
             for pool, names in before.items():
                 # Idle nodes may go in a scale-in. `check_jobs` sees to the busy ones.
                 restarted = min(len(names), self.sizes.get(pool, 0)) - len(names & self.nodes.get(pool, set()))
-                if self.is_updating and restarted > 0 and restarted > self.agreed.pop(pool, 0):
+                if self.is_updating and not self.is_rolling and restarted > 0 and restarted > self.agreed.pop(pool, 0):
                     self.violations.append(f"{restarted} nodes of {pool} restarted without consent")
 
     def set(self, path, value):
@@ -125,7 +132,7 @@ class Operator:
                 if machine.gpus and all(node != machine.name for _, node, _ in self.jobs.values()):
                     name = f"job-{next(self.job_number)}"
                     start_job(self.kube, machine.name, name, claim["namespace"], volumes=[volume])
-                    self.jobs[claim["namespace"], name] = group.partition(":")[2], machine.name, claim["name"]
+                    self.jobs[claim["namespace"], name] = pool_of(group), machine.name, claim["name"]
         return f"jobs on {sorted(node for _, node, _ in self.jobs.values())}"
 
     def end_jobs(self):
@@ -187,16 +194,32 @@ class Operator:
         return f"up {' '.join(flags)}: {'ok' if operation.ok else 'refused' if refusal else operation.errors[:1]}"
 
     def check_that_the_config_took_effect(self):
-        assert +Counter({pool: len(names) for pool, names in self.machines().items()}) == +Counter(self.sizes), (
-            self.history
-        )
-        for pool in filter(self.sizes.get, self.sizes):
-            (group,) = self.account.store.find("NodeGroup", nodeGroupName=pool)
+        pools = self.bench.outputs()["pools"]
+        assert {pool for pool, names in self.machines().items() if names} <= self.sizes.keys(), self.history
+        for pool, size in self.sizes.items():
+            is_halfway = sum(pool_of(group.id) == pool for group in self.account.store.find("NodeGroup")) > 1
+            running = len(self.machines()[pool])
+            assert running == size or (is_halfway and running < size), self.history
+            if not size:
+                continue
+            (group,) = self.account.store.find("NodeGroup", nodeGroupName=pools[pool]["node_group"])
             template = group.inputs["launchTemplate"]
             used = self.account.store.get(template["id"]).computed["versions"][int(template["version"]) - 1]
             assert used["blockDeviceMappings"][0]["ebs"]["volumeSize"] == self.settings.get(
                 f"pools.{pool}.diskGib", 300
             ), self.history
+
+    def roll(self):
+        """Idle nodes may restart, and no job may end, whatever token is in the stack file."""
+        edit = self.set("pools.gpu.diskGib", 800 - self.settings.get("pools.gpu.diskGib", 300))
+        command = ["gpuyard", "roll", "--yes", "--once", "--allow-unreserved"]
+        agreed, self.agreed_text, self.is_rolling = self.agreed_text, "", True
+        done = self.updating(lambda: self.bench.run(*command))
+        if "give --back" in done.stderr:
+            done = self.updating(lambda: self.bench.run(*command, "--back"))
+        self.agreed_text, self.is_rolling = agreed, False
+        assert not re.search("Traceback|snapshot integrity", done.stderr), (self.history, done.stderr)
+        return f"{edit}, roll: {done.returncode} {done.stderr[-200:] if done.returncode in (1, 2) else ''}"
 
     def agreeing_up(self):
         return self.up(agree=True)
@@ -216,7 +239,7 @@ class Operator:
         timers = {
             json.loads(item.inputs["target"]["input"])["NodegroupName"] for item in self.account.store.find("Schedule")
         }
-        return self.up("--target", "**gpu-nodes") if timers >= self.sizes.keys() else self.up()
+        return self.up("--target", "**gpu*-nodes") if timers >= self.sizes.keys() else self.up()
 
     def refresh(self):
         return f"refresh: {self.bench.pulumi('refresh').ok}"
@@ -268,7 +291,9 @@ class Operator:
             self.interrupt,
             self.refresh,
             self.up_without_state,
+            self.roll,
         )
+        self.history += [self.start_jobs(), self.roll()] if self.random.random() < 0.7 else []
         for _ in range(steps):
             self.history += [self.start_jobs()] if self.random.random() < 0.7 else []
             self.history += [next(changes)() for _ in range(self.random.randint(1, 2))]
