@@ -13,6 +13,7 @@ PoolRecord = dict[str, Any]
 It has `nodes`, `settings` (by path, digests of a key and a value) and a `serial` that counts their changes. An update
 can stop at any point, so `earlier` keeps what the pool may still have until that serial is known to be applied.
 """
+_PAST_KEPT = 100
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,15 @@ def next_record(old: PoolRecord | None, pool: GuardedPool, possible: list[PoolRe
     # A pool that was grown by hand loses nodes with no edit. The new serial then ends that scale-in's token.
     is_new = not possible or possible[-1] in earlier or loses_nodes
     of_rolls = {key: value for key, value in (old or {}).items() if key in ("group", "roll", "rolled_from")}
+    replaced = [identity_of(state) for state in possible if _differences(state, now)]
+    if past := list(dict.fromkeys([*(old or {}).get("past", []), *replaced]))[-_PAST_KEPT:]:
+        of_rolls["past"] = past
     return {**of_rolls, **now, "serial": (old or {}).get("serial", 0) + is_new, "earlier": earlier}
+
+
+def identity_of(state: PoolRecord) -> str:
+    """The same for any two updates from one stack file, whatever their lookups found."""
+    return digest({path: key for path, (key, _) in state["settings"].items()})[:12]
 
 
 def changed_settings(possible: list[PoolRecord], record: PoolRecord, pool: GuardedPool) -> dict[str, list[str]]:

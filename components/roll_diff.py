@@ -4,8 +4,8 @@ A pool's node groups are numbered, and its record has these keys for them:
 
 - `group`: the number of the group that has the record's settings. The first is 1.
 - `roll`: while a second group exists, that group's number, the paths that differ, and whether this is a way back.
-- `rolled_from`: what the nodes were made with before the last roll. It outlives the roll, so that a stack file from
-  before the roll cannot reverse the roll by accident.
+- `rolled_from`: what the nodes were made with before the last roll.
+- `past`: a digest of each earlier set of settings, so that an old stack file cannot reverse a change by accident.
 """
 
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from gpuyard.components.restart_diff import (
     GuardRecord,
     PoolRecord,
     changed_settings,
+    identity_of,
     next_record,
     possible_states,
 )
@@ -42,6 +43,10 @@ def stored_groups(record: PoolRecord) -> PoolGroups:
 def with_rolls(old: GuardRecord, pools: Mapping[str, GuardedPool], request: RollRequest | None) -> GuardRecord:
     """The record as if each rolled edit had been made already. The guard then finds no restart in that edit."""
     rolled = {name: _rolled(name, old.pools[name], pool, request) for name, pool in pools.items() if name in old.pools}
+    rolls = [record["roll"] for record in rolled.values() if "roll" in record]
+    if request and request.back and not request.close and rolls and not any(roll["back"] for roll in rolls):
+        paths = ", ".join(rolls[0]["changes"])
+        raise InputError(f"--back: the stack file still has the edit of {paths}. Undo it first, or leave out --back.")
     return replace(old, pools={**old.pools, **rolled})
 
 
@@ -50,7 +55,8 @@ def how_to_roll(record: PoolRecord, pool: GuardedPool) -> str | None:
     changed, roll = _changed(record, pool), record.get("roll")
     if not changed or not set(changed) <= set(pool.rollable):
         return None
-    if _is_undoing(record, pool):
+    is_from_the_past = identity_of(next_record(None, pool, [], loses_nodes=False)) in record.get("past", [])
+    if _is_undoing(record, pool) or (is_from_the_past and not roll):
         return None if set(changed) & set(pool.irreversible) else "--back"
     return None if roll else ""
 
@@ -65,27 +71,25 @@ def _rolled(name: str, record: PoolRecord, pool: GuardedPool, request: RollReque
     changed = _changed(record, pool)
     if request and changed and pool.nodes and (roll or pool.running):
         return _opened(name, record, pool, request, changed)
-    if request and request.back and roll and not roll["back"]:
-        raise InputError(f"--back: the stack file still has the edit of {', '.join(roll['changes'])}. Undo it first.")
     # An update that ends a roll can be interrupted, so the old group stays on record until it is seen to be empty.
     return record | {"roll": roll | {"ends": bool(changed or not pool.nodes)}} if roll else record
 
 
 def _opened(name: str, record: PoolRecord, pool: GuardedPool, request: RollRequest, changed: list[str]) -> PoolRecord:
     flags, roll, paths = how_to_roll(record, pool), record.get("roll"), ", ".join(changed)
+    if request.close:
+        raise InputError(f"{paths}: the stack file was edited while a roll was closing. Run `gpuyard roll` again.")
     if fixed := [path for path in changed if path not in pool.rollable]:
         raise InputError(f"{', '.join(fixed)}: no roll can make this edit. `pulumi up` says what it would end.")
-    if flags is None and _is_undoing(record, pool):
-        raise InputError(f"{paths}: the last roll upgraded the cluster, which cannot be undone. Restore the edit.")
+    if flags is None and (not roll or _is_undoing(record, pool)):
+        raise InputError(f"{paths}: the cluster has been upgraded since, which cannot be undone. Restore the edit.")
     if flags is None:
         raise InputError(f"{paths}: pool {name} is halfway through another roll. Undo this edit until that has ended.")
     if flags and not request.back:
         raise InputError(
-            f"{paths}: this stack file has the settings from before the last roll of pool {name}. If the checkout is "
-            "old, update it. To reverse that roll, give --back."
+            f"{paths}: this stack file has settings that pool {name} has had before. If the checkout is "
+            "old, update it. To return to them, give --back."
         )
-    if request.back and not flags:
-        raise InputError(f"--back: the edit of {paths} undoes no roll of pool {name}. Leave out --back.")
     # The old group of an open roll still has its own image and zone, which a new lookup might not find.
     before = record["rolled_from"] if roll else possible_states(record, pool)
     serial = max(record.get("serial", 0) + 1, 2)
@@ -94,7 +98,8 @@ def _opened(name: str, record: PoolRecord, pool: GuardedPool, request: RollReque
         "serial": serial,
         "earlier": [],
         "group": roll["from"] if roll else serial,
-        "roll": {"from": record.get("group", 1), "changes": changed, "back": request.back},
+        "roll": {"from": record.get("group", 1), "changes": changed, "back": bool(flags)},
+        "past": next_record(record, pool, possible_states(record, pool), loses_nodes=False).get("past", []),
         "rolled_from": possible_states(record, pool),
     }
 

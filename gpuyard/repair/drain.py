@@ -40,7 +40,12 @@ def must_go(pod: Object) -> bool:
     return not (has_finished(pod) or owners & {"DaemonSet", "Node"})
 
 
-def _evict(kube: Kube, pod: Object) -> str | None:
+def may_evict(kube: Kube, pod: Object) -> bool:
+    """Whether the pod's disruption budget would let it go now."""
+    return _evict(Kube(kube.kubeconfig, patient=False), pod, dryRun=["All"]) is None
+
+
+def _evict(kube: Kube, pod: Object, **options: object) -> str | None:
     """Ask to evict the pod. Returns the cluster's reason if it refuses for now, and otherwise None."""
     namespace, name = pod["metadata"]["namespace"], name_of(pod)
     path = f"/api/v1/namespaces/{namespace}/pods/{name}/eviction"
@@ -48,7 +53,7 @@ def _evict(kube: Kube, pod: Object) -> str | None:
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": name, "namespace": namespace},
-        "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}},
+        "deleteOptions": {"preconditions": {"uid": pod["metadata"]["uid"]}, **options},
     }
     try:
         kube.send("POST", path, eviction)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, is_ready, name_of, qualified_name
-from gpuyard.kube.node_users import jobs_by_node, node_users, users_among
+from gpuyard.kube.node_users import is_idle_worker, jobs_by_node, node_users, users_among
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import must_go
 from gpuyard.validation.nodes.quarantine import is_quarantined
@@ -15,7 +15,7 @@ from gpuyard.validation.nodes.status import instance_of
 _BINDING_SECONDS = 1
 SLURM_DRAIN_SECONDS = 120
 # Mountpoint for S3 keeps a bare pod on the node for a while after a job has ended.
-_SYSTEM_NAMESPACES = ("kube-", "mount-s3")
+_SYSTEM_NAMESPACES = ("kube-system", "mount-s3")
 _BY_UPDATE = "gpuyard/scaling-in"
 
 
@@ -40,19 +40,18 @@ def work_on(pods: list[Object], nodes: Mapping[str, Object], operator_namespace:
     """By node, the pods whose work would be lost with it. A job's launcher counts, though it holds no GPU."""
     users = users_among(pods, nodes, operator_namespace)
     work = {name: {user.pod for user in own if user.is_work} for name, own in users.items()}
+    ours = (GATE_NAMESPACE, operator_namespace, *_SYSTEM_NAMESPACES)
     for pod in pods:
         metadata, name = pod["metadata"], pod["spec"].get("nodeName")
-        is_batch = any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", []))
-        is_bare = "ownerReferences" not in metadata and not metadata["namespace"].startswith(_SYSTEM_NAMESPACES)
-        is_ours = metadata["namespace"] in (GATE_NAMESPACE, operator_namespace)
-        if (
-            name in nodes
-            and (is_batch or is_bare)
-            and must_go(pod)
-            and not (is_ours or "deletionTimestamp" in metadata)
-        ):
+        is_spared = is_replica(pod) or is_idle_worker(pod) or metadata["namespace"] in ours
+        if name in nodes and must_go(pod) and not (is_spared or "deletionTimestamp" in metadata):
             work.setdefault(name, set()).add(qualified_name(pod))
     return {name: sorted(own) for name, own in work.items() if own}
+
+
+def is_replica(pod: Object) -> bool:
+    """A Deployment's pod is made again elsewhere. Under any other owner, a pod may be the head of a job."""
+    return any(owner["kind"] == "ReplicaSet" for owner in pod["metadata"].get("ownerReferences", []))
 
 
 def cordon(kube: Kube, node: str, *, lift: bool = False) -> None:

@@ -61,11 +61,10 @@ def next_move(situation: Situation, batch: int, *, evict: bool) -> Move:
 
 def _prove(situation: Situation) -> Move | None:
     new = {name: situation.health.nodes[name] for name in situation.nodes_in(situation.new).values()}
-    # A node can have a job and no pass only if it was in service before the roll turned back to its group.
     unproven = {
         name: own
         for name, own in new.items()
-        if not (own.suspect or name in situation.work) and (own.faults or not own.has_passed)
+        if not own.suspect and (not own.has_passed or (own.faults and name not in situation.work))
     }
     if testable := [name for name, own in unproven.items() if not own.set_aside]:
         return Move("test", f"testing {some(testable)}", testable)

@@ -9,8 +9,8 @@ from gpuyard.errors import some
 from gpuyard.kube.client import Kube, Object, qualified_name
 from gpuyard.kube.lease import LEASE_SECONDS, LeaseTaken
 from gpuyard.kube.node_users import unfinished_pods
-from gpuyard.repair.drain import drain, must_go
-from gpuyard.repair.leaving import jobs_after_cordon, work_on
+from gpuyard.repair.drain import drain, may_evict, must_go
+from gpuyard.repair.leaving import is_replica, jobs_after_cordon, work_on
 from gpuyard.repair.node_actions import node_actions_for
 from gpuyard.repair.repairer import turn_to_repair
 from gpuyard.repair.retesting import idle_nodes, run_on_nodes
@@ -84,6 +84,10 @@ class Roller:
         }:
             cloud.hasten(roll.source, instance)
         work = work_on(pods, health.objects, self._spec.operator_namespace)
+        going = {name for name, node in health.objects.items() if roll.is_old(node) and name not in work}
+        for pod in (pod for pod in pods if pod["spec"].get("nodeName") in going and is_replica(pod)):
+            if not (self._pace.evict or may_evict(self._kube, pod)):
+                work.setdefault(pod["spec"]["nodeName"], []).append(qualified_name(pod))
         situation = Situation(roll, health, old, new, cloud.capacity(), work)
         return situation, next_move(situation, self._pace.batch, evict=self._pace.evict)
 
@@ -112,7 +116,7 @@ class Roller:
         kube, health = self._kube, situation.health
         idle = idle_nodes(kube, health, evict_workers_from=move.nodes)
         if not (chosen := [name for name in move.nodes if name in idle]):
-            return Move("await-cloud", f"waiting for the GPUs of {some(move.nodes)}, to test them")
+            return Move("await-people", f"waiting for the GPUs of {some(move.nodes)}, to test them")
         verdict = run_on_nodes(kube, health, chosen, idle, self._say, self._folder)
         said = " ".join(map(explain, verdict.reasons))
         if verdict.status not in ("passed", "failed"):
@@ -144,6 +148,7 @@ class Roller:
     def _is_emptied(self, name: str) -> bool:
         """Evict the pods that run no job. False if a job has arrived, or somebody has lifted the cordon."""
         if (found := self._if_free(name)) and found[1]:
+            self._say(f"evicting {some(sorted(found[1]))} from {name}")
             drain(self._kube, *found)
             self._confirm()
             found = self._if_free(name)

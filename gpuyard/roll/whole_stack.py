@@ -14,7 +14,7 @@ from gpuyard.roll.roller import Pace, Roller
 from gpuyard.validation.model.spec import GateSpec, Roll
 from gpuyard.validation.reconcile import reconcile
 
-_PAUSE_SECONDS = 10
+_PAUSE_SECONDS = 15
 
 
 class _StackChanged(Exception):
@@ -55,8 +55,14 @@ def roll_stack(
             outcome.ends |= _move(stack, deployment, list(rolls), pace, say, once=once)
         except _StackChanged:
             say("roll", "the stack has been updated meanwhile, so the roll looks at it again")
+            outcome.rolls = {pool: roll for pool, roll in outcome.rolls.items() if pool not in rolls}
             continue
         if done := [pool for pool in rolls if outcome.ends[pool].kind == "close"]:
+            # Days may have passed, and the closing update applies whatever the stack file says by now.
+            if updates.preview(stack, RollRequest(back=back)) != rolls:
+                raise InputError(
+                    f"The stack file was edited while pool {done[0]} was rolling. Undo that, and run this again."
+                )
             _close(stack, RollRequest(back=back, close=done))
         if once or len(done) == len(rolls) or any(move.kind == "stop" for move in outcome.ends.values()):
             break
@@ -80,20 +86,24 @@ def _move(
 ) -> dict[str, Move]:
     """Until a pool is ready to close or has stopped."""
 
-    def confirm(pool: str) -> None:
+    def confirm() -> None:
         # An update stores the guard's record before it touches any node.
-        if Deployment.of(stack, secrets=False).guarded_pools.get(pool) != deployment.guarded_pools[pool]:
+        if Deployment.of(stack, secrets=False).guarded_pools != deployment.guarded_pools:
             raise _StackChanged
 
     rollers = {
-        pool: Roller(deployment.cluster(), _spec(deployment, pool), pace, partial(say, pool), partial(confirm, pool))
-        for pool in pools
+        pool: Roller(deployment.cluster(), _spec(deployment, pool), pace, partial(say, pool), confirm) for pool in pools
     }
     while True:
-        ends = {pool: roller.advance() for pool, roller in rollers.items()}
+        try:
+            ends = {pool: roller.advance() for pool, roller in rollers.items()}
+        except GpuyardError:
+            confirm()  # Somebody's update may have deleted a group.
+            raise
         if once or any(move.kind != "await-people" for move in ends.values()):
             return ends
         time.sleep(_PAUSE_SECONDS)
+        confirm()
 
 
 def _spec(deployment: Deployment, pool: str) -> GateSpec:

@@ -62,6 +62,9 @@ def pool_access(plan: EksPlan, name: str) -> tuple[CloudAccess, Roll | None]:
     if not old:
         return _cloud_access(plan, name, reservation), None
     changes, before = plan.groups[name].changes, plan.state.template_of(old[0]).reservation
+    # On-demand instances fill an open reservation by themselves, and must then give up their slots one by one.
+    found = plan.pools[name].reservation
+    is_another = found is not None and found.id != before and (found.is_block or before is not None)
     differs = {path.removeprefix(f"pools.{name}.") for path in changes}
     return _cloud_access(plan, name, reservation), Roll(
         label=NODE_GROUP_LABEL,
@@ -70,7 +73,7 @@ def pool_access(plan: EksPlan, name: str) -> tuple[CloudAccess, Roll | None]:
         changes=list(changes),
         is_apart=bool(differs & {"zone", "instanceType", "securityGroupId"}),
         changes_hardware="instanceType" in differs,
-        fills_at_once=reservation not in (None, before),
+        fills_at_once=is_another,
         is_reserved=reservation is not None,
         source_cloud=_cloud_access(plan, name, before),
     )

@@ -214,3 +214,27 @@ def test_a_roll_that_is_killed_after_each_step_goes_on(start_bench, monkeypatch,
     assert set(steps) == {"remove", "grow", "release_hook", "send"}
     assert (groups(bench)["gpu"], closed(bench), jobs(kube)) == ([busy], [busy], ["train"])
     assert (sizes(bench)["gpu_2"], len(bench.account.auto_scaling.requests)) == (2, 2)
+
+
+def test_a_bad_image_shows_with_no_idle_partner_and_a_disruption_budget_holds_up_only_its_node(start_bench):
+    bench = busy_block(start_bench)
+    kube, (busy, protected, idle) = bench.kubelet.kube, groups(bench)["gpu"]
+    bench.account.fleet.faults_of_image[IMAGE] = {"tcp-fallback"}
+    labels, spec = {"app": "cache"}, {"nodeName": protected, "containers": [{"name": "cache", "image": "x"}]}
+    cache = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}
+    kube.create("/apis/apps/v1/namespaces/default/replicasets", {"metadata": {"name": "cache"}, "spec": cache})
+    budget = {"metadata": {"name": "cache"}, "spec": {"minAvailable": 1, "selector": cache["selector"]}}
+    kube.create("/apis/policy/v1/namespaces/default/poddisruptionbudgets", budget)
+    bench.configure([f"gpuyard:pools.gpu.image={IMAGE}"])
+    bench.account.auto_scaling.requests = Hooked(lambda: start_job(kube, protected, "late"))
+    assert "has stopped" in roll(bench, "--yes", "--once", code=1)["stderr"]
+    assert groups(bench)["gpu"] == [busy, protected]
+
+
+class Hooked(list):
+    def __init__(self, after_append):
+        self.after_append = after_append
+
+    def append(self, item):
+        super().append(item)
+        self.after_append()

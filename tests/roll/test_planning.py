@@ -70,6 +70,7 @@ def test_under_a_full_queue_the_cordon_stays_where_it_is_and_only_evict_ends_the
         ([], {}, "await-cloud"),
         ([], {"free_slots": 1}, "grow"),
         (["untested held"], {}, "test"),
+        (["untested held busy"], {}, "test"),
         ([""], {"ends_at": NOW + timedelta(minutes=50)}, "stop"),
     ],
 )
@@ -94,7 +95,15 @@ def test_old_nodes_of_another_instance_type_show_no_fault():
 
 
 @pytest.mark.parametrize(
-    ("owner", "is_work"), [("Job", True), (None, True), ("ReplicaSet", False), ("DaemonSet", False)]
+    ("owner", "is_work"),
+    [
+        ("Job", True),
+        ("RayCluster", True),
+        ("StatefulSet", True),
+        (None, True),
+        ("ReplicaSet", False),
+        ("DaemonSet", False),
+    ],
 )
 def test_a_launcher_with_no_gpu_is_work(owner, is_work):
     owners = {"ownerReferences": [{"kind": owner, "name": "x"}]} if owner else {}
