@@ -13,7 +13,7 @@ EXTRA_gke := gcp
 EXTRA_aks := azure
 EXTRAS := rehearse $(EXTRA_$(SERVICE))
 
-.PHONY: venv dev rehearse check test test-slow lint types unit-tests benchmark docs
+.PHONY: watch-requirements venv dev rehearse check test test-slow lint types unit-tests benchmark docs
 
 # All that STACK needs.
 venv: $(EXTRAS:%=.venv/has-extra-%)
@@ -69,3 +69,9 @@ benchmark: dev
 # Rewrites the generated pages and snapshots.
 docs: dev
 	GPUYARD_UPDATE=1 $(BIN)/pytest --quiet -k is_current
+
+# Pins what the watch's pod installs, at the versions in requirements.txt.
+watch-requirements: .venv/has-uv
+	printf '%s\n' boto3 cryptography durationpy kubernetes lazy-loader prometheus-client pydantic pyyaml webencodings | \
+	  $(BIN)/uv pip compile - --quiet --system-certs --constraint requirements.txt --python-version 3.13 --python-platform linux \
+	  --generate-hashes --no-header --no-annotate --output-file gpuyard/watch/requirements.txt

@@ -17,7 +17,8 @@ from .recipes.installation import Step as Step
 from .recipes.preconditions import Fact as Fact
 from .stacks.config.instance_types import choose_instance_type as choose_instance_type
 from .stacks.config.loading import Stack as Stack
-from .stacks.config.model import PoolConfig as PoolConfig, StackConfig as StackConfig, setting as setting
+from .stacks.config.model import PoolConfig as PoolConfig, StackConfig as StackConfig
+from .stacks.config.section import setting as setting
 from .stacks.contract.cloud import (
     Cloud as Cloud,
     ClusterHandle as ClusterHandle,

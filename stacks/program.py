@@ -39,6 +39,7 @@ from gpuyard.stacks.declare.outputs import (
     still_billing,
     what_next_output,
 )
+from gpuyard.stacks.declare.watch import declare_watch
 
 _REFUSED = "gpuyard refused this configuration, and declared nothing:"
 
@@ -66,7 +67,8 @@ def run() -> Built:
     try:
         _refuse_misplaced(raw)
         stack = load(pulumi.get_stack(), raw, Path(), datetime.now(UTC))
-        stack = replace(stack, deployed=_own_state(stack), roll_request=roll_request())
+        # The config's own faults are reported even when the state cannot be read.
+        stack = replace(load(stack.name, raw, Path(), stack.now, _own_state(stack)), roll_request=roll_request())
         built = declare(stack, simulated=is_simulated())
     except GpuyardError as error:
         if isinstance(error, InputError | ConsentNeeded | StateUnreadable):
@@ -89,10 +91,13 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
 
     cluster = cloud.cluster(guard.resources)
     charts = install_charts(stack, cloud, cluster, plans, specs, guard.resources)
-    pools = {name: cloud.pool(name, charts.before_pools) for name in plans}
+    watch = declare_watch(stack, cloud, cluster, plans, specs, charts.before_watch, adds_nodes=guard.adds_nodes)
+    pools = {name: cloud.pool(name, [*charts.before_pools, *filter(None, [watch])]) for name in plans}
     guard.mark_applied(pools, charts.platform)
     billing = still_billing(stack, cluster, plans, guard.departing)
     gates = declare_gates(stack, cluster, charts, pools, specs, billing)
+    if watch:
+        watch.stop_before([gate.measurement for gate in gates.values()])
     guard.empty_departing_pools(after=list(gates.values()))
     outputs = stack_outputs(stack, cluster, plans, pools, gates, guard.departing)
     return Built(cluster, charts.platform, pools, gates, outputs, what_next_output(stack, gates, specs, billing))

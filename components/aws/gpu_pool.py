@@ -175,7 +175,7 @@ class GpuPool(pulumi.ComponentResource):
     ) -> aws.eks.NodeGroup:
         capacity, attempt, nodes = args.get("capacity", Capacity()), args.get("attempt", Attempt()), args["nodes"]
         is_rolling = "old_group" in args
-        holds = [_UNTESTED] if args.get("hold_untested") or is_rolling else []
+        holds = [_UNTESTED] if args.get("hold_untested") or args.get("hold_new_nodes") or is_rolling else []
         eks_image = {
             "ami_type": "AL2023_x86_64_NVIDIA",
             "version": args["cluster_version"],

@@ -87,6 +87,8 @@ class GpuPoolArgs(TypedDict):
     """The text of a script that each node runs as root before it joins."""
     hold_untested: NotRequired[bool]
     """Taint each new node until a Gate has passed the node. The driver and plugins must tolerate that taint."""
+    hold_new_nodes: NotRequired[bool]
+    """The same through the node group's taint alone, which restarts no node. The Gate needs `holds_new_nodes`."""
     auto_repair: NotRequired[bool | None]
     """EKS's node repair, which needs the eks-node-monitoring-agent add-on. Give False to turn it off again."""
     instance_tags: NotRequired[Mapping[str, pulumi.Input[str]]]

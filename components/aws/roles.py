@@ -14,6 +14,7 @@ SERVICES = {
     "ebs": "pods.eks",
     "storage": "pods.eks",
     "datasets": "pods.eks",
+    "watch": "pods.eks",
     "expiry": "scheduler",
 }
 """The AWS service that assumes each role, by the role's purpose."""

@@ -63,9 +63,8 @@ class Gate(pulumi.ComponentResource):
         child = pulumi.ResourceOptions(
             parent=self, depends_on=opts.depends_on if opts else None, additional_secret_outputs=["kubeconfig"]
         )
-        self.verdict = Measurement(GateProvider(), f"{name}-nccl", props, child).verdict.apply(
-            Verdict.model_validate_json
-        )
+        self.measurement = Measurement(GateProvider(), f"{name}-nccl", props, child)
+        self.verdict = self.measurement.verdict.apply(Verdict.model_validate_json)
 
         def enforce(verdict: Verdict, advice: str, node_advice: str) -> Verdict:
             if pulumi.runtime.is_dry_run():

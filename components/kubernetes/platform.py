@@ -10,6 +10,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from gpuyard.components.arguments import check_arguments
+from gpuyard.components.kubernetes.objects import kubernetes_object
 from gpuyard.kube.scopes import is_cluster_scoped, was_given_a_namespace
 from gpuyard.recipes.installation import Chart, Step
 
@@ -121,13 +122,9 @@ class Platform(pulumi.ComponentResource):
             kind, metadata = item["kind"], item["metadata"]
             in_namespace = {"namespace": step.namespace, **metadata}
             metadata = metadata if is_cluster_scoped(item, self._definitions) else in_namespace
-            version = item["apiVersion"] if "/" in item["apiVersion"] else f"core/{item['apiVersion']}"
-            props = {**item, "metadata": metadata}
-            if kind == "Secret":
-                props |= {key: pulumi.Output.secret(item[key]) for key in ("data", "stringData") if key in item}
             name, opts = self._object_name(step, metadata), self._after([*after, *resources[-1:]])
             if metadata != in_namespace and was_given_a_namespace(kind):
                 former = pulumi.Alias(name=self._object_name(step, in_namespace))
                 opts = opts.merge(pulumi.ResourceOptions(aliases=[former], ignore_changes=["metadata.namespace"]))
-            resources.append(pulumi.CustomResource(f"kubernetes:{version}:{kind}", name, props, opts))
+            resources.append(kubernetes_object(name, {**item, "metadata": metadata}, opts))
         return resources

@@ -12,6 +12,7 @@ from rich.text import Text
 from gpuyard.cli.pools import ClusterFlags, cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
 from gpuyard.errors import some
+from gpuyard.kube.client import Kube
 from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
 from gpuyard.roll.progress import RollProgress
@@ -19,6 +20,7 @@ from gpuyard.support.timestamps import instant, rfc3339
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, details, printable, repair_lines
+from gpuyard.watch.heartbeat import read_heartbeat
 
 _COLOURS = {"healthy": "green", "suspect": "bold red", "unhealthy": "red"}
 _MAX_ROWS = 32
@@ -42,7 +44,10 @@ def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files:
         for name, view in views.items()
         if (roll := view.health.spec.roll)
     }
-    facts = {name: _facts(name, view, target.deployment, rolls.get(name)) for name, view in views.items()}
+    facts = {
+        name: _facts(name, view, target.deployment, rolls.get(name)) | _watch(target.kube, view)
+        for name, view in views.items()
+    }
     repairs = target.repairs(pool)
     if output_format != "table":
         document: Any = across_pools(verdicts)
@@ -74,6 +79,12 @@ def _facts(pool: str, view: Overview, deployment: Deployment, roll: RollProgress
     }
 
 
+def _watch(kube: Kube, view: Overview) -> dict[str, Any]:
+    beat = read_heartbeat(kube, view.health.evidence.key)
+    looked_at = beat.looked_at and rfc3339(beat.looked_at)
+    return {"watch": {"running": beat.is_fresh(view.health.now), "looked_at": looked_at}}
+
+
 def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: ResultConsole) -> None:
     show_headline(view.verdict, console)
     table = Table(
@@ -96,6 +107,11 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
     if any(row.health == "untested" for row in rows):
         lines.append("An untested node has neither passed nor been blamed since it booted.")
     lines.append("")
+    if looked_at := facts["watch"]["looked_at"]:
+        state = "running" if facts["watch"]["running"] else "NOT running"
+        lines.append(f"Watch: {state}. It last looked {_span(datetime.now(UTC), instant(looked_at))} ago.")
+    else:
+        lines.append("Watch: none. Set watch.enabled to have new nodes tested, and bad ones quarantined.")
     if roll := facts["roll"]:
         awaited = sorted({pod for node in roll["waiting"] for pod in node["for"]})
         waits = f" It waits for {some(awaited)}." if awaited else ""

@@ -16,14 +16,14 @@ from gpuyard.errors import InputError
 from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import load_kubeconfig
 from gpuyard.kube.lease import LeaseTaken
-from gpuyard.repair.notices import Notice, announce
 from gpuyard.repair.planning import Limits
-from gpuyard.repair.watch import Watch
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_headline, show_lines
-from gpuyard.validation.reports.text import brief, printable
+from gpuyard.validation.reports.text import brief
+from gpuyard.watch.loop import Watch
+from gpuyard.watch.notices import Notice, Teller
 
 
 @click.command()
@@ -58,13 +58,10 @@ def watch(
         raise InputError("--max, --evict, --allow-unreserved and --in-last-hour need --repair.")
     if output_format == "json" and not once:
         raise InputError("--format json needs --once. For a stream of findings, use --webhook.")
-    target, notices = connect(*cluster), list[Notice]()
+    target, notices = connect(*cluster), dict[Notice, None]()
 
-    def tell(kube: Kube, notice: Notice) -> None:
-        is_new = announce(kube, notice, webhook, say)
-        if once and notice not in notices:
-            notices.append(notice)
-        if is_new and output_format == "table":
+    def show(notice: Notice) -> None:
+        if output_format == "table":
             show_lines([f"{rfc3339(datetime.now(UTC))} {notice.text}"], ResultConsole())
 
     specs = target.pools(pool)
@@ -73,15 +70,14 @@ def watch(
     def also_covers(spec: GateSpec) -> bool:
         return pool is None and (cluster.kubeconfig is not None or spec.stack in stacks)
 
-    watcher = Watch(specs, also_covers, Limits(**given) if repair else None, tell, progress)
+    teller = Teller(webhook, show, progress, notices.setdefault if once else lambda _: None)
+    watcher = Watch(specs, also_covers, Limits(**given) if repair else None, teller, progress, interval)
     unwind_on_termination()
     if not once:
         watcher.forever(
             lambda: Kube(
                 load_kubeconfig(cluster.kubeconfig, cluster.context) if cluster.kubeconfig else target.kube.kubeconfig
             ),
-            interval,
-            lambda warning: say(printable(warning)),
         )
     try:
         verdicts = watcher.once(target.kube)

@@ -76,6 +76,12 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
+def _is_chart_values(key: yaml.Node, value: yaml.Node) -> bool:
+    """Several charts have a mapping named webhook. The watch's is a URL, or a secret."""
+    is_mapping = isinstance(value, yaml.MappingNode) and [name.value for name, _ in value.value] != ["secure"]
+    return key.value == "webhook" and is_mapping
+
+
 def _without_remotes(text: str) -> str:
     """Edits YAML nodes, so that every scalar stays as it was typed: an unquoted 1.30 must still be caught."""
 
@@ -83,7 +89,12 @@ def _without_remotes(text: str) -> str:
         if isinstance(node, yaml.MappingNode):
             if [key.value for key, _ in node.value] == ["secure"]:
                 return yaml.ScalarNode("tag:yaml.org,2002:str", SECRET_PLACEHOLDER)
-            node.value = [(key, strip_secrets(value)) for key, value in node.value if key.value != "aws:profile"]
+            kept = [
+                (key, value)
+                for key, value in node.value
+                if key.value not in ("aws:profile", "webhook") or _is_chart_values(key, value)
+            ]
+            node.value = [(key, strip_secrets(value)) for key, value in kept]
         elif isinstance(node, yaml.SequenceNode):
             node.value = list(map(strip_secrets, node.value))
         return node

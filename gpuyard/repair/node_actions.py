@@ -71,6 +71,15 @@ class ReportsStatus(Protocol):
     def status(self) -> CloudStatus: ...
 
 
+@runtime_checkable
+class ReportsMaintenance(Protocol):
+    """NodeActions that can tell a watch what the cloud plans to do to its instances."""
+
+    def maintenance(self) -> Mapping[str, str]:
+        """By instance id, what is scheduled and when. Instances of other pools may be among them."""
+        ...
+
+
 def cloud_status(kube: Kube, spec: GateSpec) -> CloudStatus:
     """A cloud error becomes a note, so that a user with only a kubeconfig still gets the cluster's status."""
     try:

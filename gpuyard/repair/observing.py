@@ -20,16 +20,25 @@ from gpuyard.validation.stages.run_stages import new_run, verdict_of
 def observe(kube: Kube, spec: GateSpec, say: Progress) -> Verdict:
     """Returns what the nodes' status shows now. A fault that most nodes share is in that verdict, and blames none."""
     health = read_health(kube, spec)
-    seen = _observation(health)
-    if seen.verdict.suspects or _short_since(health) != health.evidence.tests.short_since:
+    seen = observation(health)
+    if seen.verdict.suspects or _is_count_news(health):
         # A gate that is running sees the same faults, and the next look tries again.
         with suppress(LeaseTaken), gate.turn_at(kube, new_run(spec), say, LEASE_SECONDS + 2):
             health = read_health(kube, spec)
-            gate.store_tests(kube, spec, _observation(health))
+            gate.store_tests(kube, spec, observation(health))
             evidence = read_pool_evidence(kube, spec)
             tests = evidence.tests.model_copy(update={"short_since": _short_since(health)})
             write_document(kube, "tested", evidence.key, tests)
     return seen.verdict
+
+
+def has_news(health: PoolHealth, seen: Verdict) -> bool:
+    """Whether `observe` would record or report anything. `seen` is the verdict of the pool's `observation`."""
+    return bool(seen.suspects) or "common-fault" in seen.codes or _is_count_news(health)
+
+
+def _is_count_news(health: PoolHealth) -> bool:
+    return _short_since(health) != health.evidence.tests.short_since
 
 
 def _short_since(health: PoolHealth) -> str | None:
@@ -37,7 +46,7 @@ def _short_since(health: PoolHealth) -> str | None:
     return health.evidence.tests.short_since or rfc3339(health.now) if is_short else None
 
 
-def _observation(health: PoolHealth) -> Record:
+def observation(health: PoolHealth) -> Record:
     """A record of the nodes that are not suspects yet, and show a lasting fault."""
     spec, objects = health.spec, health.objects
     readings = Readings(list(objects), Measured.of(spec, list(objects.values())))

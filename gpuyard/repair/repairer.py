@@ -30,6 +30,7 @@ from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import identity, instance_of, pool_nodes
 from gpuyard.validation.reconcile import reconcile
 from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key
+from gpuyard.validation.records.kept_logs import keep_logs
 from gpuyard.validation.reports.text import explain
 from gpuyard.validation.stages.context import Progress
 from gpuyard.validation.stages.run_stages import new_run
@@ -252,6 +253,8 @@ class Repairer:
             raise GpuyardError(
                 f"The evidence cannot be saved in {folder}: {error}. The node was left running."
             ) from None
+        own = {name: text for name, text in files.items() if name.endswith(".json")}
+        keep_logs(self._kube, self._key, f"the repair of {suspect.node} ({suspect.instance_id})", own)
         return folder
 
     def _finish(self, step: RepairStep, repair: Repair, journal: Journal) -> None:

@@ -14,9 +14,13 @@ TOPOLOGY_ANNOTATION = "topology.slinky.slurm.net/spec"
 
 def give_workers(kube: Kube, health: PoolHealth) -> None:
     """Give each node that has passed its Slurm worker, if the pool runs Slurm."""
-    passed = {name for name, own in health.nodes.items() if own.has_passed}
-    for name, place in outdated(list(health.objects.values()), passed).items() if health.spec.runs_slurm else ():
+    for name, place in workers_due(health).items():
         mark(kube, name, place)
+
+
+def workers_due(health: PoolHealth) -> dict[str, str]:
+    passed = {name for name, own in health.nodes.items() if own.has_passed}
+    return outdated(list(health.objects.values()), passed) if health.spec.runs_slurm else {}
 
 
 def mark(kube: Kube, node: str, place: str | None) -> None:

@@ -30,14 +30,16 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def server(command: Sequence[str | Path], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def server(
+    command: Sequence[str | Path], log: Path, env: dict[str, str] | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
     """Run a server with scratch data. It is killed when the block ends, or by the kernel if this process dies."""
     prctl = ctypes.CDLL(None).prctl
     with log.open("wb") as output:
         process = subprocess.Popen(
             command,
             cwd=log.parent,
-            env={},
+            env=env or {},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -130,8 +130,7 @@ def declare_stack(
 
     `deployed` is the state that earlier updates left. By default there is none. `extend` adds resources of your own.
     """
-    stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC))
-    stack = replace(stack, deployed=deployed or stack.deployed)
+    stack = load("test", RawConfig(config, secret_keys), project, datetime.now(UTC), deployed)
 
     def program() -> dict[str, Any]:
         built = declare_program(stack, simulated=True, surveyor=lambda _: existing or Survey("v1.35.0"))
@@ -146,7 +145,7 @@ def _own_outputs(type: str, inputs: Props) -> Props:
         return {"value": inputs["candidates"][0]}
     if type == "pulumi-python:dynamic/gpuyard:NodeRemoval":
         return {"finished": inputs["request"]}
-    if type == "pulumi-python:dynamic/gpuyard:OperandWait":
+    if type in ("pulumi-python:dynamic/gpuyard:OperandWait", "pulumi-python:dynamic/gpuyard:WatchStart"):
         return {"trouble": ""}
     if type == "pulumi-python:dynamic/gpuyard:Measurement":
         reason = Reason(code="mocked", message="The gate does not run on mocks.")

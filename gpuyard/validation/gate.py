@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.lease import Lease, LeaseTaken
 from gpuyard.labels import GATE_NAMESPACE
@@ -19,6 +19,7 @@ from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import pool_nodes
 from gpuyard.validation.reconcile import reconcile
 from gpuyard.validation.records.config_maps import ensure_namespace, read_pool_evidence, write_document, write_record
+from gpuyard.validation.records.kept_logs import keep_logs
 from gpuyard.validation.records.pool_run import Record, unmeasured
 from gpuyard.validation.records.trend import add_to_history
 from gpuyard.validation.stages.context import Progress, Readings
@@ -51,7 +52,8 @@ def validate(
         if verdict:
             before = read_health(kube, own_spec)
             _store_run(kube, before, Record(own_spec, verdict))
-            return verdict if spec.skipped else _answer(verdict, read_health(kube, own_spec).verdict)
+            standing = reconcile(kube, own_spec).verdict
+            return verdict if spec.skipped else _answer(verdict, standing)
         # At least half of the time is left for the test itself.
         with turn_at(kube, manifests, say, spec.timeout_seconds / 2):
             run = _Run(kube, manifests, read_health(kube, own_spec), deadline, say, log_folder)
@@ -109,6 +111,9 @@ class _Run:
             store_tests(self._kube, self._own_spec, self._record)
         else:
             warnings.append(reason("trial-run"))
+        if self._is_evidence and verdict.found_a_fault and self._record.logs:
+            about = f"the failed test of {some(verdict.suspects or verdict.nodes)}"
+            keep_logs(self._kube, self._before.evidence.key, about, self._record.logs)
         if self._is_whole:
             warnings += self._store_whole_run()
             self._measure_without_known_suspects()

@@ -55,6 +55,10 @@ class NodeHealth:
         return self.test is not None and self.test.outcome == "passed"
 
     @property
+    def shares_gpus(self) -> bool:
+        return self.set_aside == _OWNERS_DOING["gpus-shared"]
+
+    @property
     def seems_recovered(self) -> bool:
         return self.test is not None and _seems_recovered(self.test, self.faults)
 

@@ -24,16 +24,21 @@ def _patch(health: NodeHealth, spec: GateSpec, stays_held: bool) -> Object | Non
     if "roll" in marks and (is_arriving or not spec.roll):  # The roll has turned back, or has ended.
         marks.remove("roll")
         marks.add("untested")
-    if not (spec.roll or spec.holds_untested) and (cordon_marks(node) & {"untested", "roll"}):
+    holds = spec.holds_untested or spec.holds_new_nodes
+    if not (spec.roll or holds) and (cordon_marks(node) & {"untested", "roll"}):
         marks -= {"untested"}  # Nothing may be left to test the node.
     # Only a pass lifts a taint. A suspect that has been rebooted is untested, and stays in quarantine.
     if health.has_passed and not health.faults:
         marks -= {"quarantine"} if stays_held else {"quarantine", "untested"}
     if health.suspect and (spec.quarantines or spec.holds_untested):
         marks.add("quarantine")
-    if (spec.holds_untested or is_arriving) and health.test is None and not health.set_aside:
+    if (holds or is_arriving) and health.test is None and not health.set_aside:
         marks.add("untested")
-    return marks_patch(node, marks, ["untested"] if spec.holds_by_cordon else [])
+    if health.shares_gpus and not stays_held:
+        marks.discard("untested")  # It can never be tested.
+    # A node that is being rebooted keeps its cordon, so that its driver can start again.
+    by_cordon = cordon_marks(node) if health.test is None else set()
+    return marks_patch(node, marks, [*by_cordon, "untested"] if spec.holds_by_cordon else by_cordon)
 
 
 def _closed_side(health: PoolHealth) -> set[str]:

@@ -8,6 +8,7 @@ from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
 from gpuyard.kube.survey import Survey
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.config.loading import Stack
+from gpuyard.watch.manifests import NAMESPACE as WATCH_NAMESPACE
 
 _RELEASE, _NAMESPACE = "kubernetes:helm.sh/v3:Release", "kubernetes:core/v1:Namespace"
 
@@ -28,6 +29,8 @@ def has_installed_operator(stack: Stack, namespace: str) -> bool:
 def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:
     """Pulumi cannot create a namespace that exists, and adopting it would delete its content with the stack."""
     taken = set(existing.namespaces) - {*BUILT_IN_NAMESPACES, *_namespaces(stack)}
+    if stack.config.watch.enabled and WATCH_NAMESPACE in taken:
+        yield f"watch.enabled: the namespace {WATCH_NAMESPACE} exists, and a cluster has room for one stack's watch."
     for step in stack.steps:
         if step.namespace in taken:
             yield (

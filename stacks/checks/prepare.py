@@ -18,9 +18,9 @@ from gpuyard.stacks.checks.supplied_but_ours import own_cluster_attached
 from gpuyard.stacks.config.instance_types import unused_instance_types
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.paths import given_paths, given_under
-from gpuyard.stacks.contract.cloud import Cloud, PoolPlan
+from gpuyard.stacks.contract.cloud import Cloud, GivesWatchARole, PoolPlan
 
-_EVERY_CLOUD = ("recipe", "validation", "mirror", "allowRestart", "pools.<name>.nodes")
+_EVERY_CLOUD = ("recipe", "validation", "watch", "mirror", "allowRestart", "pools.<name>.nodes")
 _SUPPLIED_OPERATOR = f"recipe.overrides.{OPERATOR}.enabled"
 
 
@@ -52,6 +52,8 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     plans, facts = cloud.plan(), {}
     if stack.config.validation.repair and not all(plan.cloud for plan in plans.values()):
         raise InputError("validation.repair: gpuyard cannot reboot or replace these nodes. Remove it.")
+    if stack.config.watch.repair and not isinstance(cloud, GivesWatchARole):
+        raise InputError("watch.repair: the watch cannot reboot or replace these nodes. Remove it.")
     kubeconfig = cloud.existing_kubeconfig()
     Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()
     try:

@@ -95,6 +95,19 @@ class Guard:
             # Surplus GPUs go before anything else has had the chance to fail.
             self.resources.append(cloud.scale_in(self._removal))
 
+    @property
+    def adds_nodes(self) -> bool:
+        """Whether this update launches a GPU node."""
+        return self._maker != "attach" and any(
+            plan.nodes > (self._running(name) if name in self._review.unchanged else 0)
+            for name, plan in self._plans.items()
+            if not stored_groups(self._review.record.pools[name]).rolling_from
+        )
+
+    def _running(self, pool: str) -> int:
+        known = self._plans[pool].running
+        return most_nodes(self._old.pools.get(pool), self._applied(pool)) if known is None else known
+
     def mark_applied(self, pools: Mapping[str, PoolHandle], platform: pulumi.Resource) -> None:
         """Record that each pool was updated. Until then, the next update assumes either its old or new settings."""
         for name, pool in pools.items():

@@ -12,8 +12,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from gpuyard.clouds.registry import overlays_of
+from gpuyard.digest import digest
 from gpuyard.errors import InputError, Problem, suggest
-from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION, TESTBED_PREFIX
+from gpuyard.labels import GPU_NODE_LABEL, GPU_TOLERATION, TESTBED_PREFIX, UNTESTED_TAINT, toleration
 from gpuyard.project.state import Deployment
 from gpuyard.recipes import installation
 from gpuyard.recipes.catalog import Catalog
@@ -25,8 +26,9 @@ from gpuyard.recipes.resolver import resolve
 from gpuyard.recipes.scheduling import Scheduling
 from gpuyard.roll.messages import RollRequest
 from gpuyard.stacks.config.instance_types import unknown_instance_types
-from gpuyard.stacks.config.model import UNSAFE_BLANK, RecipeConfig, StackConfig
+from gpuyard.stacks.config.model import RecipeConfig, StackConfig
 from gpuyard.stacks.config.paths import bare_type, config_model
+from gpuyard.stacks.config.section import UNSAFE_BLANK
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
 from gpuyard.validation.model.from_recipe import recipe_threshold
@@ -92,14 +94,15 @@ class Problems:
             raise InputError(*dict.fromkeys(self.found))
 
 
-def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
+def load(name: str, raw: RawConfig, project: Path, now: datetime, deployed: Deployment | None = None) -> Stack:
+    deployed = deployed or Deployment({})
     own = {key.partition(":")[2]: raw.get(key) for key in raw.values if key.startswith(f"{NAMESPACE}:")}
     own = {key: None if value == "" else value for key, value in own.items()}  # How Pulumi gives a top-level blank.
     secret = {key.partition(":")[2] for key in raw.secret_keys if key.startswith(f"{NAMESPACE}:")}
     problems = Problems(
         [
             f"{key}: contains a secret, but its values show in the cloud's console. Make it plain text."
-            for key in sorted(secret - {"recipe", "attach"})
+            for key in sorted(secret - {"recipe", "attach", "watch"})
         ]
     )
     problems.found += unknown_instance_types(own)
@@ -109,7 +112,7 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
     except ValidationError as error:
         problems.found += [_describe(model, detail, secret) for detail in error.errors()]
     with problems.gathering(), suppress(ValidationError):
-        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project, _tolerations(config))
+        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project, _tolerations(config, deployed))
     if config:
         problems.found += _conflicts(name, config, now)
     problems.raise_any()
@@ -126,12 +129,20 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime) -> Stack:
         and not (threshold or TRANSPORT in recipe.checks)
     ):
         raise InputError("validation.minBusbw: the recipe sets no nccl-all-reduce-bw floor for training. Give one.")
-    return Stack(name, raw, config, recipe, steps, threshold, now, project)
+    return Stack(name, raw, config, recipe, steps, threshold, now, project, deployed)
 
 
-def _tolerations(config: StackConfig | None) -> list[dict[str, str]]:
+def holds_at_boot(config: StackConfig, deployed: Deployment, pool: str) -> bool:
+    """0.2.0 put `holdUntested` in the user data and the driver's tolerations. Taking it out would restart nodes."""
+    stored = deployed.guarded_pools.get(pool, {}).get("settings", {}).get(f"pools.{pool}.holdUntested")
+    return bool(stored and stored[1] != digest("[]") and getattr(config.pools[pool], "hold_untested", False))
+
+
+def _tolerations(config: StackConfig | None, deployed: Deployment) -> list[dict[str, str]]:
     """The tolerations of every pool, each once and in a fixed order, since one DaemonSet serves all pools."""
-    given = [item for pool in (config.pools.values() if config else ()) for item in pool.daemon_tolerations]
+    given = [item for pool in (config.pools.values() if config else ()) for item in pool.tolerations]
+    if config and any(holds_at_boot(config, deployed, pool) for pool in config.pools):
+        given.append(toleration(UNTESTED_TAINT))
     return [dict(item) for item in sorted({tuple(item.items()) for item in given})]
 
 
@@ -177,6 +188,11 @@ def _conflicts(name: str, config: StackConfig, now: datetime) -> Iterator[str]:
             f"testbed.id: {short} is a testbed, and no sweep would find it without its own id and a deadline. "
             "Update it with `gpuyard testbed up`. If it is meant to last, use `pulumi stack rename`."
         )
+    if config.watch.enabled and config.mirror and not config.watch.image:
+        yield (
+            "watch.image: missing. Without it the watch downloads its dependencies, which `mirror` rules out. "
+            "Build the Dockerfile in gpuyard's `watch` folder, and give that image."
+        )
     if config.testbed.id and not config.expiry.at:
         yield "expiry.at: missing. A testbed needs a deadline."
 
@@ -203,7 +219,11 @@ def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Pr
         remedy = error["msg"].removeprefix("Value error, ").replace("Input should", "It should").rstrip(".") + "."
     if error["input"] is None:
         return Problem(path, "missing.", remedy)
-    shown = "the value" if location[0] in (*secret, "attach") else json.dumps(error["input"], ensure_ascii=False)[:80]
+    shown = (
+        "the value"
+        if location[0] in (*secret, "attach") or "webhook" in location or location == ["watch"]
+        else json.dumps(error["input"], ensure_ascii=False)[:80]
+    )
     return Problem(path, f"{shown} is refused.", remedy)
 
 

@@ -1,63 +1,19 @@
 """The stack config under `gpuyard:`. A cloud adds keys in a subclass. docs/config.md is generated from these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
-from pydantic.alias_generators import to_camel
-from pydantic.fields import FieldInfo
-from pydantic_core import PydanticCustomError
+from pydantic import Field, ValidationInfo, field_validator
 
 from gpuyard.labels import OWNER
 from gpuyard.stacks.config import fields
 from gpuyard.stacks.config.fields import Duration, Name, Number, Text, Whole, matching
+from gpuyard.stacks.config.section import Section, setting
 
-Effect = Literal["harmless", "restarts", "replaces", "deletes", "refused"]
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
-
-
-UNSAFE_BLANK = "unsafe_blank"
+ImageName = Annotated[Text, matching(r"\w[\w./:@-]*", "Give an image reference.")]
 _NO_TIMER = "so no timer would stop the GPUs"
 _NEW_CLUSTER = "so the stack would build a cluster of its own"
 _OWN_ROLE = "so the stack would make a role of its own"
-
-
-def setting(effect: Effect, description: str, default: Any = ..., *, if_blank: str = "", **limits: Any) -> Any:
-    """Define a setting of the stack file. `effect` is what an edit of the setting does to running GPU nodes.
-
-    Give `if_blank` where the default costs money, opens access or drops a safeguard. It ends the sentence "It is
-    empty, ...", with which a blank is then refused.
-    """
-    return Field(default, description=description, json_schema_extra={"effect": effect, "if_blank": if_blank}, **limits)
-
-
-class Section(BaseModel):
-    """A blank setting means its default, at any depth.
-
-    A blank entry of a map, such as a pool or a tag, is no setting and has no default, so its type refuses it.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, alias_generator=to_camel)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        harmless = {info.alias for info in cls.model_fields.values() if not _if_blank(info)}
-        return {key: value for key, value in given.items() if value is not None or key not in harmless}
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _refuse_unsafe_blank(cls, value: Any, info: ValidationInfo) -> Any:
-        """An unset variable in a template leaves such a blank."""
-        is_blank = value is None or (isinstance(value, str) and not value.strip())
-        if is_blank and (effect := _if_blank(cls.model_fields[info.field_name or ""])):
-            raise PydanticCustomError(UNSAFE_BLANK, "{effect}", {"effect": effect})
-        return value
-
-
-def _if_blank(info: FieldInfo) -> str:
-    return str(info.json_schema_extra.get("if_blank", "")) if isinstance(info.json_schema_extra, dict) else ""
 
 
 class RecipeConfig(Section):
@@ -212,11 +168,6 @@ class PoolConfig(Section):
         """Tolerations for the taints that a cloud's own settings put on the nodes."""
         return []
 
-    @property
-    def daemon_tolerations(self) -> list[dict[str, str]]:
-        """Tolerations for the driver and the device plugins, which also run on nodes where jobs may not."""
-        return self.tolerations
-
     @field_validator("nodes")
     @classmethod
     def _sized(cls, nodes: int | None, info: ValidationInfo) -> int | None:
@@ -274,6 +225,7 @@ class RolesConfig(Section):
     datasets: RoleArn | None = setting(
         "harmless", "Your own IAM role for the driver that reads `storage.datasets`.", None, if_blank=_OWN_ROLE
     )
+    watch: RoleArn | None = setting("harmless", "Your own IAM role for the watch.", None, if_blank=_OWN_ROLE)
 
 
 class IamConfig(Section):
@@ -368,7 +320,7 @@ class ValidationConfig(Section):
         gt=0,
         allow_inf_nan=False,
     )
-    image: Annotated[Text, matching(r"\w[\w./:@-]*", "Give an image reference.")] | None = setting(
+    image: ImageName | None = setting(
         "harmless", "Another nccl-tests image for the gate. It must have the default image's paths.", None
     )
     dcgm_level: Whole = setting(
@@ -412,6 +364,35 @@ class ValidationConfig(Section):
         return wait
 
 
+class WatchConfig(Section):
+    enabled: bool = setting(
+        "harmless", "Run the watch in the cluster, to test new nodes and quarantine bad ones.", False
+    )
+    repair: Whole = setting(
+        "harmless",
+        "How many idle, faulty nodes of each pool the watch may reboot or replace in a day. Not with `autoRepair`.",
+        0,
+        ge=0,
+        le=100,
+    )
+    image: ImageName | None = setting(
+        "harmless",
+        "An image with Python and the watch's dependencies. By default, they are installed each time its pod starts.",
+        None,
+    )
+    webhook: Annotated[Text, matching(r"https?://\S+", "Give an address that starts with https://.")] | None = setting(
+        "harmless", "A URL to post the watch's findings and the alerts to. Set it with `--secret`.", None
+    )
+    interval: Duration = setting("harmless", "The time between two of the watch's looks.", "30s")
+
+    @field_validator("interval")
+    @classmethod
+    def _often_enough(cls, interval: str) -> str:
+        if fields.seconds(interval) > 300:
+            raise ValueError("Give 5m or less. A watch that is silent for ten minutes raises an alert.")
+        return interval
+
+
 class ExpiryConfig(Section):
     at: fields.Instant | None = setting(
         "harmless",
@@ -446,6 +427,7 @@ class StackConfig(Section):
     cluster: ClusterConfig = ClusterConfig()
     network: NetworkConfig = NetworkConfig()
     validation: ValidationConfig = ValidationConfig()
+    watch: WatchConfig = WatchConfig()
     iam: IamConfig = IamConfig()
     storage: StorageConfig = StorageConfig()
     attach: AttachConfig = Field(AttachConfig(), json_schema_extra={"if_blank": _NEW_CLUSTER})

@@ -50,6 +50,9 @@ class PoolPlan:
     cloud: CloudAccess | None = None
     """How gpuyard reboots and replaces the pool's nodes. None if it cannot."""
     holds_untested: bool = False
+    """Whether the nodes start with the taint `gpuyard/untested`, and the charts' DaemonSets tolerate it."""
+    holds_new_nodes: bool = False
+    """The same, where they do not. The gate then holds each node by a cordon instead."""
     is_reserved: bool = False
     """Whether the pool's capacity is paid for even when no node runs."""
     repairs_itself: bool = False
@@ -144,6 +147,24 @@ class RollsPools(Protocol):
 
     def access(self, pool: str) -> tuple[CloudAccess, Roll | None]:
         """How commands reach those groups, and the roll between them."""
+        ...
+
+
+@dataclass(frozen=True)
+class WatchRole:
+    resources: Sequence[pulumi.Resource] = ()
+    """What the watch's pod must wait for."""
+    variables: pulumi.Input[Mapping[str, str]] = field(default_factory=dict)
+    identity_variable: str = ""
+    """A variable that the cloud sets in a pod that has been given its role."""
+
+
+@runtime_checkable
+class GivesWatchARole(Protocol):
+    """A Cloud whose node actions work from the watch's pod."""
+
+    def watch_role(self) -> WatchRole:
+        """Called after `cluster`."""
         ...
 
 

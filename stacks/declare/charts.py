@@ -7,6 +7,7 @@ import pulumi
 
 from gpuyard.components.kubernetes.operands import Operands, OperandsArgs
 from gpuyard.components.kubernetes.platform import Platform
+from gpuyard.components.kubernetes.prometheus_volume import PrometheusVolume
 from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.digest import digest
 from gpuyard.fabric.mounts import Mount
@@ -18,6 +19,7 @@ from gpuyard.stacks.contract.cloud import (
     KeepsData,
     PoolPlan,
 )
+from gpuyard.stacks.declare.monitoring import MONITORING, gets_volume, with_monitoring
 from gpuyard.stacks.declare.schedulers import job_namespaces, with_pool_objects
 from gpuyard.validation.model.spec import GateSpec
 
@@ -28,6 +30,7 @@ _NAME = "gpuyard"
 class Charts:
     platform: Platform
     mounts: list[pulumi.Output[Mount]]
+    before_watch: list[pulumi.Resource]
     before_pools: list[pulumi.Resource]
 
 
@@ -45,12 +48,18 @@ def install_charts(
         for mount in cluster.mounts.values()
     ]
     steps = with_pool_objects(stack, plans, specs, mounts)
+    monitoring = next((step for step in steps if step.name == MONITORING), None)
+    has_volume = bool(monitoring and gets_volume(stack, monitoring, owns_cluster=cluster.owned is not None))
+    steps = [with_monitoring(stack, step, has_volume=has_volume) if step is monitoring else step for step in steps]
     platform = Platform(
         _NAME,
         {"steps": steps, "secret_components": secret_components(stack), "deleted_with": cluster.owned},
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=ready),
     )
     before_pools = [*ready, platform]
+    if monitoring and has_volume:
+        after_charts = pulumi.ResourceOptions(depends_on=[*ready, platform])
+        before_pools.append(PrometheusVolume(_NAME, cluster.kubeconfig, monitoring.namespace, after_charts))
     if charts := _charts_with_operands(stack):
         wait, advice = seconds(stack.config.validation.node_wait), how_to_reach(cluster)
         operands: OperandsArgs = {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": advice}
@@ -72,7 +81,7 @@ def install_charts(
         before_pools.append(volumes)
     if isinstance(cloud, KeepsData):
         before_pools += cloud.guard_data(list(before_pools))
-    return Charts(platform, mounts, before_pools)
+    return Charts(platform, mounts, [*ready, platform], before_pools)
 
 
 def how_to_reach(cluster: ClusterHandle) -> pulumi.Output[str]:

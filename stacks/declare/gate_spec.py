@@ -73,6 +73,7 @@ def _gate_spec(stack: Stack, demands: Mapping[str, Any], name: str, plan: PoolPl
         simulated=simulated,
         quarantines=not stack.config.attach.is_set,
         holds_untested=plan.holds_untested,
+        holds_new_nodes=plan.holds_new_nodes,
         repair_budget=validation.repair,
         cloud=plan.cloud,
         repairs_itself=plan.repairs_itself,

@@ -11,7 +11,15 @@ from gpuyard.components.restart_diff import Loss
 from gpuyard.components.roll_diff import PoolGroups
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.stacks.config.loading import Problems, Stack
-from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan, Removal, StorageAccess, Unchanged
+from gpuyard.stacks.contract.cloud import (
+    ClusterHandle,
+    PoolHandle,
+    PoolPlan,
+    Removal,
+    StorageAccess,
+    Unchanged,
+    WatchRole,
+)
 from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.declare.schedulers import job_namespaces
 from gpuyard.stacks.eks.account import problems as account_rules
@@ -23,6 +31,7 @@ from gpuyard.stacks.eks.config.resolved import eks_settings
 from gpuyard.stacks.eks.declare.cluster import declare_cluster
 from gpuyard.stacks.eks.declare.pool import declare_pool
 from gpuyard.stacks.eks.declare.storage import guard_file_system
+from gpuyard.stacks.eks.declare.watch_role import declare_watch_role
 from gpuyard.stacks.eks.node_removal import NodeRemoval
 from gpuyard.stacks.eks.plan import EksPlan, make_plan
 from gpuyard.stacks.eks.pool_plan import pool_access, pool_plan
@@ -107,6 +116,9 @@ class Eks:
     def cluster(self, after: Sequence[pulumi.Resource]) -> ClusterHandle:
         self._cluster = declare_cluster(self._plan, after, keep=self._unchanged.cluster)
         return self._cluster
+
+    def watch_role(self) -> WatchRole:
+        return declare_watch_role(self._plan, self._cluster)
 
     def guard_data(self, after: Sequence[pulumi.Resource]) -> Sequence[pulumi.Resource]:
         made = self._cluster.storage.file_system

@@ -5,6 +5,8 @@ from gpuyard.stacks.eks.fabric import CUDA_13_IMAGE, EFA
 from gpuyard.stacks.eks.hardware import INSTANCE_TYPES, NOT_BUILT
 from gpuyard.stacks.eks.monitoring_agent import CONDITIONS, judge_condition
 
+CLUSTER_VARIABLE = "GPUYARD_EKS_CLUSTER"
+"""Set in the watch's pod, to the name of its cluster. The pod acts with its own role, and not as the deployer."""
 _AMAZON_LINUX = {"driver": True, "toolkit": True}
 
 EKS = CloudDefinition(

@@ -1,5 +1,6 @@
 """Reboot, replace and move the instances of a pool's EKS managed node groups."""
 
+import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
@@ -10,12 +11,16 @@ from gpuyard.roll.node_groups import NodeGroup
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.clients import Clients, calling_aws
+from gpuyard.stacks.eks.definition import CLUSTER_VARIABLE
 from gpuyard.support import clock
+from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
 
 
 def clients_for(settings: Mapping[str, str], attempts: int = 10) -> Clients:
     """From a pool's `CloudAccess.settings`."""
+    if CLUSTER_VARIABLE in os.environ:
+        return Clients(settings.get("region", ""), attempts=attempts)
     return Clients(settings.get("region", ""), settings.get("profile"), {"roleArn": settings.get("role_arn")}, attempts)
 
 
@@ -40,6 +45,8 @@ class EksNodeActions:
         name = found["AutoScalingGroupName"]
         if (own := next((group for group in self._groups if self._scaling(group).name == name), None)) is None:
             raise GpuyardError(f"{refusal}: it is in the group {name}.")
+        for trouble in _troubles(own, self._described(own), fine=("ACTIVE", "UPDATING", "DEGRADED")):
+            raise GpuyardError(trouble)
         self._scaling(own).require_launches()
         return name
 
@@ -103,6 +110,20 @@ class EksNodeActions:
             which = {"clusterName": self._cluster, "nodegroupName": name}
             self._aws.find("ResourceInUse", "eks", "update_nodegroup_config", scalingConfig=sizes, **which)
 
+    def maintenance(self) -> dict[str, str]:
+        codes = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
+        with calling_aws("reading the scheduled maintenance"):
+            filters = [{"Name": "event.code", "Values": codes}]
+            found = list(self._aws.every("ec2", "describe_instance_status", "InstanceStatuses", Filters=filters))
+        return {
+            item[
+                "InstanceId"
+            ]: f"AWS has scheduled {event['Code']}, from {rfc3339(event['NotBefore'])}. {event.get('Description', '')}"
+            for item in found
+            for event in item.get("Events", [])
+            if not event.get("Description", "").startswith(("[Completed]", "[Canceled]"))
+        }
+
     def status(self) -> CloudStatus:
         self._aws = clients_for(self._settings, attempts=2)  # Someone is waiting for the screen.
         described = {name: self._described(name) for name in self._groups}
@@ -116,6 +137,8 @@ class EksNodeActions:
 
     @cached_property
     def _cluster(self) -> str:
+        if own := os.environ.get(CLUSTER_VARIABLE):
+            return own
         with calling_aws("finding the cluster"):
             for name in filter(self._is_this_cluster, self._aws.every("eks", "list_clusters", "clusters")):
                 return name

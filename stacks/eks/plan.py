@@ -22,7 +22,7 @@ from gpuyard.errors import GpuyardError, InputError, Problem
 from gpuyard.fabric.mounts import Mount
 from gpuyard.labels import EXPIRY_TAG, OWNER_TAG, REGION_TAG, STACK_TAG, TESTBED_TAG
 from gpuyard.recipes.constraints import satisfies
-from gpuyard.stacks.config.loading import Problems, Stack
+from gpuyard.stacks.config.loading import Problems, Stack, holds_at_boot
 from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.eks.account import lookups, problems as rules
 from gpuyard.stacks.eks.account.live_state import Group, LiveState, look_up_live_state
@@ -108,6 +108,16 @@ class EksPlan:
     groups: Mapping[str, PoolGroups] = field(default_factory=dict)
     """The guard's choice of node groups, for each pool that is not new."""
 
+    def holds_at_boot(self, pool: str) -> bool:
+        return holds_at_boot(self.config, self.stack.deployed, pool)
+
+    def holds_new_nodes(self, pool: str) -> bool:
+        """By default, in a pool that was made while the watch was on, for as long as the watch stays on."""
+        given, before = self.config.pools[pool].hold_untested, self.stack.deployed.specs.get(pool)
+        is_watched = self.config.watch.enabled and self.config.validation.enabled
+        by_default = is_watched and (before is None or before.holds_new_nodes or before.holds_untested)
+        return (by_default if given is None else given) and not self.holds_at_boot(pool)
+
     def group_names(self, pool: str) -> list[str]:
         """The groups to declare: the one with the pool's settings, and during a roll the old one."""
         number, old, _ = self.groups.get(pool, PoolGroups())
@@ -153,7 +163,7 @@ class EksPlan:
 
 def make_plan(stack: Stack, state: EksState) -> EksPlan:
     config = eks_config(stack.config)
-    cluster = supplied_cluster(config.cluster.name, config.storage) if config.cluster.name else None
+    cluster = supplied_cluster(config.cluster.name, config.needed_addons) if config.cluster.name else None
     settings = eks_settings(stack, cluster.version if cluster else None)
     problems, account = Problems([*token_role_problems(settings)]), ProviderAccount(settings)
     zones, subnets = lookups.ordinary_zones(account), []

@@ -47,7 +47,8 @@ def pool_plan(plan: EksPlan, name: str) -> PoolPlan:
         cluster_replaced_by=[*_REPLACING_THE_CLUSTER, *([] if plan.config.kms_key_arn else ["kmsKeyArn"])],
         usable_until=found.usable_until,
         cloud=_cloud_access(plan, name, reservation and reservation.id),
-        holds_untested=plan.config.pools[name].hold_untested,
+        holds_untested=plan.holds_at_boot(name),
+        holds_new_nodes=plan.holds_new_nodes(name),
         is_reserved=reservation is not None,
         repairs_itself=plan.config.pools[name].auto_repair,
         remade_because=group.hopeless or "" if len(groups) < 2 else "",
@@ -127,7 +128,9 @@ def _restarted_by(plan: EksPlan, name: str) -> dict[str, Choice]:
         "extraSecurityGroupIds": pool.extra_groups,
         "taints": sorted([taint.key, taint.value] for taint in pool.taints if taint.effect == "NoExecute"),
         # The kubelet then registers with every taint, so they are all in the user data.
-        "holdUntested": registered_taints([taint.model_dump() for taint in pool.taints]) if pool.hold_untested else [],
+        "holdUntested": registered_taints([taint.model_dump() for taint in pool.taints])
+        if plan.holds_at_boot(name)
+        else [],
         "bootScript": list(filter(None, [settings.boot_scripts[name]])),
     }
     choices |= {f"{path}.{key}": Choice.fixed(json.dumps(value), formerly="[]") for key, value in added.items()}

@@ -4,9 +4,9 @@ import uuid
 from contextlib import ExitStack, nullcontext
 
 import pytest
+from gpuyard.repair.watch import Watch
 
 from gpuyard.errors import InputError
-from gpuyard.repair.watch import Watch
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation import gate
 from gpuyard.validation.calibration.threshold import repeated_runs

@@ -226,9 +226,7 @@ def test_a_node_that_is_terminated_during_a_job_is_tested_before_it_takes_work(b
     block.train("waiting")
     eventually(lambda: block.kube.get(f"{PODS}/waiting")["status"].get("conditions"))
     assert (block.marks(3), block.kube.get(f"{PODS}/waiting")["spec"].get("nodeName")) == (["gpuyard/untested"], None)
-    devices = {"nvidia.com/gpu", "vpc.amazonaws.com/efa"}
-    eventually(lambda: devices <= block.kube.get(f"/api/v1/nodes/{block.name(3)}")["status"]["allocatable"].keys())
-    findings = block.run("watch", "--once")["findings"]
+    findings = eventually(lambda: block.run("watch", "--once")["findings"])
     assert [(item["kind"], item["node"]) for item in findings] == [("NodePassed", block.name(3))]
     assert eventually(lambda: block.kube.get(f"{PODS}/waiting")["spec"].get("nodeName")) == block.name(3)
 
@@ -239,13 +237,14 @@ def test_two_watches_tell_a_bad_condition_once_and_repair_it_once(block, monkeyp
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
             posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_error(404)
+            self.send_response(404 if len(posted) == 1 else 200)
+            self.end_headers()
 
         def log_message(self, *_):
             pass
 
     block.run("validate")
-    xid = {"type": "AcceleratedHardwareReady", "status": "False", "message": "detected XID-64 on the instance"}
+    xid = {"type": "AcceleratedHardwareReady", "status": "False", "message": "detected XID-64 <!channel>"}
     status = {"status": {"conditions": [{"type": "Ready", "status": "True"}, xid]}}
     bad = block.name(2)
     block.kube.send("PATCH", f"/api/v1/nodes/{bad}/status", status)
@@ -264,9 +263,10 @@ def test_two_watches_tell_a_bad_condition_once_and_repair_it_once(block, monkeyp
             assert (one.wait(), other.wait()) == (0, 0)
         server.shutdown()
     assert ([item["kind"] for item in posted], block.requests) == (
-        ["NodeQuarantined", "NodeReplaced"],
+        ["NodeQuarantined", "NodeQuarantined", "NodeReplaced"],  # The first post failed.
         [("terminate", block.before[2])],
     )
+    assert all("&lt;!channel&gt;" in item["text"] and "<" not in json.dumps(item) for item in posted)
     assert "NodeQuarantined" in {
         item["reason"] for item in block.kube.items("/api/v1/events", fieldSelector=f"involvedObject.name={bad}")
     }
@@ -274,7 +274,7 @@ def test_two_watches_tell_a_bad_condition_once_and_repair_it_once(block, monkeyp
 
 def test_a_watch_outlasts_an_outage(block):
     with patch(
-        "gpuyard.repair.watch.look", side_effect=[KubeError("Unauthorized.", 401), [], KeyboardInterrupt]
+        "gpuyard.watch.glance.PoolView.glance", side_effect=[KubeError("Unauthorized.", 401), [], KeyboardInterrupt]
     ) as look:
         done = gpuyard("watch", "--kubeconfig=kubeconfig", "--interval=1s")
     assert (done.exit_code, look.call_count, "Unauthorized" in done.stderr) == (130, 3, True)

@@ -8,7 +8,7 @@ import yaml
 from gpuyard.errors import InputError
 from gpuyard.repair.node_actions import node_actions_for
 from gpuyard.validation.model.spec import CloudAccess, GateSpec
-from tests.aws_mocks import eks_stack
+from tests.aws_mocks import eks_stack, pool
 from tests.released import released_on_mocks
 
 HELD = {"pools.gpu.holdUntested": True, "pools.gpu.taints": ["team=ml:NoSchedule"]}
@@ -27,12 +27,19 @@ def spec_of(program):
     return GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
 
 
-def test_a_held_node_registers_every_taint_in_one_flag_and_jobs_do_not_tolerate_it():
-    program = eks_stack(HELD)
-    (config,) = email.message_from_string(user_data(program)).get_payload()
+@pytest.mark.parametrize("os", ["amazonlinux", "ubuntu"])
+def test_holding_is_the_node_groups_taint_alone_and_jobs_do_not_tolerate_it(os):
+    held, open = (eks_stack({**HELD, "recipe.os": os, "pools.gpu.holdUntested": is_on}) for is_on in (True, False))
+    assert "gpuyard/untested" in [taint["key"] for taint in inputs(held, "NodeGroup", "gpu-nodes")["taints"]]
+    assert user_data(held) == user_data(open)
+    assert [item["key"] for item in spec_of(held).tolerations] == ["team"]
+
+
+def test_a_pool_that_holds_at_boot_registers_every_taint_in_one_flag():
+    taints = {"hold_untested": True, "taints": [{"key": "team", "value": "ml", "effect": "NoSchedule"}]}
+    (config,) = email.message_from_string(user_data(pool(**taints)[0])).get_payload()
     assert yaml.safe_load(config.get_payload())["spec"]["kubelet"]["flags"] == [f"--register-with-taints={TAINTS}"]
-    assert f"node_taint={TAINTS}\n" in user_data(eks_stack({**HELD, "recipe.os": "ubuntu"}))
-    assert [item["key"] for item in spec_of(program).tolerations] == ["team"]
+    assert f"node_taint={TAINTS}\n" in user_data(pool(**taints, os="ubuntu", image="ami-0000000a")[0])
 
 
 def test_auto_repair_has_the_safe_settings_and_an_agent_that_tolerates_the_gpu_taint():

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from gpuyard.kube.client import KubeError
-from gpuyard.repair import during_update, watch
+from gpuyard.repair import during_update
 from gpuyard.repair.node_actions import Capacity
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer
@@ -27,6 +27,7 @@ from gpuyard.validation.nodes import status
 from gpuyard.validation.records.pool_run import Measured, Record
 from gpuyard.validation.stages.context import Readings
 from gpuyard.validation.stages.run_stages import verdict_of
+from gpuyard.watch.look import look
 
 START = datetime(2027, 1, 1, tzinfo=UTC)
 TURN = SimpleNamespace(is_ours=lambda: True)
@@ -151,7 +152,7 @@ class World:
 
     def look(self, budget=None):
         limits = Limits(budget) if budget else None
-        return [(notice.kind, notice.node) for notice in watch.look(self, self.spec, limits, lambda _: None)]
+        return [(notice.kind, notice.node) for notice in look(self, self.spec, limits, lambda _: None)]
 
     def repair(self, **limits):
         return Repairer(self, self.spec, Limits(**limits)).run(TURN)
@@ -177,7 +178,7 @@ class World:
     def create(self, collection, body):
         return self.send("PUT", collection, body) if collection.endswith("/configmaps") else body
 
-    def delete(self, path):
+    def delete(self, path, **_):
         self.config_maps.pop(path.rpartition("/")[2], None)
 
     def send(self, method, path, body):

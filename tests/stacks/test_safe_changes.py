@@ -14,6 +14,7 @@ from tests.aws_mocks import FILE_SYSTEM, GROUP, NETWORK, SUBNETS, answer_fsx, ek
 from tests.support import guard_refusal, overlay, token_in, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
+WATCH = {"watch.enabled": True}
 BUCKET = {"storage.checkpoints": True}
 SHARED, DATASETS = {"storage.shared.sizeGib": 1200}, {"storage.datasets": {"web": "s3://lab/web"}}
 TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
@@ -47,7 +48,13 @@ EDITS = {
     "validation.image": "example.com/nccl:1",
     "validation.dcgmLevel": 2,
     "validation.repair": 1,
-    "pools.<name>.holdUntested": True,
+    "pools.<name>.holdUntested": (UBUNTU, True),
+    "watch.enabled": (UBUNTU, True),
+    "watch.repair": (WATCH, 2),
+    "watch.image": (WATCH, "example.com/watch:1"),
+    "watch.webhook": (WATCH, "https://example.com/hook"),
+    "watch.interval": (WATCH, "1m"),
+    "iam.roles.watch": (WATCH, "arn:aws:iam::123456789012:role/watch"),
     "pools.<name>.autoRepair": True,
     "validation.timeout": "2h",
     "validation.nodeWait": "5m",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api_model import service_model
 from gpuyard.rehearsal.aws.lookups import CALLER, architecture_of, offers_addon
+from gpuyard.rehearsal.aws.permissions import require_permission
 from gpuyard.rehearsal.aws.region import ACCOUNT, KUBERNETES_VERSIONS
 from gpuyard.rehearsal.aws.rules import template_of
 from gpuyard.rehearsal.aws.store import Resource
@@ -44,8 +45,13 @@ class Api:
         self._account, self._store = account, account.store
         self.denied: set[str] = set()
         """Operations that the caller may not use."""
+        self.maintenance: dict[str, Props] = {}
+        """By instance, a scheduled event."""
 
-    def answer(self, region: str, service: str, operation: str, given: Props) -> Props:
+    def answer(self, region: str, service: str, operation: str, given: Props, key: str = "") -> Props:
+        """A pod's access key is its role's name."""
+        if self._store.find("Role", name=key):
+            require_permission(self._account, key, f"{service}:{operation}", given)
         if operation in self.denied:
             raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
         if service not in ("iam", "sts"):
@@ -151,6 +157,8 @@ class Api:
                     }
 
     def _ec2(self, operation: str, given: Props) -> Props | None:
+        if operation == "DescribeInstanceStatus":
+            return {"InstanceStatuses": [{"InstanceId": id, "Events": [item]} for id, item in self.maintenance.items()]}
         if operation == "DescribeInstances":
             return {"Reservations": [{"Instances": list(self._instances(given))}]}
         for noun, (kind, listed, id_field) in _EC2.items():

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gpuyard.components.aws.data_guard import CONSENT_VARIABLE
+from gpuyard.kube.client import Object
 from gpuyard.labels import GPU_TOLERATION
 from gpuyard.rehearsal.aws.account import Account
 from gpuyard.rehearsal.aws.api import Api
@@ -39,6 +40,7 @@ class Aws(StandIn):
         self.providers = {"aws": self.account}
         endpoint = rig.exits.enter_context(serving_api(self.api.answer))
         self.variables = {"AWS_ENDPOINT_URL": endpoint}
+        rig.kubelet.cloud_variables.append(self._pod_identity)
         # A simulated file system contains no files.
         self.final_destroy_variables = {CONSENT_VARIABLE: "any"}
         self.commands = {
@@ -68,6 +70,24 @@ class Aws(StandIn):
             ],
         )
 
+    def _pod_identity(self, pod: Object) -> dict[str, str]:
+        """Keys stand in for the agent's address, which is never called."""
+        account = {"namespace": pod["metadata"]["namespace"], "serviceAccount": pod["spec"]["serviceAccountName"]}
+        variables = {**self.variables, "AWS_EC2_METADATA_DISABLED": "true"}
+        for found in self.account.store.find("PodIdentityAssociation", **account):
+            variables |= {
+                "AWS_ACCESS_KEY_ID": found.inputs["roleArn"].rpartition("/")[2],
+                "AWS_SECRET_ACCESS_KEY": "pod",
+            }
+            variables |= {"AWS_CONTAINER_CREDENTIALS_FULL_URI": self.variables["AWS_ENDPOINT_URL"]}
+        return variables
+
     def _follow_clusters(self, action: str, resource: Resource) -> None:
+        if (resource.kind, action) == ("Cluster", "delete"):
+            # The EBS volume behind a claim outlives the cluster.
+            for claim in self.rig.kubelet.kube.items("/api/v1/persistentvolumeclaims"):
+                if claim["spec"].get("storageClassName") == "gp3":
+                    id = f"vol-{claim['metadata']['uid'][:8]}"
+                    self.account.store.resources[id] = Resource("Volume", id, {})
         if resource.kind == "Cluster" and action != "update":
             (self.rig.presence.created if action == "create" else self.rig.presence.deleted)(resource.id)

@@ -14,8 +14,8 @@ from xml.sax.saxutils import escape
 from gpuyard.rehearsal.aws.api_model import service_model
 from gpuyard.rehearsal.provider import Props, Rejected
 
-Answer = Callable[[str, str, str, Props], Props]
-"""Takes the region, service, operation and flat parameters, and returns the response."""
+Answer = Callable[[str, str, str, Props, str], Props]
+"""Takes the region, service, operation, flat parameters and access key, and returns the response."""
 
 _SERVICES = {"servicequotas": "service-quotas", "elasticloadbalancing": "elbv2"}
 _CLASSIC_ELB_VERSION = "2012-06-01"
@@ -26,13 +26,13 @@ def serving_api(answer: Answer) -> Iterator[str]:
     class Handler(BaseHTTPRequestHandler):
         def handle_request(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            scope = re.search(r"Credential=[^/]*/\d+/([^/]*)/([^/]*)/", self.headers.get("Authorization", ""))
-            region, signed = scope.groups() if scope else ("", "sts")
+            scope = re.search(r"Credential=([^/]*)/\d+/([^/]*)/([^/]*)/", self.headers.get("Authorization", ""))
+            key, region, signed = scope.groups() if scope else ("", "", "sts")
             model = service_model("elb" if _CLASSIC_ELB_VERSION in body else _SERVICES.get(signed, signed))
             is_xml = model.protocol in ("ec2", "query")
             try:
                 operation, parameters = _request(model, self.command, self.path, self.headers.get("X-Amz-Target"), body)
-                result = answer(region, model.service_name, operation, parameters)
+                result = answer(region, model.service_name, operation, parameters, key)
                 text = (
                     _xml_response(model, operation, result)
                     if is_xml

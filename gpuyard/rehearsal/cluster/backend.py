@@ -114,6 +114,12 @@ class KubernetesBackend:
                     lambda path=path: lookup(self._kube.get(path), "status.readyReplicas"), f"{path} to be ready"
                 )
         self.releases[f"{release.namespace}/{release.name}"] = release
+        if claim := lookup(release.values, "prometheus.prometheusSpec.storageSpec.volumeClaimTemplate"):
+            # A StatefulSet's claim is no part of the release.
+            metadata = {**claim.get("metadata", {}), "name": "prometheus-db"}
+            self._kube.create(
+                f"/api/v1/namespaces/{release.namespace}/persistentvolumeclaims", claim | {"metadata": metadata}
+            )
         # Helm does not wait for workloads that an operator starts.
         for item in charts.started_by_operator(release, lambda: self._kube.get(paths[0]) or {}):
             paths.append(self._apply(item, replace=True))

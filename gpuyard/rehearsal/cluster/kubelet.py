@@ -8,7 +8,7 @@ import ssl
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -22,9 +22,11 @@ from gpuyard.labels import GATE_NAMESPACE, POOL_LABEL
 from gpuyard.rehearsal.cluster import nccl, slinky
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
+from gpuyard.rehearsal.cluster.local_pod import LocalPod
 from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.cluster.pod_output import checks_output, dcgm_output
 from gpuyard.support.timestamps import rfc3339
+from gpuyard.watch.manifests import NAMESPACE as WATCH_NAMESPACE
 
 _JOB = "batch.kubernetes.io/job-name"
 _JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
@@ -44,7 +46,11 @@ class Kubelet:
         """The nodes whose Slurm workers are running a job."""
         self.retry_seconds: float = 20
         """How long the second pull takes on a node with the fault pull-retry."""
-        self._policy_state = "ready"
+        self.cloud_variables: list[Callable[[Object], dict[str, str]]] = []
+        """Each gives the variables that a cloud would add to a pod."""
+        self.local_pods: dict[str, LocalPod] = {}
+        """By uid, the pods whose commands really run."""
+        self._policy_state, self._plane = "ready", plane
         self._port, self._logs = port, logs
         self._handled: set[str] = set()
         self._stopped = False
@@ -78,9 +84,14 @@ class Kubelet:
 
     def stop(self) -> None:
         self._stopped = True
+        for running in list(self.local_pods.values()):
+            running.stop()
 
     def _reconcile(self, pods: list[Object]) -> None:
         tests = defaultdict(list)
+        alive = {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+        for uid in self.local_pods.keys() - alive:
+            self.local_pods.pop(uid).stop()
         for pod in pods:
             node, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
             if node and (node not in self.machines or "deletionTimestamp" in pod["metadata"]):
@@ -104,6 +115,8 @@ class Kubelet:
                     self._keep_pending(pod, "FailedMount", said)
                 elif "pull-retry" in self.machines[node].faults and pod["metadata"]["namespace"] == GATE_NAMESPACE:
                     self._pull_twice(pod, self.machines[node])
+                elif pod["metadata"]["namespace"] == WATCH_NAMESPACE and not self._stopped:
+                    self._run_locally(pod)
                 elif "all_reduce_perf" in command:
                     tests[labels_of(pod).get(_JOB)].append(pod)
                 elif "dcgmi diag" in command:
@@ -126,6 +139,13 @@ class Kubelet:
             self._crash_validator(pod)
         else:
             self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
+
+    def _run_locally(self, pod: Object) -> None:
+        variables = {name: value for cloud in self.cloud_variables for name, value in cloud(pod).items()}
+        log = partial(self._logs.__setitem__, _log_path(pod, pod["spec"]["containers"][0]["name"]))
+        self._handled.add(pod["metadata"]["uid"])
+        self.local_pods[pod["metadata"]["uid"]] = running = LocalPod(self._plane, pod, variables, log)
+        running.start()
 
     def _module_parameters(self, namespace: str, config_map: str | None) -> dict[str, str]:
         """The kernel module parameters that the GPU operator's driver container would use."""

@@ -155,6 +155,8 @@ class GateSpec(PoolShape, frozen=True):
     """The project and stack that own the pool. Empty for `validate --selector`, and in the records of 0.2.0."""
     only: list[str] = []
     """If given, this run tests only these nodes, and leaves the pool's other nodes alone."""
+    holds_new_nodes: bool = False
+    """As `holds_untested`, where the driver's pods do not tolerate the taint."""
     roll: Roll | None = None
     runs_slurm: bool = False
     """Whether each node that passes is to get a Slurm worker."""
@@ -164,8 +166,8 @@ class GateSpec(PoolShape, frozen=True):
 
     @property
     def holds_by_cordon(self) -> bool:
-        """The driver's pods do not tolerate a roll's taint, and could be made to only by restarting them."""
-        return self.roll is not None
+        """A toleration for the hold's taint would restart the driver's pods, and they tolerate a cordon already."""
+        return self.holds_new_nodes or self.roll is not None
 
     @property
     def belongs_to_a_stack(self) -> bool:

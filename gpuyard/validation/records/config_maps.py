@@ -13,7 +13,6 @@ from pydantic import BaseModel, ValidationError
 from gpuyard.digest import digest
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, labels_of, name_of
-from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
@@ -21,12 +20,13 @@ from gpuyard.validation.records.node_tests import NodeTests
 from gpuyard.validation.records.pool_run import Measured, Record
 from gpuyard.validation.test_pods import manifests
 
-DocumentKind = Literal["tested", "repairs", "history"]
+DocumentKind = Literal["tested", "repairs", "history", "watch"]
 """The pool's other ConfigMaps, which outlive any one verdict."""
 Model = TypeVar("Model", bound=BaseModel)
 
-_CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
-_LABEL = "gpuyard/verdict"
+_NAMESPACE, _PRIORITY_CLASSES = f"/api/v1/namespaces/{GATE_NAMESPACE}", "/apis/scheduling.k8s.io/v1/priorityclasses"
+CONFIG_MAPS = f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps"
+_LABEL, EVIDENCE_LABEL = "gpuyard/verdict", "gpuyard/evidence"
 # A ConfigMap can store 1 MiB in all.
 _MAX_BYTES, _MAX_LOG_BYTES, _MAX_PLAIN_BYTES = 1_040_000, 500_000, 400_000
 _DAMAGE = (KeyError, ValidationError, ValueError, OSError, EOFError)
@@ -73,18 +73,18 @@ def read_pool_evidence(kube: Kube, spec: GateSpec) -> PoolEvidence:
 
 def read_records(kube: Kube) -> dict[str, Record]:
     """By key. A damaged record counts as absent, so that its pool is measured again."""
-    found = {name_of(item).removeprefix("verdict-"): item for item in kube.items(_CONFIG_MAPS, labelSelector=_LABEL)}
+    found = {name_of(item).removeprefix("verdict-"): item for item in kube.items(CONFIG_MAPS, labelSelector=_LABEL)}
     return {key: record for key, item in found.items() if (record := _record_in(item))}
 
 
 def write_record(kube: Kube, key: str, record: Record) -> None:
     parts = {f"{part}.json": getattr(record, part).model_dump_json() for part in ("spec", "verdict", "measured")}
-    _put(kube, {"name": f"verdict-{key}", "labels": {_LABEL: "true"}}, parts, record.logs)
+    put(kube, {"name": f"verdict-{key}", "labels": {_LABEL: "true"}}, parts, record.logs)
 
 
 def read_document(kube: Kube, kind: DocumentKind, key: str, model: type[Model]) -> Model:
     """An empty document if the cluster has none."""
-    found = kube.get(f"{_CONFIG_MAPS}/{kind}-{key}")
+    found = kube.get(f"{CONFIG_MAPS}/{kind}-{key}")
     try:
         return model.model_validate_json(_parts(found)[f"{kind}.json"]) if found else model()
     except _DAMAGE:
@@ -92,34 +92,37 @@ def read_document(kube: Kube, kind: DocumentKind, key: str, model: type[Model]) 
 
 
 def write_document(kube: Kube, kind: DocumentKind, key: str, document: BaseModel) -> None:
-    _put(kube, {"name": f"{kind}-{key}"}, {f"{kind}.json": document.model_dump_json()})
+    put(kube, {"name": f"{kind}-{key}"}, {f"{kind}.json": document.model_dump_json()})
 
 
 def delete_record(kube: Kube, key: str) -> None:
     """With the cluster's last record, also delete everything else that the gate added to the cluster."""
     for kind in ("verdict", *get_args(DocumentKind)):
-        kube.delete(f"{_CONFIG_MAPS}/{kind}-{key}")
-    namespace = f"/api/v1/namespaces/{GATE_NAMESPACE}"
-    if not kube.items(_CONFIG_MAPS, labelSelector=_LABEL):
-        kube.delete(f"/apis/scheduling.k8s.io/v1/priorityclasses/{manifests.PRIORITY_CLASS}")
-        if (found := kube.get(namespace)) and labels_of(found).get(manifests.MANAGED_BY) == "gpuyard":
-            kube.delete(namespace)
+        kube.delete(f"{CONFIG_MAPS}/{kind}-{key}")
+    kube.delete(CONFIG_MAPS, labelSelector=f"{EVIDENCE_LABEL}={key}")
+    delete_namespace_if_unused(kube)
+
+
+def delete_namespace_if_unused(kube: Kube) -> None:
+    if not kube.items(CONFIG_MAPS, labelSelector=_LABEL):
+        kube.delete(f"{_PRIORITY_CLASSES}/{manifests.PRIORITY_CLASS}")
+        if (found := kube.get(_NAMESPACE)) and labels_of(found).get(manifests.MANAGED_BY) == "gpuyard":
+            kube.delete(_NAMESPACE)
 
 
 def ensure_namespace(kube: Kube) -> None:
-    """Create the gate's namespace. If an earlier destroy is still deleting the namespace, wait for that first."""
-    if kube.create("/api/v1/namespaces", manifests.namespace()) is None:
-        with Watcher(kube) as watcher:
-
-            def settled() -> bool:
-                found = watcher.items("/api/v1/namespaces", fieldSelector=f"metadata.name={GATE_NAMESPACE}")
-                return not any("deletionTimestamp" in item["metadata"] for item in found)
-
-            watcher.wait(settled, time.monotonic() + 120)
+    """Create the gate's namespace and priority class. Each is read first, since the watch may not create them."""
+    if not kube.get(f"{_PRIORITY_CLASSES}/{manifests.PRIORITY_CLASS}"):
+        kube.create(_PRIORITY_CLASSES, manifests.priority_class())
+    deadline = time.monotonic() + 120
+    # An earlier destroy may still be deleting the namespace.
+    while (found := kube.get(_NAMESPACE)) and "deletionTimestamp" in found["metadata"] and time.monotonic() < deadline:
+        time.sleep(0.5)
+    if not found:
         kube.create("/api/v1/namespaces", manifests.namespace())
 
 
-def _put(kube: Kube, metadata: Object, parts: dict[str, str], logs: dict[str, str] | None = None) -> None:
+def put(kube: Kube, metadata: Object, parts: dict[str, str], logs: dict[str, str] | None = None) -> None:
     packed = {}
     if sum(map(len, parts.values())) > _MAX_PLAIN_BYTES:
         packed, parts = {f"{part}.gz": gzip.compress(text.encode(), mtime=0) for part, text in parts.items()}, {}
@@ -130,8 +133,8 @@ def _put(kube: Kube, metadata: Object, parts: dict[str, str], logs: dict[str, st
         packed["logs.json.gz"] = _packed(logs, min(room, _MAX_LOG_BYTES))
     encoded = {part: base64.b64encode(data).decode() for part, data in packed.items()}
     body = {"metadata": metadata, "data": parts, "binaryData": encoded}
-    if kube.create(_CONFIG_MAPS, body) is None:
-        kube.send("PUT", f"{_CONFIG_MAPS}/{metadata['name']}", body)
+    if kube.create(CONFIG_MAPS, body) is None:
+        kube.send("PUT", f"{CONFIG_MAPS}/{metadata['name']}", body)
 
 
 def _packed(logs: dict[str, str], limit: int) -> bytes:

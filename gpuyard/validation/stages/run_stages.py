@@ -32,7 +32,7 @@ from gpuyard.validation.stages.same_nodes import confirm_same_nodes
 from gpuyard.validation.stages.storage import claim_volumes, judge_mounts
 from gpuyard.validation.test_pods.cleanup import deleted_on_exit
 from gpuyard.validation.test_pods.log_files import save_logs
-from gpuyard.validation.test_pods.manifests import RUN_LABEL, RunManifests, priority_class
+from gpuyard.validation.test_pods.manifests import RUN_LABEL, RunManifests
 
 
 class Stage(NamedTuple):
@@ -75,7 +75,6 @@ def inspect(
             findings.append(warning("not-cleaned-up", f"The test's objects could not be deleted: {error}"))
 
         try:
-            kube.create("/apis/scheduling.k8s.io/v1/priorityclasses", priority_class())
             with deleted_on_exit(kube, f"{RUN_LABEL}={manifests.run}", folder, note_leftovers):
                 for stage in STAGES:
                     findings += list(stage.run(inspection))

@@ -17,7 +17,6 @@ from gpuyard.recipes.constraints import satisfies
 from gpuyard.stacks.config.loading import Problems
 from gpuyard.stacks.contract.lookup_errors import asking, unless_absent
 from gpuyard.stacks.eks.account.problems import absent_cluster
-from gpuyard.stacks.eks.config.model import EksStorageConfig
 from gpuyard.stacks.eks.config.resolved import EksSettings
 
 _WAYS_OUT = ("nat_gateway_id", "transit_gateway_id", "network_interface_id", "vpc_endpoint_id", "core_network_arn")
@@ -49,7 +48,8 @@ class SuppliedCluster:
     oidc_issuer: str | None
 
 
-def supplied_cluster(name: str, storage: EksStorageConfig) -> SuppliedCluster:
+def supplied_cluster(name: str, needed: Mapping[str, str]) -> SuppliedCluster:
+    """`needed` names add-ons, by the setting that needs each."""
     with asking(name, absent_cluster(name)):
         found = aws.eks.get_cluster(name=name)
     problems, network = Problems(), found.kubernetes_network_configs[0]
@@ -65,7 +65,6 @@ def supplied_cluster(name: str, storage: EksStorageConfig) -> SuppliedCluster:
         )
     if cni and not satisfies(">= 1.20", cni):
         problems.found.append(f"cluster.name: its vpc-cni is {cni}, and EFA-only interfaces need 1.20. Upgrade it.")
-    needed = storage.drivers | ({"storage.checkpoints": "eks-pod-identity-agent"} if storage.checkpoints else {})
     for path, addon in needed.items():
         if not installed_addon(name, addon):
             problems.found.append(f"{path}: {name} lacks the {addon} add-on. Install it.")

@@ -7,19 +7,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from gpuyard.components.aws.addons import LUSTRE_DRIVER, MONITORING_AGENT, MOUNTPOINT_DRIVER
 from gpuyard.components.aws.s3_location import S3Location
-from gpuyard.labels import GPU_RESOURCE, UNTESTED_TAINT, toleration
+from gpuyard.labels import GPU_RESOURCE
 from gpuyard.stacks.config import fields
 from gpuyard.stacks.config.fields import Name, Text, Whole, matching
 from gpuyard.stacks.config.model import (
     ClusterConfig,
     PoolConfig,
     RoleArn,
-    Section,
     StackConfig,
     StorageConfig,
     Tags,
-    setting,
 )
+from gpuyard.stacks.config.section import Section, setting
 
 # List prices in us-east-1 for a GiB-month of PERSISTENT_2, by its MB/s for each TiB.
 _PRICES = {125: 0.145, 250: 0.21, 500: 0.34, 1000: 0.60}
@@ -120,10 +119,10 @@ class EksPoolConfig(PoolConfig):
         min_length=1,
     )
 
-    hold_untested: bool = setting(
-        "restarts",
-        "Keep jobs off each new node until the gate or `gpuyard watch` has passed it.",
-        False,
+    hold_untested: bool | None = setting(
+        "harmless",
+        "Keep jobs off each new node until it has passed. By default, on in a pool that is made while the watch is on.",
+        None,
         if_blank="so jobs could start on untested nodes",
     )
     auto_repair: bool = setting(
@@ -148,10 +147,6 @@ class EksPoolConfig(PoolConfig):
     @property
     def tolerations(self) -> list[dict[str, str]]:
         return [{"key": taint.key, "operator": "Exists", "effect": taint.effect} for taint in self.taints]
-
-    @property
-    def daemon_tolerations(self) -> list[dict[str, str]]:
-        return [*self.tolerations, *([toleration(UNTESTED_TAINT)] if self.hold_untested else [])]
 
 
 AddonVersion = Annotated[Text, matching(r"v\d+\.\d+\.\d+([-+][\w.+-]+)?", "Give one such as v1.2.3-eksbuild.1.")]
@@ -202,6 +197,12 @@ class EksConfig(StackConfig):
     @property
     def repairs_itself(self) -> bool:
         return any(pool.auto_repair for pool in self.pools.values())
+
+    @property
+    def needed_addons(self) -> dict[str, str]:
+        """The add-ons that a supplied cluster must have, by the setting that needs each."""
+        with_a_role = {"storage.checkpoints": self.storage.checkpoints, "watch.enabled": self.watch.enabled}
+        return self.storage.drivers | {path: "eks-pod-identity-agent" for path, is_on in with_a_role.items() if is_on}
 
     @property
     def addons(self) -> dict[str, AddonConfig]:

@@ -142,6 +142,11 @@ def eks_settings(stack: Stack, supplied_version: str | None = None) -> EksSettin
                 f"pools.{name}.autoRepair: with validation.repair too, EKS and gpuyard could each take a node for one "
                 "fault. Remove one of the two."
             )
+        if pool.auto_repair and config.watch.enabled and config.watch.repair:
+            problems.found.append(
+                f"pools.{name}.autoRepair: with watch.repair too, EKS and the watch could each take a node for one "
+                "fault. Remove one of the two."
+            )
         if pool.hold_untested and not config.validation.enabled:
             problems.found.append(
                 f"pools.{name}.holdUntested: with validation.enabled false, no node would ever take a job. Change one "

@@ -70,7 +70,8 @@ def declare_pool(
             "labels": config.labels,
             "taints": [taint.model_dump() for taint in config.taints],
             "boot_script": plan.settings.boot_scripts[name],
-            "hold_untested": config.hold_untested,
+            "hold_untested": plan.holds_at_boot(name),
+            "hold_new_nodes": plan.holds_new_nodes(name),
             # The provider leaves a setting that is no longer given as it is.
             "auto_repair": config.auto_repair
             or (False if group.stored and group.stored.auto_repair is not None else None),
