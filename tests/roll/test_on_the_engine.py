@@ -218,7 +218,7 @@ def test_a_roll_that_is_killed_after_each_step_goes_on(start_bench, monkeypatch,
 
 def test_a_bad_image_shows_with_no_idle_partner_and_a_disruption_budget_holds_up_only_its_node(start_bench):
     bench = busy_block(start_bench)
-    kube, (busy, protected, idle) = bench.kubelet.kube, groups(bench)["gpu"]
+    kube, (busy, protected, _) = bench.kubelet.kube, groups(bench)["gpu"]
     bench.account.fleet.faults_of_image[IMAGE] = {"tcp-fallback"}
     labels, spec = {"app": "cache"}, {"nodeName": protected, "containers": [{"name": "cache", "image": "x"}]}
     cache = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}
