@@ -5,8 +5,9 @@ import multiprocessing
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
 from gpuyard.validation.model.spec import GateSpec, Hardware, Published, Threshold
 
-_LARGE, _SMALL = 1024, 102
+LARGE, SMALL = 1024, 102
 _CONFIG_MAP_LIMIT = 2**20
 _LAYERS = [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)]
 
@@ -34,7 +35,7 @@ class _Cost(NamedTuple):
     """The bytes in each ConfigMap."""
 
 
-class _CountingKube(Kube):
+class CountingKube(Kube):
     def __init__(self, kubeconfig: str) -> None:
         super().__init__(kubeconfig)
         self.requests: list[str] = []
@@ -46,9 +47,9 @@ class _CountingKube(Kube):
 
 def scaling() -> Iterator[Row]:
     for label, faults in (("all healthy", set()), ("one slow", {"slow-node"})):
-        small, large = _on_new_cluster(_SMALL, faults), _on_new_cluster(_LARGE, faults)
+        small, large = _on_new_cluster(SMALL, faults), _on_new_cluster(LARGE, faults)
         yield Row(
-            f"The gate's CPU time on {_LARGE:,} nodes, against {_SMALL}, {label}",
+            f"The gate's CPU time on {LARGE:,} nodes, against {SMALL}, {label}",
             f"{large.cpu_seconds:.2f} and {small.cpu_seconds:.2f} s",
             large.cpu_seconds / small.cpu_seconds,
             10,
@@ -61,18 +62,27 @@ def scaling() -> Iterator[Row]:
 
 
 def _on_new_cluster(nodes: int, faults: set[str]) -> _Cost:
-    machines = [_machine(number, faults if number == 0 else set()) for number in range(nodes)]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        pool_of_machines(nodes, faults) as (kubeconfig, suspects),
+        # In a process of its own, so that the simulated nodes' work is not counted as the gate's.
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as gate,
+    ):
+        return gate.submit(_validate, kubeconfig, nodes, suspects, Path(folder)).result()
+
+
+@contextmanager
+def pool_of_machines(nodes: int, faults: Collection[str] = ()) -> Iterator[tuple[str, list[str]]]:
+    """A new cluster's kubeconfig, and the node that has the faults."""
+    machines = [_machine(number, set(faults) if number == 0 else set()) for number in range(nodes)]
     with (
         tempfile.TemporaryDirectory() as folder,
         control_plane(tools_folder(), Path(folder, "plane")) as plane,
         running_kubelet(plane) as kubelet,
-        # In a process of its own, so that the simulated nodes' work is not counted as the gate's.
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as gate,
     ):
         for machine in machines:
             kubelet.join(machine)
-        suspects = [machine.name for machine in machines if machine.faults]
-        return gate.submit(_validate, plane.kubeconfig, nodes, suspects, Path(folder)).result()
+        yield plane.kubeconfig, [machine.name for machine in machines if machine.faults]
 
 
 def _machine(number: int, faults: set[str]) -> Machine:
@@ -93,8 +103,8 @@ def _machine(number: int, faults: set[str]) -> Machine:
     return machine
 
 
-def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _Cost:
-    spec = GateSpec(
+def pool_spec(nodes: int) -> GateSpec:
+    return GateSpec(
         pool="gpu",
         selector={POOL_LABEL: "gpu"},
         nodes=nodes,
@@ -107,9 +117,12 @@ def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _
         simulated=True,
         quarantines=True,
     )
-    kube = _CountingKube(kubeconfig)
+
+
+def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _Cost:
+    kube = CountingKube(kubeconfig)
     started = time.process_time()
-    verdict = validate(kube, spec, log_folder=logs)
+    verdict = validate(kube, pool_spec(nodes), log_folder=logs)
     cpu, requests = time.process_time() - started, len(kube.requests)
     status = "failed" if suspects else "passed"
     is_recorded = all(item.code != "not-recorded" for item in verdict.warnings)

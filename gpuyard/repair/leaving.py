@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
-from gpuyard.kube.client import Kube, Object, is_ready, name_of, qualified_name
-from gpuyard.kube.node_users import is_idle_worker, jobs_by_node, node_users, users_among
+from gpuyard.kube.client import Kube, Object, is_ready, name_of
+from gpuyard.kube.node_users import is_idle_worker, job_of, unfinished_pods, users_among
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import must_go
 from gpuyard.validation.nodes.quarantine import is_quarantined
@@ -24,11 +24,12 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
     deadline = time.monotonic() + SLURM_DRAIN_SECONDS
     while True:
         time.sleep(_BINDING_SECONDS)
-        users = node_users(kube, cordoned, operator_namespace)
+        pods = unfinished_pods(kube)
+        users = users_among(pods, cordoned, operator_namespace)
         # Slurm goes on giving a worker jobs until Slinky has passed the cordon on.
         open_to_jobs = [user.pod for own in users.values() for user in own if user.awaits_jobs]
         if not open_to_jobs:
-            return jobs_by_node(users)
+            return work_on(pods, cordoned, operator_namespace)
         if time.monotonic() > deadline:
             raise GpuyardError(
                 f"Slinky has not drained the Slurm worker {some(open_to_jobs)}, so a job could still start there. "
@@ -37,15 +38,15 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
 
 
 def work_on(pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
-    """By node, the pods whose work would be lost with it. A job's launcher counts, though it holds no GPU."""
+    """By node, the jobs that would end with it. A job's launcher counts, though it holds no GPU."""
     users = users_among(pods, nodes, operator_namespace)
-    work = {name: {user.pod for user in own if user.is_work} for name, own in users.items()}
+    work = {name: {user.job for user in own if user.is_work} for name, own in users.items()}
     ours = (GATE_NAMESPACE, operator_namespace, *_SYSTEM_NAMESPACES)
     for pod in pods:
         metadata, name = pod["metadata"], pod["spec"].get("nodeName")
         is_spared = is_replica(pod) or is_idle_worker(pod) or metadata["namespace"] in ours
         if name in nodes and must_go(pod) and not (is_spared or "deletionTimestamp" in metadata):
-            work.setdefault(name, set()).add(qualified_name(pod))
+            work.setdefault(name, set()).add(job_of(pod))
     return {name: sorted(own) for name, own in work.items() if own}
 
 

@@ -152,7 +152,7 @@ def _forbidden(suspect: Suspect, action: str, situation: Situation, limits: Limi
     capacity = situation.other_capacity.get(suspect.node) or situation.capacity or Capacity()
     work = (situation.gpu_work or {}).get(suspect.node)
     if work and not limits.evict:
-        return f"Its GPUs are in use by {some(work)}. Wait for that, or give --evict."
+        return f"It is in use by {some(work)}. Wait for that, or give --evict."
     if capacity.ends_at and capacity.ends_at - situation.now <= _LAST_HOUR and not limits.in_last_hour:
         return "Its reservation is in its last hour, too late for a repair to pay. To go on, give --in-last-hour."
     if action == "replace" and not (capacity.is_reserved or limits.allow_unreserved):

@@ -11,11 +11,11 @@ from pathlib import Path
 from gpuyard.errors import GpuyardError
 from gpuyard.kube import lease
 from gpuyard.kube.client import Kube, Object, name_of
-from gpuyard.kube.node_users import jobs_by_node, node_users
+from gpuyard.kube.node_users import unfinished_pods
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
-from gpuyard.repair.leaving import jobs_after_cordon
+from gpuyard.repair.leaving import jobs_after_cordon, work_on
 from gpuyard.repair.node_actions import NodeActions, node_actions_for, old_nodes_capacity
 from gpuyard.repair.observing import observe
 from gpuyard.repair.planning import Limits, RepairStep, Situation, plan, untouchable_nodes
@@ -29,7 +29,7 @@ from gpuyard.validation.model.verdict import Suspect, Verdict
 from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import identity, instance_of, pool_nodes
 from gpuyard.validation.reconcile import reconcile
-from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key
+from gpuyard.validation.records.config_maps import ensure_namespace, read_records, record_key, recorded_spec
 from gpuyard.validation.records.kept_logs import keep_logs
 from gpuyard.validation.reports.text import explain
 from gpuyard.validation.stages.context import Progress
@@ -65,6 +65,7 @@ class Repairer:
     ) -> None:
         self._kube, self._spec, self._limits, self._say, self._folder = kube, spec, limits, say, log_folder
         self._cloud, self._key = node_actions_for(kube, spec), record_key(read_records(kube), spec)
+        self._recorded = recorded_spec(kube, spec)
         self._done: list[RepairStep] = []
         self._unconfirmed: dict[str, str] = {}
         """By node, why a test in this run did not show the node's fault again."""
@@ -126,6 +127,9 @@ class Repairer:
         return read_journal(self._kube, self._key)
 
     def _reconcile(self) -> PoolHealth:
+        # A repair can take an hour, and an update may have changed the pool's settings meanwhile.
+        if (recorded := recorded_spec(self._kube, self._spec)) and self._recorded not in (None, recorded):
+            self._spec = self._recorded = recorded
         return reconcile(self._kube, with_quarantine(self._spec))
 
     def _retest(self) -> None:
@@ -144,7 +148,7 @@ class Repairer:
             return []
         history = [repair for repair in self._journal().repairs if repair.step == "done"]
         spent = {repair.instance_id for repair in history if repair.started_at >= self.counts_since}
-        work = jobs_by_node(node_users(self._kube, health.objects, self._spec.operator_namespace))
+        work = work_on(unfinished_pods(self._kube), health.objects, self._spec.operator_namespace)
         situation = Situation(
             health.verdict,
             self._spec.nodes,
@@ -200,7 +204,7 @@ class Repairer:
         if not self._limits.evict and jobs_after_cordon(
             self._kube, {name_of(node): node}, self._spec.operator_namespace
         ):
-            raise GpuyardError(f"A job has just taken GPUs of {name_of(node)}. Wait for it, or give --evict.")
+            raise GpuyardError(f"A job has just started on {name_of(node)}. Wait for it, or give --evict.")
         self._say(f"draining {name_of(node)}")
         drain(self._kube, node)
 

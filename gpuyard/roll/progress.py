@@ -15,7 +15,7 @@ class RollProgress:
     moved: list[str]
     """The new nodes that have passed."""
     old: dict[str, list[str]]
-    """By old node, the pods that the roll waits for."""
+    """By old node, the jobs that the roll waits for."""
 
     @classmethod
     def of(cls, kube: Kube, health: PoolHealth, roll: Roll) -> "RollProgress":

@@ -18,7 +18,13 @@ from gpuyard.validation.model.verdict import NodeResult, Reason, Verdict
 from gpuyard.validation.nodes.quarantine import set_mark
 from gpuyard.validation.nodes.status import pool_nodes
 from gpuyard.validation.reconcile import reconcile
-from gpuyard.validation.records.config_maps import ensure_namespace, read_pool_evidence, write_document, write_record
+from gpuyard.validation.records.config_maps import (
+    ensure_namespace,
+    read_pool_evidence,
+    recorded_spec,
+    write_document,
+    write_record,
+)
 from gpuyard.validation.records.kept_logs import keep_logs
 from gpuyard.validation.records.pool_run import Record, unmeasured
 from gpuyard.validation.records.trend import add_to_history
@@ -158,6 +164,8 @@ class _Run:
         return replace(alone, verdict=verdict_of(alone.spec, [found], readings).replacing(node_results={name: result}))
 
     def _store_whole_run(self) -> list[Reason]:
+        # An update may have stored newer settings during the run.
+        self._own_spec = recorded_spec(self._kube, self._own_spec) or self._own_spec
         record, before = replace(self._record, spec=self._own_spec), self._before
         verdict, earlier = record.verdict, before.evidence.run
         if earlier and before.verdict.status == "passed" and verdict.reasons and verdict.codes <= IN_USE:

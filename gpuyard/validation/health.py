@@ -16,7 +16,7 @@ from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Reason, Suspect, Verdict
-from gpuyard.validation.nodes.quarantine import is_cordoned, is_quarantined
+from gpuyard.validation.nodes.quarantine import STARTED_AT, has_hold_taint, is_cordoned, is_quarantined
 from gpuyard.validation.nodes.status import STATUS_FAULTS, count_fault, identity, node_faults, pool_nodes
 from gpuyard.validation.records.config_maps import PoolEvidence, read_pool_evidence
 from gpuyard.validation.records.node_tests import NodeTest
@@ -105,8 +105,13 @@ class PoolHealth:
         return {other for other, node in objects.items() if roll.is_old(node) == roll.is_old(objects[name])}
 
     def has_had_time_to_start(self, node: Object) -> bool:
-        moments = node["metadata"].get("creationTimestamp"), condition(node, "Ready").get("lastTransitionTime")
-        return all(_age(moment, self.now).total_seconds() > self.spec.node_wait_seconds for moment in moments)
+        metadata, ready_since = node["metadata"], condition(node, "Ready").get("lastTransitionTime")
+        moments = metadata.get("creationTimestamp"), ready_since, metadata.get("annotations", {}).get(STARTED_AT)
+        is_old = all(_age(moment, self.now).total_seconds() > self.spec.node_wait_seconds for moment in moments)
+        return is_old and not self.is_driver_held_off(node)
+
+    def is_driver_held_off(self, node: Object) -> bool:
+        return self.spec.holds_by_cordon and has_hold_taint(node)
 
     @property
     def long_silent(self) -> set[str]:

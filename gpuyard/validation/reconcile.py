@@ -1,9 +1,18 @@
 """Make the nodes' taints match their health. It is safe to do this at any time, from any command."""
 
 from gpuyard.kube.client import Kube, KubeError, Object, labels_of
+from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.health import NodeHealth, PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
-from gpuyard.validation.nodes.quarantine import TRIES, cordon_marks, marks_of, marks_patch, takes_jobs, try_patch
+from gpuyard.validation.nodes.quarantine import (
+    STARTED_AT,
+    TRIES,
+    cordon_marks,
+    marks_of,
+    marks_patch,
+    takes_jobs,
+    try_patch,
+)
 from gpuyard.validation.nodes.status import pool_nodes
 from gpuyard.validation.records.config_maps import delete_record, read_records, record_key
 
@@ -15,7 +24,10 @@ def patches(health: PoolHealth) -> dict[str, Object]:
         name: own for name, own in health.nodes.items() if not any(it <= labels_of(own.node).items() for it in others)
     }
     closed = _closed_side(health)
-    return {name: patch for name, own in ours.items() if (patch := _patch(own, health.spec, name in closed))}
+    wanted = {name: patch for name, own in ours.items() if (patch := _patch(own, health.spec, name in closed))}
+    for name in (name for name in wanted if health.is_driver_held_off(health.objects[name])):
+        wanted[name]["metadata"]["annotations"][STARTED_AT] = rfc3339(health.now)
+    return wanted
 
 
 def _patch(health: NodeHealth, spec: GateSpec, stays_held: bool) -> Object | None:

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
-from gpuyard.kube.node_users import node_users
+from gpuyard.kube.node_users import unfinished_pods, users_among
 from gpuyard.repair.journal import Repair, read_journal
+from gpuyard.repair.leaving import work_on
 from gpuyard.repair.node_actions import ReportsMaintenance, node_actions_for
 from gpuyard.repair.observing import has_news, observation
 from gpuyard.repair.repairer import with_quarantine
@@ -38,6 +39,7 @@ class PoolView:
     busy_nodes: set[str] = field(default_factory=set)
     reservation_ends_at: datetime | None = None
     is_repair_stopped: bool = False
+    is_look_failing: bool = False
     needs_look: bool = False
     _pods_read_at: datetime = _NEVER
     _cloud_read_at: datetime = _NEVER
@@ -48,6 +50,10 @@ class PoolView:
         # The evidence follows once the pool's turn is free. A fault that has passed by then is lifted again.
         for node in (health.objects[name] for name in seen.suspects):
             try_patch(kube, node, marks_patch(node, [*marks_of(node), "quarantine"], cordon_marks(node)))
+        # A look may be busy with a repair for an hour, and a new node's driver must not wait for that.
+        for name, patch in patches(health).items():
+            if health.is_driver_held_off(health.objects[name]):
+                try_patch(kube, health.objects[name], patch)
         if health.now - self._pods_read_at >= _PODS_EVERY:
             self._read_pods(kube, health)
         journal = read_journal(kube, health.evidence.key)
@@ -62,6 +68,7 @@ class PoolView:
             or overdue_for_test(health, self.busy_nodes)
         )
         self.is_repair_stopped &= self.needs_look
+        self.is_look_failing &= self.needs_look
         if health.evidence.run:
             beat(kube, health.evidence.key, health.now, interval)
         if health.now - self._cloud_read_at >= _CLOUD_EVERY:
@@ -72,10 +79,11 @@ class PoolView:
                 say(f"warning: the reservation and the maintenance notices were not read. {error}")
 
     def _read_pods(self, kube: Kube, health: PoolHealth) -> None:
-        users, gpus = node_users(kube, health.objects, health.spec.operator_namespace), Counter[str]()
+        pods, operator = unfinished_pods(kube), health.spec.operator_namespace
+        users, gpus = users_among(pods, health.objects, operator), Counter[str]()
         for user in (user for own in users.values() for user in own if user.is_work):
             gpus[user.pod.partition("/")[0]] += user.gpus
-        self.busy_nodes = {name for name, own in users.items() if any(user.is_work for user in own)}
+        self.busy_nodes = set(work_on(pods, health.objects, operator))
         self.gpus_by_namespace, self._pods_read_at = gpus, health.now
 
     def _read_cloud(self, kube: Kube, health: PoolHealth) -> Iterator[Notice]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from gpuyard.errors import some
 from gpuyard.kube.client import Kube
 from gpuyard.kube.lease import LEASE_SECONDS
-from gpuyard.kube.node_users import jobs_by_node, node_users
-from gpuyard.repair.leaving import jobs_after_cordon
+from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.repair.leaving import jobs_after_cordon, work_on
 from gpuyard.repair.observing import observe
 from gpuyard.repair.planning import Limits
 from gpuyard.repair.repairer import Repairer, turn_to_repair, with_quarantine
@@ -21,6 +21,7 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.nodes.quarantine import set_mark, takes_jobs
 from gpuyard.validation.reconcile import reconcile
+from gpuyard.validation.records.config_maps import recorded_spec
 from gpuyard.validation.reports.text import explain
 from gpuyard.validation.stages.context import Progress
 from gpuyard.validation.stages.run_stages import new_run
@@ -66,10 +67,11 @@ def look(
     with turn_to_repair(kube, spec, say) as turn:
         with gate.turn_at(kube, new_run(spec), say, LEASE_SECONDS + 2):
             pass  # A run that is under way, such as an update's, may test the very nodes that are due.
+        spec = recorded_spec(kube, spec) or spec
         if "common-fault" in (seen := observe(kube, spec, say)).codes:
             yield from pool_failure(seen)
         before = reconcile(kube, with_quarantine(spec))
-        jobs = jobs_by_node(node_users(kube, before.objects, spec.operator_namespace))
+        jobs = work_on(unfinished_pods(kube), before.objects, spec.operator_namespace)
         yield from news(before, before)
         if before.is_test_due and (run := retest(kube, spec, say, log_folder)):
             yield from news(reconcile(kube, with_quarantine(spec)), before)
@@ -77,6 +79,7 @@ def look(
         elif name := overdue_for_test(before, jobs):
             _test_again(kube, before, name, say, log_folder)
             yield from news(reconcile(kube, with_quarantine(spec)), before)
+        spec = recorded_spec(kube, spec) or spec
         if limits and not spec.repairs_itself:
             repairer = Repairer(kube, spec, limits, say, log_folder)
             repairer.counts_since -= BUDGET_PERIOD

@@ -90,11 +90,16 @@ class Watch:
         return view.needs_look
 
     def _work(self, kube: Kube, spec: GateSpec) -> None:
+        view = self.views.get(spec.pool, PoolView())
         with self._outlasting(spec.pool):
             try:
                 self._look(kube, spec)
             except LeaseTaken:  # An update, a roll or a repair is at work, and the next glance comes back to it.
                 return
+            except Exception:
+                view.is_look_failing = True
+                raise
+            view.is_look_failing = False
 
     def _look(self, kube: Kube, spec: GateSpec) -> None:
         told: list[Notice] = []

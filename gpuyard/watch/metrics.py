@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from gpuyard.validation.health import NodeHealth
 from gpuyard.validation.model.verdict import Status
-from gpuyard.validation.nodes.quarantine import is_quarantined
+from gpuyard.validation.nodes.quarantine import is_quarantined, marks_of, takes_jobs
 from gpuyard.watch.glance import PoolView
 
 _STATES = ("healthy", "quarantined", "unhealthy", "untested", "missing")
@@ -18,6 +18,8 @@ _GAUGES = {
     "verdict": "1 for the pool's present verdict, and 0 for the others.",
     "busbw_bytes_per_second": "The bus bandwidth of the pool's standing all-reduce.",
     "repair_stopped": "1 while a faulty node needs a person.",
+    "look_failing": "1 while the watch's tests or repairs end in an error.",
+    "held_nodes": "Nodes that take no job until they have passed.",
     "gpus_in_use": "GPUs that jobs hold.",
     "idle_gpus": "GPUs that could take a job, and that no job holds.",
     "gpu_dollars_per_hour": "The on-demand list price of one GPU.",
@@ -54,8 +56,10 @@ def _samples(view: PoolView, gpu_price: float | None) -> Iterator[Sample]:
     if verdict.busbw:
         yield "busbw_bytes_per_second", {"simulated": str(spec.simulated).lower()}, verdict.busbw * 1e9
     yield "repair_stopped", {}, view.is_repair_stopped
+    yield "look_failing", {}, view.is_look_failing
+    yield "held_nodes", {}, sum("untested" in marks_of(node) for node in health.objects.values())
     yield from (("gpus_in_use", {"namespace": name}, gpus) for name, gpus in view.gpus_by_namespace.items())
-    usable = sum(_state(own) != "quarantined" or name in view.busy_nodes for name, own in health.nodes.items())
+    usable = sum(takes_jobs(own.node) or name in view.busy_nodes for name, own in health.nodes.items())
     yield "idle_gpus", {}, max(0, usable * spec.gpus_per_node - view.gpus_by_namespace.total())
     if gpu_price is not None:
         yield "gpu_dollars_per_hour", {}, gpu_price

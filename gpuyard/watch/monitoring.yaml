@@ -24,6 +24,18 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "The watch has stopped looking, so new nodes are not tested and bad ones are not quarantined."
+        - alert: GpuWatchFailing
+          expr: max by (pool) (gpuyard_look_failing) > 0
+          for: 15m
+          labels: {severity: critical}
+          annotations:
+            summary: "The watch cannot test or repair pool {{ $labels.pool }}. Its log says why."
+        - alert: GpuNodeHeld
+          expr: max by (pool) (gpuyard_held_nodes) > 0
+          for: 1h
+          labels: {severity: warning}
+          annotations:
+            summary: "Pool {{ $labels.pool }} has had nodes waiting for their test for an hour. `gpuyard status` says why."
         - alert: GpuNodeQuarantined
           expr: max by (pool) (gpuyard_nodes{state="quarantined"}) > 0
           for: 5m

@@ -4,7 +4,7 @@ import html
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import urllib3
@@ -25,7 +25,9 @@ NoticeKind = Literal[
     "MaintenanceScheduled",
 ]
 _GOOD_NEWS = ("NodePassed", "NodeRebooted", "NodeReplaced")
-_UNSENT, _NOTICE = "gpuyard/unsent", "gpuyard/notice"
+_UNSENT, _NOTICE, _KEPT_AT = "gpuyard/unsent", "gpuyard/notice", "gpuyard/kept-at"
+_TRIED_FOR, _KEPT_EVERY = timedelta(days=1), timedelta(minutes=20)
+_ONLY_THIS_NOTICE = (400, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -67,32 +69,39 @@ class Teller:
             self._post(kube, made)
 
     def post_unsent(self, kube: Kube) -> None:
-        """The oldest first, until one fails."""
+        """The oldest first, until the webhook fails. A notice is given up after a day."""
         paths = [f"/api/v1/namespaces/{name}/events" for name in ("default", GATE_NAMESPACE) if self.webhook]
         events = [event for path in paths for event in kube.items(path, labelSelector=_UNSENT)]
-        is_up = True
+        is_up, now = True, datetime.now(UTC)
         for event in sorted(events, key=lambda event: event["firstTimestamp"]):
-            if is_up:
+            kept_at = event["metadata"]["annotations"].get(_KEPT_AT, event["firstTimestamp"])
+            if now - datetime.fromisoformat(event["firstTimestamp"]) > _TRIED_FOR:
+                _mark(kube, event, None)
+            elif is_up:
                 is_up = self._post(kube, event)
-            else:
-                _mark(kube, event, "true", tried=rfc3339(datetime.now(UTC)))
+            elif now - datetime.fromisoformat(kept_at) > _KEPT_EVERY:
+                _mark(kube, event, "true", kept_at=rfc3339(now))
 
     def _post(self, kube: Kube, event: Object) -> bool:
+        """Returns whether later notices are worth posting."""
         if not (self.webhook and (taken := _mark(kube, event, None))):
             return True
-        if trouble := _send(self.webhook, Notice(**json.loads(event["metadata"]["annotations"][_NOTICE]))):
-            self.warn("warning", f"the webhook {trouble}. That is tried again at the next look.")
-            _mark(kube, taken, "true")
-        return not trouble
+        status = _send(self.webhook, Notice(**json.loads(event["metadata"]["annotations"][_NOTICE])))
+        if status and status < 300:
+            return True
+        trouble = f"answered {status}" if status else "did not take the message"
+        self.warn("warning", f"the webhook {trouble}. That is tried again at the next look.")
+        _mark(kube, taken, "true")
+        return status in _ONLY_THIS_NOTICE
 
 
-def _mark(kube: Kube, event: Object, unsent: str | None, tried: str | None = None) -> Object | None:
+def _mark(kube: Kube, event: Object, unsent: str | None, kept_at: str | None = None) -> Object | None:
     """None if another watch has changed the Event first. Any change also keeps the Event from expiring."""
     own = event["metadata"]
     metadata = {
         "resourceVersion": own["resourceVersion"],
         "labels": {_UNSENT: unsent},
-        "annotations": {"gpuyard/tried": tried},
+        "annotations": {_KEPT_AT: kept_at},
     }
     try:
         return kube.send(
@@ -125,13 +134,12 @@ def _event(notice: Notice) -> tuple[str, Object]:
     return namespace, event
 
 
-def _send(webhook: str, notice: Notice) -> str | None:
-    """Returns what went wrong, or None. urllib3's own errors are hidden, because they quote the secret URL."""
+def _send(webhook: str, notice: Notice) -> int | None:
+    """Returns the HTTP status, if there is one. urllib3's own errors are hidden, because they quote the secret URL."""
     # A node chooses some of the text, and Slack would read <!channel> as markup.
     quoted = {key: html.escape(text, quote=False) for key, text in (("text", notice.text), ("message", notice.message))}
     try:
         body = {**asdict(notice), **quoted, "mrkdwn": False}
-        status = urllib3.request("POST", webhook, json=body, timeout=5, retries=False, redirect=False).status
+        return urllib3.request("POST", webhook, json=body, timeout=5, retries=False, redirect=False).status
     except urllib3.exceptions.HTTPError:
-        return "did not take the message"
-    return f"answered {status}" if status >= 300 else None
+        return None

@@ -51,15 +51,16 @@ def install_charts(
     monitoring = next((step for step in steps if step.name == MONITORING), None)
     has_volume = bool(monitoring and gets_volume(stack, monitoring, owns_cluster=cluster.owned is not None))
     steps = [with_monitoring(stack, step, has_volume=has_volume) if step is monitoring else step for step in steps]
+    before_charts = list(ready)
+    if monitoring and has_volume:  # Before its chart, so that an update that fails halfway leaves no volume unowned.
+        when_ready = pulumi.ResourceOptions(depends_on=ready)
+        before_charts.append(PrometheusVolume(_NAME, cluster.kubeconfig, monitoring.namespace, when_ready))
     platform = Platform(
         _NAME,
         {"steps": steps, "secret_components": secret_components(stack), "deleted_with": cluster.owned},
-        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=ready),
+        pulumi.ResourceOptions(providers=[cluster.provider], depends_on=before_charts),
     )
     before_pools = [*ready, platform]
-    if monitoring and has_volume:
-        after_charts = pulumi.ResourceOptions(depends_on=[*ready, platform])
-        before_pools.append(PrometheusVolume(_NAME, cluster.kubeconfig, monitoring.namespace, after_charts))
     if charts := _charts_with_operands(stack):
         wait, advice = seconds(stack.config.validation.node_wait), how_to_reach(cluster)
         operands: OperandsArgs = {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": advice}

@@ -2,9 +2,9 @@
 
 import uuid
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 
 import pytest
-from gpuyard.repair.watch import Watch
 
 from gpuyard.errors import InputError
 from gpuyard.stacks.eks.fabric import EFA
@@ -12,7 +12,12 @@ from gpuyard.validation import gate
 from gpuyard.validation.calibration.threshold import repeated_runs
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.reconcile import forget_pool
+from gpuyard.validation.records.config_maps import read_records, write_record
+from gpuyard.watch.loop import Watch
+from gpuyard.watch.notices import Teller
 from tests.repair.world import World
+
+SILENT = Teller(None, print, print)
 
 
 @pytest.fixture
@@ -166,7 +171,7 @@ def test_a_destroy_lifts_the_taints_and_a_watch_does_not_put_them_back(passed, m
     world.look()
     forget_pool(world, world.spec)
     assert (host.takes_work, world.config_maps) == (True, {})
-    assert Watch([world.spec], lambda _: False, None, print, print)._pools(world) == []
+    assert Watch([world.spec], lambda _: False, None, SILENT, print)._pools(world) == []
 
 
 def test_an_old_run_with_a_selector_does_not_release_a_bad_node(passed):
@@ -175,7 +180,7 @@ def test_an_old_run_with_a_selector_does_not_release_a_bad_node(passed):
     assert gate.validate(world, selected).status == "passed"
     world.set_fault(host := world.host(0), "gpu-memory-failed")
     world.validate()
-    Watch([selected], lambda _: False, None, lambda *_: None, lambda *_: None).once(world)
+    Watch([selected], lambda _: False, None, SILENT, print).once(world)
     assert not host.takes_work
 
 
@@ -203,17 +208,55 @@ def test_a_node_that_vanishes_shows_at_once_is_told_later_and_clears(passed):
     assert (world.look(), world.status().status) == ([("NodePassed", "n4")], "passed")
 
 
-def test_a_watch_sees_a_new_pool_and_outlives_any_exception(passed, monkeypatch):
-    def look(kube, spec, *_):
-        seen.append(spec.pool)
-        gate.validate(world, world.spec.model_copy(update={"pool": "new", "selector": {"pool": "new"}}))
-        raise KeyboardInterrupt if spec.pool == "new" else KeyError("status")
+def test_a_watch_outlasts_any_error_says_that_it_fails_and_finds_new_pools(passed, monkeypatch):
+    world, warnings = passed(), []
+    monkeypatch.setattr("gpuyard.watch.loop.look", lambda *_: {}["status"])
+    monkeypatch.setattr("gpuyard.watch.glance.node_actions_for", lambda *_: None)
+    watch = Watch([world.spec], lambda _: True, None, SILENT, lambda _, said: warnings.append(said))
+    world.add()
+    gate.validate(world, world.spec.model_copy(update={"pool": "new", "selector": {"pool": "new"}}))
+    watch.one_round(world)
+    for worker in watch._workers.values():
+        worker.join()
+    assert ([*watch.views], "KeyError" in warnings[0], watch.views["gpu"].is_look_failing) == (
+        ["gpu", "new"],
+        True,
+        True,
+    )
 
-    world, seen, warnings = passed(), [], []
-    monkeypatch.setattr("gpuyard.repair.watch.look", look)
-    with pytest.raises(KeyboardInterrupt):
-        Watch([world.spec], lambda _: True, None, print, print).forever(lambda: world, 0, warnings.append)
-    assert (seen, "KeyError" in warnings[0]) == (["gpu", "gpu", "new"], True)
+
+def test_a_repair_waits_for_a_jobs_launcher(passed):
+    world = passed()
+    host = world.host(1)
+    launcher = {"metadata": {"name": "launcher", "namespace": "ml"}, "status": {}}
+    host.has_job, host.job = True, lambda: launcher | {"spec": {"nodeName": host.name, "containers": [{}]}}
+    world.set_fault(host, "lost-device")
+    assert (world.look(1), world.touched, world.wrongs) == ([("NodeQuarantined", "n1")], [], [])
+
+
+def test_a_node_is_not_blamed_for_the_time_that_our_hold_kept_its_driver_off(passed):
+    world = passed(holds_new_nodes=True)
+    world.remove(world.host(0))
+    host = world.add(resources={"nvidia.com/gpu": "0"}, spec={"taints": [{"key": "gpuyard/untested"}]})
+    assert (world.look(), world.look(), host.spec) == ([], [], {"taints": [], "unschedulable": True})
+    world.wait(hours=1)
+    assert world.look() == [("NodeQuarantined", host.name)]
+
+
+@pytest.mark.parametrize("during", ["terminate", "_inspect"])
+def test_settings_that_an_update_stores_meanwhile_are_kept(passed, monkeypatch, during):
+    def after_an_update(*arguments):
+        if during == "terminate" or not arguments[1].spec.only:
+            record = read_records(world)["gpu"]
+            write_record(world, "gpu", replace(record, spec=record.spec.model_copy(update={"timeout_seconds": 2460})))
+        return original(*arguments)
+
+    world = passed()
+    original = getattr(world, during)
+    monkeypatch.setattr(*((world, during) if during == "terminate" else (gate, "inspect")), after_an_update)
+    world.set_fault(world.host(1), "lost-device")
+    assert ("NodeReplaced", "n1") in world.look(1)
+    assert read_records(world)["gpu"].spec.timeout_seconds == 2460
 
 
 def test_a_refused_repair_saves_no_evidence_and_tests_nothing(passed, monkeypatch):

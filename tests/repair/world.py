@@ -190,7 +190,8 @@ class World:
         if host is None or body["metadata"]["resourceVersion"] != host.version:
             raise KubeError("The node has changed.", 409)
         host.spec, host.version = json.loads(json.dumps(body["spec"])), host.version + 1
-        host.annotations = {key: value for key, value in body["metadata"]["annotations"].items() if value}
+        annotations = host.annotations | body["metadata"]["annotations"]
+        host.annotations = {key: value for key, value in annotations.items() if value}
         if host.is_cordoned_by_owner and not host.spec["unschedulable"]:
             self.wrongs.append(f"the owner's cordon of {host.name} was lifted")
         return body

@@ -54,6 +54,19 @@ def test_the_role_follows_the_stacks_rules_and_the_webhook_is_only_in_secrets():
     assert holders == {"Secret"}
 
 
+@pytest.mark.parametrize(("url", "kind"), [(URL, "webhook_configs"), ("https://hooks.slack.com/x", "slack_configs")])
+def test_a_bigger_volume_is_still_ours_to_delete_and_only_slack_gets_slacks_format(url, kind):
+    claim = {"volumeClaimTemplate": {"spec": {"resources": {"requests": {"storage": "200Gi"}}}}}
+    bigger = {"kube-prometheus-stack": {"prometheus": {"prometheusSpec": {"storageSpec": claim}}}}
+    program = eks_stack(WATCH | {"recipe.overrides": bigger, "watch.webhook": url})
+    values = json.loads(program.one("Release", "gpuyard-kube-prometheus-stack").inputs["valueYamlFiles"][0].text)
+    own = values["prometheus"]["prometheusSpec"]
+    assert own["storageSpec"]["volumeClaimTemplate"]["metadata"]["labels"] == {"gpuyard/prometheus": "true"}
+    assert ("200Gi" in str(own), own.get("retentionSize") == "40GB") == (True, False)
+    assert program.one("PrometheusVolume")
+    assert kind in values["alertmanager"]["config"]["receivers"][-1]
+
+
 def test_a_running_pool_does_not_start_to_hold_its_nodes_when_the_watch_is_turned_on():
     def taints(program):
         return [taint["key"] for taint in program.one("NodeGroup", "gpu-nodes").inputs["taints"]]
@@ -72,6 +85,8 @@ def test_a_running_pool_does_not_start_to_hold_its_nodes_when_the_watch_is_turne
         ({'gpuyard_nodes{pool="a",state="quarantined"}': "1x80"}, "GpuNodeQuarantined"),
         ({'gpuyard_nodes{pool="a",state="missing"}': "1x80"}, "GpuNodeMissing"),
         ({'gpuyard_nodes{pool="a",state="missing"}': "0x60 1x20"}, None),
+        ({'gpuyard_look_failing{pool="a"}': "1x80"}, "GpuWatchFailing"),
+        ({'gpuyard_held_nodes{pool="a"}': "1x80"}, "GpuNodeHeld"),
         ({'gpuyard_repair_stopped{pool="a"}': "1x80"}, "GpuRepairStopped"),
         ({'gpuyard_reservation_end_timestamp_seconds{pool="a"}': "80000x80"}, "GpuReservationEnding"),
         ({'gpuyard_reservation_end_timestamp_seconds{pool="a"}': "99000x80"}, None),

@@ -16,6 +16,8 @@ _CORDON = "gpuyard/cordon"
 """Set while a cordon stands for a mark. It says whether that cordon is gpuyard's to lift."""
 _CORDON_FOR = "gpuyard/cordon-for"
 """The marks that the cordon stands for. Without it, that is the quarantine."""
+STARTED_AT = "gpuyard/started-at"
+"""When a new node's hold became a cordon, so that its driver could start."""
 TRIES = 10
 
 
@@ -36,6 +38,10 @@ def is_quarantined(node: Object) -> bool:
 def is_cordoned(node: Object) -> bool:
     """Whether somebody other than gpuyard has cordoned the node."""
     return bool(node["spec"].get("unschedulable")) and _annotation(node, _CORDON) != "ours"
+
+
+def has_hold_taint(node: Object) -> bool:
+    return any(taint["key"] == UNTESTED_TAINT for taint in node["spec"].get("taints", []))
 
 
 def takes_jobs(node: Object) -> bool:

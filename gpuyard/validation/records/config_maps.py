@@ -57,6 +57,12 @@ def record_key(records: Mapping[str, Record], spec: GateSpec) -> str:
     return f"{spec.pool[:21]}-{digest([spec.stack, spec.selector])[:8]}"
 
 
+def recorded_spec(kube: Kube, spec: GateSpec) -> GateSpec | None:
+    """The pool's settings as the cluster has them now."""
+    records = read_records(kube)
+    return record.spec if (record := records.get(record_key(records, spec))) else None
+
+
 def read_pool_evidence(kube: Kube, spec: GateSpec) -> PoolEvidence:
     records = read_records(kube)
     key = record_key(records, spec)
