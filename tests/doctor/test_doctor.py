@@ -25,7 +25,7 @@ def api(monkeypatch):
     made.account, made.answers = account, {}
     made.calls, made.quotas, made.instances = made_calls, {}, []
 
-    def answer(region, service, operation, given):
+    def answer(region, service, operation, given, _key):
         made_calls.append(operation)
         if given.get("QuotaCode") in made.quotas:
             # As in a new account, which has only the defaults. None is a quota that does not exist.

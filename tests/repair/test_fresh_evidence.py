@@ -266,7 +266,7 @@ def test_a_refused_repair_saves_no_evidence_and_tests_nothing(passed, monkeypatc
     world.host(0).has_job, runs = True, len(world.runs)
     with monkeypatch.context() as context:
         context.delattr("gpuyard.repair.repairer.Repairer._save_evidence")
-        assert [world.look(1)[-1] for _ in range(3)] == [("RepairStopped", "n0")] * 3
+        assert [world.look(1)[-1] for _ in range(3)] == [("NodeQuarantined", "n0")] * 3
     assert len(world.runs) == runs
 
 
