@@ -34,11 +34,13 @@ from gpuyard.stacks.declare.gate_spec import gate_specs, with_node_groups
 from gpuyard.stacks.declare.gates import declare_gates
 from gpuyard.stacks.declare.outputs import (
     WHAT_NEXT,
+    job_settings,
     stack_name,
     stack_outputs,
     still_billing,
     what_next_output,
 )
+from gpuyard.stacks.declare.teams import Teams
 from gpuyard.stacks.declare.watch import declare_watch
 
 _REFUSED = "gpuyard refused this configuration, and declared nothing:"
@@ -90,12 +92,14 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
     answer_roll(RollAnswer(rolls={name: spec.roll for name, spec in specs.items() if spec.roll}))
 
     cluster = cloud.cluster(guard.resources)
-    charts = install_charts(stack, cloud, cluster, plans, specs, guard.resources)
+    teams = Teams(stack, cluster, guard.resources)
+    charts = install_charts(stack, cloud, cluster, plans, specs, [*guard.resources, *teams.namespaces])
+    teams.let_in(specs, [charts.platform])
     watch = declare_watch(stack, cloud, cluster, plans, specs, charts.before_watch, adds_nodes=guard.adds_nodes)
     pools = {name: cloud.pool(name, [*charts.before_pools, *filter(None, [watch])]) for name in plans}
     guard.mark_applied(pools, charts.platform)
     billing = still_billing(stack, cluster, plans, guard.departing)
-    gates = declare_gates(stack, cluster, charts, pools, specs, billing)
+    gates = declare_gates(stack, cluster, charts, pools, specs, billing, job_settings(stack, cluster, plans))
     if watch:
         watch.stop_before([gate.measurement for gate in gates.values()])
     guard.empty_departing_pools(after=list(gates.values()))

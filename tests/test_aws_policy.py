@@ -77,6 +77,8 @@ NEEDS = {
         PutBucketTagging ListTagsForResource TagResource UntagResource ListBucketVersions DeleteObject
         DeleteObjectVersion DeleteBucket""",
     "ServerSideEncryptionConfiguration": "PutEncryptionConfiguration GetEncryptionConfiguration",
+    "CreateLogGroupRequest": """CreateLogGroup DescribeLogGroups PutRetentionPolicy ListTagsForResource TagResource
+        UntagResource DeleteLogGroup""",
     "CreateScheduleGroupInput": """CreateScheduleGroup GetScheduleGroup ListTagsForResource TagResource UntagResource
         DeleteScheduleGroup DeleteSchedule""",
     "CreateScheduleInput": "CreateSchedule GetSchedule UpdateSchedule DeleteSchedule iam:PassRole",
@@ -108,6 +110,9 @@ LOOKUPS = {
     "eks.get_cluster": "DescribeCluster",
     "eks.get_node_group": "DescribeNodegroup",
     "eks.get_node_groups": "ListNodegroups",
+    "eks.get_access_entry": "DescribeAccessEntry",
+    "cloudwatch.get_log_groups": "logs:DescribeLogGroups",
+    "iam.get_roles": "ListRoles",
     "iam.get_role": "GetRole",
     # The policy cannot name the user's buckets. The docs say what to add, and without it the preview only warns.
     "s3.get_bucket": "ListBucket",
@@ -178,7 +183,9 @@ def test_the_provider_may_make_every_lookup():
 def test_every_boto3_call_in_the_source_is_allowed():
     found = set()
     for text in (text for text in sources() if "eks.clients" in text or ".clients(" in text):
-        services = set(re.findall(r'"(autoscaling|ec2|eks|elb|elbv2|fsx|iam|s3|scheduler|service-quotas|ssm)"', text))
+        services = set(
+            re.findall(r'"(autoscaling|ec2|eks|elb|elbv2|fsx|iam|logs|s3|scheduler|service-quotas|ssm)"', text)
+        )
         for word in set(re.findall(r'[."]([a-z]+_\w+)["(,]', text)):
             if actions := [operations(service)[word] for service in services if word in operations(service)]:
                 assert any(map(allows, actions)), actions
@@ -215,7 +222,7 @@ def test_a_sweep_may_list_and_delete_one_of_everything():
         ours["AttachedPolicies"] = [{"PolicyArn": "arn:aws:iam::aws:policy/AmazonEKS_CNI_Policy"}]
         return AWSResponse("", 200, {}, None), made | ours
 
-    for service in ("ec2", "eks", "elb", "elbv2", "fsx", "iam", "scheduler"):
+    for service in ("ec2", "eks", "elb", "elbv2", "fsx", "iam", "logs", "scheduler"):
         clients(service).meta.events.register("before-call", reply)
     for lister in (lister for stage in STAGES for lister in stage.values()):
         (item,) = lister(clients)

@@ -36,6 +36,7 @@ EKS_STACKS = {
         "storage.shared.sizeGib=1200",
         "storage.shared.bucket=s3://lab",
     ],
+    "eks-b200-lab": ["teams.vision.roles[0]=Vision", "iam.prefix=the-longest-prefix-21"],
     "eks-b200-ubuntu-training": ["storage.checkpoints=true"],
 }
 

@@ -17,14 +17,31 @@ from tests.aws_mocks import eks_stack
 from tests.support import KUBECONFIG, gpuyard, shipped
 
 pytestmark = pytest.mark.bench
+BUILT_IN = [f"{name}.k8s.io" for name in ("storage", "rbac.authorization", "admissionregistration")]
 
 
 def our_custom_resources(folder):
     stacks = [{"recipe.platform": "slurm", "recipe.mixins": ["kueue", "monitoring"]}, {"recipe.platform": "kubeflow"}]
+    stacks.append(
+        {
+            "pools": {"shared": {"nodes": 2}, "other": {"nodes": 1}},
+            "teams.vision": {"pool": "shared", "nodes": 1, "borrow": 1},
+        }
+    )
     programs = [eks_stack({"recipe.os": "ubuntu", **edits}) for edits in stacks]
     programs.append(declare_stack(shipped("aks-b200-attach"), lookup=Subscription(json.dumps(KUBECONFIG)).invoke))
     declared = [item.inputs for program in programs for item in program.resources]
-    ours = [item for item in declared if "." in item.get("apiVersion", "").replace("storage.k8s.io", "")]
+    ours = [
+        item
+        for item in declared
+        if "." in (group := item.get("apiVersion", "").partition("/")[0]) and group not in BUILT_IN
+    ]
+    # The reference lacks WorkloadPriorityClass's definition.
+    ours = list(
+        {
+            (item["kind"], str(item["metadata"])): item for item in ours if item["kind"] != "WorkloadPriorityClass"
+        }.values()
+    )
     # Pulumi hands every number back as a float.
     ours = json.loads(json.dumps(ours), parse_float=lambda text: int(float(text)))
     plan = ["--model=8b", "--nodes=2", "--sequence=8k", "--emit=trainjob", "--format=json"]

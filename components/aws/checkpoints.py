@@ -1,7 +1,7 @@
 """An S3 bucket for checkpoints, which a workload's service account reaches through Pod Identity."""
 
-from collections.abc import Mapping
-from typing import NotRequired, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
 
 import pulumi
 import pulumi_aws as aws
@@ -17,6 +17,8 @@ class CheckpointsArgs(TypedDict):
     namespace: pulumi.Input[str]
     service_account: pulumi.Input[str]
     tags: Mapping[str, pulumi.Input[str]]
+    teams: NotRequired[Sequence[str]]
+    """Namespaces whose default service account may use the prefix of the namespace's name."""
     delete_on_destroy: NotRequired[bool]
     kms_key_arn: NotRequired[pulumi.Input[str] | None]
     roles: NotRequired[RoleRules]
@@ -39,15 +41,7 @@ class Checkpoints(pulumi.ComponentResource):
             tags=args["tags"],
             opts=data,
         )
-        statements = [
-            {"Action": ["s3:ListBucket", "s3:ListBucketMultipartUploads"], "Resource": self.bucket.arn},
-            {
-                "Action": [f"s3:{action}" for action in _OBJECT_ACTIONS],
-                "Resource": pulumi.Output.concat(self.bucket.arn, "/*"),
-            },
-        ]
         if key:
-            statements.append({"Action": list(KMS_ACTIONS), "Resource": key})
             aws.s3.BucketServerSideEncryptionConfiguration(
                 f"{name}-checkpoints",
                 bucket=self.bucket.bucket,
@@ -62,13 +56,27 @@ class Checkpoints(pulumi.ComponentResource):
                 ],
                 opts=data,
             )
-        aws.eks.PodIdentityAssociation(
-            f"{name}-checkpoints",
-            cluster_name=args["cluster_name"],
-            namespace=args["namespace"],
-            service_account=args["service_account"],
-            role_arn=role_arn(self, name, "storage", args.get("roles", RoleRules()), args["tags"], statements),
-            tags=args["tags"],
-            opts=pulumi.ResourceOptions(parent=self),
-        )
+        users = [(f"{name}-checkpoints", name, args["namespace"], args["service_account"], "")]
+        users += [
+            (f"{name}-checkpoints/{team}", f"{name}-team-{team}", team, "default", f"{team}/")
+            for team in args.get("teams", ())
+        ]
+        for label, role, namespace, account, prefix in users:
+            statements = [*self._statements(prefix), *([{"Action": list(KMS_ACTIONS), "Resource": key}] if key else [])]
+            aws.eks.PodIdentityAssociation(
+                label,
+                cluster_name=args["cluster_name"],
+                namespace=namespace,
+                service_account=account,
+                role_arn=role_arn(self, role, "storage", args.get("roles", RoleRules()), args["tags"], statements),
+                tags=args["tags"],
+                opts=pulumi.ResourceOptions(parent=self),
+            )
         self.register_outputs({"bucket": self.bucket.bucket})
+
+    def _statements(self, prefix: str) -> list[dict[str, Any]]:
+        listing = {"Action": ["s3:ListBucket", "s3:ListBucketMultipartUploads"], "Resource": self.bucket.arn}
+        if prefix:  # S3 cannot limit a list of unfinished uploads to a prefix.
+            listing |= {"Action": ["s3:ListBucket"], "Condition": {"StringLike": {"s3:prefix": f"{prefix}*"}}}
+        objects = pulumi.Output.concat(self.bucket.arn, f"/{prefix}*")
+        return [listing, {"Action": [f"s3:{action}" for action in _OBJECT_ACTIONS], "Resource": objects}]

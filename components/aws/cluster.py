@@ -47,6 +47,12 @@ class ClusterArgs(TypedDict):
     tags: Mapping[str, pulumi.Input[str]]
     instance_tags: NotRequired[Mapping[str, str]]
     admin_roles: NotRequired[Sequence[str]]
+    groups_by_role: NotRequired[Mapping[str, Sequence[str]]]
+    """By an IAM role's ARN, the Kubernetes groups that the role gets."""
+    cluster_name: NotRequired[str]
+    audit_log_days: NotRequired[int]
+    """How long to keep the audit and authenticator logs. It needs `cluster_name`."""
+    enforces_network_policies: NotRequired[bool]
     public_cidrs: NotRequired[Sequence[str]]
     """Who may reach the public endpoint. An empty list turns it off."""
     api_cidrs: NotRequired[Sequence[str]]
@@ -69,6 +75,34 @@ def addon_version(addon: str, cluster_version: pulumi.Input[str], parent: pulumi
     ).version
 
 
+def log_group_name(cluster: str) -> str:
+    return f"/aws/eks/{cluster}/cluster"
+
+
+def access_entry(
+    prefix: str,
+    cluster: pulumi.Input[str],
+    arn: str,
+    groups: Sequence[str] | None,
+    tags: Mapping[str, pulumi.Input[str]],
+    opts: pulumi.ResourceOptions,
+) -> aws.eks.AccessEntry:
+    """With no user name, the audit log names the person behind the role."""
+    return aws.eks.AccessEntry(
+        _entry_name(prefix, arn),
+        cluster_name=cluster,
+        principal_arn=arn,
+        kubernetes_groups=groups,
+        tags=tags,
+        opts=opts,
+    )
+
+
+def _entry_name(prefix: str, arn: str) -> str:
+    """A team's entry is named as an admin's is, so that a role can become an admin and keep its one entry."""
+    return f"{prefix}-admin-{arn.split(':')[4]}-{arn.split(':')[5]}"
+
+
 def oidc_issuer_of(identities: Any) -> str | None:
     return next((oidc.issuer for identity in identities or [] for oidc in identity.oidcs or []), None)
 
@@ -76,6 +110,8 @@ def oidc_issuer_of(identities: Any) -> str | None:
 def _inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     if args.get("system_nodes", 1) < 1:
         yield "system_nodes", f"{args['system_nodes']} is refused.", "Give 1 or more: CoreDNS needs a node."
+    if args.get("audit_log_days") and "cluster_name" not in args:
+        yield "cluster_name", "missing, and the log group is named after the cluster.", "Give it."
     for addon in sorted(args.get("addons", {}).keys() & set(ADDONS)):
         yield "addons", f"{addon} is always installed.", "Leave it out."
     for addon in sorted(args.get("addon_versions", {}).keys() - {*ADDONS, *args.get("addons", {})}):
@@ -108,8 +144,11 @@ class Cluster(pulumi.ComponentResource):
 
         public_cidrs = args.get("public_cidrs", ["0.0.0.0/0"])
         by_hand = ["roleArn", *([] if key else ["encryptionConfig"])]
+        logs = [self._log_group(args.get("cluster_name", ""), days)] if (days := args.get("audit_log_days")) else []
         self.eks = aws.eks.Cluster(
             name,
+            name=args.get("cluster_name"),
+            enabled_cluster_log_types=["audit", "authenticator"] if logs else None,
             version=args["version"],
             role_arn=role_arn(self, name, "cluster", rules, tags, uses_key, self._after),
             encryption_config={"provider": {"key_arn": key}, "resources": ["secrets"]} if key else None,
@@ -123,16 +162,27 @@ class Cluster(pulumi.ComponentResource):
             access_config={"authentication_mode": "API", "bootstrap_cluster_creator_admin_permissions": True},
             bootstrap_self_managed_addons=False,
             tags=tags,
-            opts=self._child().merge(
-                pulumi.ResourceOptions(ignore_changes=by_hand if args.get("keep_cluster") else None)
+            opts=self._child(*logs).merge(
+                pulumi.ResourceOptions(
+                    ignore_changes=by_hand if args.get("keep_cluster") else None,
+                    delete_before_replace="cluster_name" in args,
+                )
             ),
         )
         self.security_group_id = self.eks.vpc_config.apply(lambda vpc: vpc.cluster_security_group_id or "")
         self.service_cidr = self.eks.kubernetes_network_config.apply(lambda network: network.service_ipv4_cidr or "")
         self.oidc_issuer = self.eks.identities.apply(oidc_issuer_of)
-        access = [self._admin(arn) for arn in args.get("admin_roles", [])]
+        admins, groups = args.get("admin_roles", []), args.get("groups_by_role", {})
+        entries = {
+            arn: access_entry(name, self.eks.name, arn, groups.get(arn), tags, self._child())
+            for arn in dict.fromkeys([*admins, *groups])
+        }
+        access = [self._admin(arn, entries[arn]) for arn in admins]
         access += [self._admit(cidr) for cidr in args.get("api_cidrs", [])]
-        networking = [self._addon(addon, []) for addon in ADDONS_BEFORE_NODES]
+        configured = {"vpc-cni": '{"enableNetworkPolicy": "true"}'} if args.get("enforces_network_policies") else {}
+        networking = [
+            self._addon(addon, [], configuration_values=configured.get(addon)) for addon in ADDONS_BEFORE_NODES
+        ]
         self.system_pool = system = self._system_pool(networking)
         self._addon("coredns", [system])
         identity = {"service_account": "ebs-csi-controller-sa", "role_arn": storage_role}
@@ -195,13 +245,18 @@ class Cluster(pulumi.ComponentResource):
         inherited = pulumi.ResourceOptions(parent=self, depends_on=self._after)
         return inherited.merge(pulumi.ResourceOptions(depends_on=list(after)))
 
-    def _admin(self, arn: str) -> pulumi.Resource:
-        name = f"{self._prefix}-admin-{arn.split(':')[4]}-{arn.split(':')[5]}"
-        entry = aws.eks.AccessEntry(
-            name, cluster_name=self.eks.name, principal_arn=arn, tags=self._args["tags"], opts=self._child()
+    def _log_group(self, cluster: str, days: int) -> pulumi.Resource:
+        return aws.cloudwatch.LogGroup(
+            f"{self._prefix}-audit",
+            name=log_group_name(cluster),
+            retention_in_days=days,
+            tags=self._args["tags"],
+            opts=self._child(),
         )
+
+    def _admin(self, arn: str, entry: aws.eks.AccessEntry) -> pulumi.Resource:
         return aws.eks.AccessPolicyAssociation(
-            name,
+            _entry_name(self._prefix, arn),
             cluster_name=self.eks.name,
             principal_arn=entry.principal_arn,
             policy_arn=_ADMIN_POLICY,

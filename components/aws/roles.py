@@ -31,6 +31,7 @@ _MANAGED_POLICIES = {
     ],
     "ebs": ["service-role/AmazonEBSCSIDriverPolicy"],
 }
+_LONGEST_NAME_PREFIX = 38
 KMS_ACTIONS = ("kms:Encrypt", "kms:Decrypt", "kms:ReEncrypt*", "kms:GenerateDataKey*", "kms:DescribeKey")
 
 
@@ -66,7 +67,7 @@ def role_arn(
     actions = ["sts:AssumeRole", *(["sts:TagSession"] if service == "pods.eks" else [])]
     role = aws.iam.Role(
         name,
-        name_prefix=f"{rules.prefix}{name}-" if rules.prefix else None,
+        name_prefix=f"{rules.prefix}{name}-"[:_LONGEST_NAME_PREFIX] if rules.prefix else None,
         path=rules.path,
         permissions_boundary=rules.permissions_boundary,
         assume_role_policy=policy_document([{"Principal": {"Service": f"{service}.amazonaws.com"}, "Action": actions}]),

@@ -9,6 +9,7 @@ from gpuyard.components.arguments import check_arguments
 from gpuyard.components.barrier import barrier
 from gpuyard.components.kubernetes.gate_provider import GateProvider
 from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
+from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 from gpuyard.validation.reports.text import as_text, repair_lines
@@ -21,6 +22,8 @@ class GateArgs(TypedDict):
     spec: GateSpec
     mounts: NotRequired[Mounts]
     """Mounts to add to those in `spec`. They may be Outputs."""
+    jobs: NotRequired[pulumi.Input[JobSettings]]
+    """What `gpuyard submit` must know of the pool's queue and storage."""
     pool_identity: NotRequired[pulumi.Input[str]]
     """Anything that changes when the nodes are replaced, so that a preview shows the new measurement."""
     required: NotRequired[bool]
@@ -53,10 +56,13 @@ class Gate(pulumi.ComponentResource):
         check_arguments(self, name, args, GateArgs)
         super().__init__("gpuyard:kubernetes:Gate", name, None, opts)
         spec = args["spec"].model_copy(update={"stack": f"{pulumi.get_project()}/{pulumi.get_stack()}"})
+        mounted = with_mounts(spec, args.get("mounts"), lambda known: known)
         # As JSON text, since Pulumi would turn whole numbers into floats and drop nulls.
         props = {
             "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),
-            "spec": with_mounts(spec, args.get("mounts"), GateSpec.model_dump_json),
+            "spec": pulumi.Output.all(mounted, args.get("jobs", JobSettings())).apply(
+                lambda known: known[0].model_copy(update={"jobs": known[1]}).model_dump_json()
+            ),
             "pool": args.get("pool_identity", ""),
             "verdict": None,
         }

@@ -32,12 +32,26 @@ class JobNamespaceProvider(dynamic.ResourceProvider):
         return dynamic.CreateResult(props["name"], self.update("", {}, props).outs)
 
     def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
-        Kube(_news["kubeconfig"]).create("/api/v1/namespaces", {"metadata": {"name": _news["name"]}})
+        metadata = {"name": _news["name"], "labels": _news.get("labels")}
+        Kube(_news["kubeconfig"]).create("/api/v1/namespaces", {"metadata": metadata})
         return dynamic.UpdateResult({"kubeconfig": _news["kubeconfig"]})
 
 
 class JobNamespace(dynamic.Resource, module="gpuyard", name="JobNamespace"):
     pass
+
+
+def job_namespace(
+    name: str,
+    kubeconfig: pulumi.Input[str],
+    namespace: str,
+    opts: pulumi.ResourceOptions,
+    labels: Mapping[str, str] | None = None,
+) -> JobNamespace:
+    """A namespace that exists already keeps its own labels."""
+    props = {"kubeconfig": pulumi.Output.secret(kubeconfig), "name": namespace, "labels": labels}
+    secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
+    return JobNamespace(JobNamespaceProvider(), name, props, opts.merge(secret))
 
 
 class Volumes(pulumi.ComponentResource):
@@ -52,9 +66,7 @@ class Volumes(pulumi.ComponentResource):
         for namespace in args["namespaces"]:
             made = []
             if namespace not in BUILT_IN_NAMESPACES:
-                props = {"kubeconfig": pulumi.Output.secret(args["kubeconfig"]), "name": namespace}
-                secret = self._child.merge(pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"]))
-                made.append(JobNamespace(JobNamespaceProvider(), f"{name}-{namespace}", props, secret))
+                made.append(job_namespace(f"{name}-{namespace}", args["kubeconfig"], namespace, self._child))
             for label, mount in args["mounts"].items():
                 self._pair(f"{name}-{label}/{namespace}", mount, namespace, made)
         self.register_outputs({})

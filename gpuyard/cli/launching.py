@@ -8,33 +8,27 @@ import click
 from gpuyard.cli.output import as_yaml, print_json, warn
 from gpuyard.errors import InputError
 from gpuyard.recipes.mirror import mirrored_image
-from gpuyard.support.trees import lookup
 from gpuyard.training.environment import Environment
+from gpuyard.training.job_pool import JobPool
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, Launch
 from gpuyard.training.plan import Plan
 from gpuyard.training.sagemaker import MAX_SECONDS, QUOTA_SECONDS, RUNTIME_QUOTA, SageMakerJob
-from gpuyard.training.target import StackPool, default_target
+from gpuyard.training.target import default_target
 
-_NAMESPACE = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "tune", "axolotl", "llamafactory-cli", "bash", "sh")
 
 
 class Launcher:
     def __init__(self, kind: str, given: dict[str, Any]) -> None:
         self._kind = kind
         self._given = given | {"name": given["name"] or "train", "script": given["script"] or ["train.py"]}
-        # Pod names add up to 20 characters to the job's name.
-        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?", self._given["name"]):
-            raise InputError(
-                "--name: start with a letter, and use up to 40 lower-case letters, digits and inner hyphens."
-            )
-        if re.fullmatch(r"python[0-9.]*|torchrun", first := self._given["script"][0]):
+        if re.fullmatch(r"python[0-9.]*", first := self._given["script"][0]) or (kind, first) == (
+            "sagemaker",
+            "torchrun",
+        ):
             raise InputError(f"SCRIPT: leave out {first}. The job starts your script under torchrun.")
-        if (namespace := given.get("namespace")) is not None and not re.fullmatch(_NAMESPACE, namespace):
-            raise InputError(
-                f"--namespace: {namespace!r} is refused. Use up to 63 lower-case letters, digits and inner hyphens."
-            )
 
-    def emit(self, plan: Plan, pool: StackPool | None, *, as_json: bool) -> None:
+    def emit(self, plan: Plan, pool: JobPool | None, *, as_json: bool) -> None:
         given = self._given
         environment = Environment.parse(given["env"], given.get("secret", ()), plan.variables)
         if self._kind == "sagemaker":
@@ -42,15 +36,20 @@ class Launcher:
             print_json(_sagemaker(SageMakerJob(plan, **settings)))
             return
         if pool:
-            target = pool.target(plan, given["namespace"], warn, needs_kubeflow=self._kind == "trainjob")
+            if plan.request.gpus != plan.request.nodes * (each := pool.spec.gpus_per_node):
+                raise InputError(
+                    f"--nodes: pool {pool.spec.pool} has nodes of {each} GPUs, so the job would not start."
+                )
+            if self._kind == "trainjob" and not pool.settings.has_kubeflow:
+                raise InputError("--emit trainjob: the stack lacks Kubeflow. Set recipe.platform, or use --emit job.")
+            target = pool.target(plan.request.nodes, warn)
         else:
             target = default_target(plan, given["pool"], given["namespace"], warn)
         if not given["image"]:
             warn(f"The default image is built for EFA, and has no {given['script'][0]}. Build on it, and give --image.")
-        image = given["image"] or mirrored_image(
-            DEFAULT_IMAGE, lookup(pool.deployment.outputs if pool else {}, "recipe.mirror")
-        )
-        launch = Launch(plan, target, given["name"], image, given["script"], environment, given["restarts"])
+        image = given["image"] or mirrored_image(DEFAULT_IMAGE, pool.settings.mirror if pool else None)
+        command, nodes = _launched(given["script"]), plan.request.nodes
+        launch = Launch(target, given["name"], image, command, nodes, plan.variables, environment, given["restarts"])
         if launch.restarts is None:
             warn("Without --restarts, one lost node ends the job.")
         elif not launch.can_checkpoint:
@@ -63,6 +62,13 @@ class Launcher:
             print_json(objects[0] if len(objects) == 1 else {"apiVersion": "v1", "kind": "List", "items": objects})
         else:
             click.echo("---\n".join(map(as_yaml, objects)), nl=False)
+
+
+def _launched(script: list[str]) -> list[str]:
+    if script[0].rpartition("/")[2] in _LAUNCHERS or script[0].endswith(".sh"):
+        return script
+    # Without `--`, torchrun takes a script's --log for a short form of its own flags. `-m module` is its own.
+    return ["torchrun", *([] if script[0].startswith("-") else ["--"]), *script]
 
 
 def _sagemaker(job: SageMakerJob) -> dict[str, Any]:

@@ -34,6 +34,8 @@ _MODULES = {
     "nccl": "nccl",
     "gpu": "gpu",
     "topology": "topology",
+    "submit": "submit",
+    "queue": "queue",
     "plan": "plan",
     "testbed": "testbed",
 }

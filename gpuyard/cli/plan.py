@@ -2,21 +2,25 @@
 
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gpuyard.cli.job_flags import JOB_NAME, RESTARTS, connect_as_kubectl, job_options, kubeconfig_options
 from gpuyard.cli.launching import Launcher
 from gpuyard.cli.output import format_option, options, print_json, say, warn
 from gpuyard.cli.parameters import count_type, stack_option
 from gpuyard.clouds.hardware import GPUS
-from gpuyard.errors import InputError
+from gpuyard.errors import GpuyardError, InputError
+from gpuyard.kube.kubeconfig import kubectls_files
+from gpuyard.training.job_pool import JobPool, published_pools
 from gpuyard.training.memory import CHECKPOINTING
 from gpuyard.training.models import find_model
 from gpuyard.training.plan import PRECISIONS, Plan, make_plan
 from gpuyard.training.report import as_text
 from gpuyard.training.search import MAX_NODES, Request
-from gpuyard.training.target import StackPool
+from gpuyard.training.target import gpu_of, nodes_of, stack_pool, time_warnings
 
 _POSITIVE = click.IntRange(1, 2**20)
 _FOR_CLUSTERS = ("pool", "secret", "namespace", "restarts")
@@ -41,18 +45,16 @@ _launching = options(
         type=click.Choice(["job", "trainjob", "sagemaker"], case_sensitive=False),
         help="Print this to launch the plan.",
     ),
-    click.option("--name", help="The job's name. By default, train."),
+    click.option("--name", type=JOB_NAME, help="The job's name. By default, train."),
     click.option("--image", help="An image with your script. By default, AWS's PyTorch image."),
-    click.option("--env", multiple=True, metavar="K=VALUE", help="A variable for the script. Can be repeated."),
-    click.option("--secret", multiple=True, metavar="K=NAME/KEY", help="A variable from a Secret. Can be repeated."),
-    click.option("--namespace", help="By default, the stack's storage.namespace."),
+    job_options,
     click.option(
         "--restarts",
-        type=click.IntRange(0, 1000),
+        type=RESTARTS,
         help="Start again whenever a node is lost, and after this many crashes.",
     ),
     stack_option,
-    click.option("--pool", help="The stack's pool. By default, its only one, or gpu."),
+    kubeconfig_options,
     click.option("--training-plan", metavar="ARN", help="SageMaker: the capacity to use."),
     click.option("--spot", is_flag=True, help="SageMaker: use spot capacity instead."),
     click.option("--region", help="SageMaker: by default, the training plan's."),
@@ -83,7 +85,9 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     gpuyard plan --model llama3-70b --nodes 4 --sequence 8k --tokens 100b
     gpuyard plan --model 13b --nodes 2 --sequence 32k --emit job --image IMAGE -- train.py | kubectl apply -f -
     """
-    stack, gpu, nodes = (given.pop(key) for key in ("stack", "gpu", "nodes"))
+    stack, gpu, nodes, kubeconfig, context = (
+        given.pop(key) for key in ("stack", "gpu", "nodes", "kubeconfig", "context")
+    )
     launch = {key: given.pop(key) for key in ("script", "name", "image", "env", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
     unused_by_kind = {None: [key for key in launch if key != "pool"], "sagemaker": _FOR_CLUSTERS}
     unused = unused_by_kind.get(emit, _FOR_SAGEMAKER)
@@ -93,12 +97,12 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
         raise InputError(f"{', '.join(flags)}: no effect {f'with --emit {emit}' if emit else 'without --emit'}.")
     launcher = Launcher(emit, {key: launch[key] for key in launch if key not in unused}) if emit else None
     is_for_stack = emit != "sagemaker" and bool(emit or launch["pool"] or not nodes)
-    pool = StackPool.find(stack, launch["pool"]) if is_for_stack else None
+    pool = _find_pool(stack, kubeconfig, context, launch["pool"], launch["namespace"]) if is_for_stack else None
     if not (pool or nodes):
         raise InputError("--nodes: missing, and there is no running stack to take it from. Give a number, such as 2.")
     if launch["pool"] and not (pool or emit):
         raise InputError("--pool: no effect without --emit or a running stack.")
-    gpu, given["nodes"] = (pool.gpu(gpu), nodes or pool.nodes()) if pool else (gpu or "b200", nodes)
+    gpu, given["nodes"] = (gpu_of(pool, gpu), nodes or nodes_of(pool)) if pool else (gpu or "b200", nodes)
     given["precision"] = given["precision"] and given["precision"].partition("-")[0]
     made = make_plan(Request(find_model(model), GPUS[gpu], **given), tokens)
     warn(*filter(None, [made.request.model.assumption]))
@@ -111,14 +115,30 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     else:
         click.echo(as_text(made))
     if pool:
-        warn(*pool.time_warnings(made))
+        warn(*time_warnings(pool, made))
     elif made.forecast and not emit:
         _warn_if_stack_ends_first(stack, made)
     sys.exit(0 if made.fits else 1)
 
 
+def _find_pool(
+    stack: str | None, kubeconfig: Path | None, context: str | None, pool: str | None, namespace: str | None
+) -> JobPool | None:
+    """A kubeconfig that is named comes first, then the stack, and then the cluster that kubectl would reach."""
+    if kubeconfig or context:
+        return JobPool.in_cluster(connect_as_kubectl(kubeconfig, context), pool, namespace)
+    if (found := stack_pool(stack, pool, namespace)) or not kubectls_files():
+        return found
+    try:
+        published_pools(kube := connect_as_kubectl(None, None, patient=False))
+    except GpuyardError as error:
+        warn(f"The current kubeconfig leads to no pool. {error}")
+        return None
+    return JobPool.in_cluster(kube, pool, namespace)
+
+
 def _warn_if_stack_ends_first(stack: str | None, made: Plan) -> None:
     """The plan may be for other hardware altogether, so a stack that does not match it is no error."""
     with suppress(InputError):
-        if (pool := StackPool.find(stack, None)) and pool.gpu(None) == made.request.gpu.name:
-            warn(*pool.time_warnings(made))
+        if (pool := stack_pool(stack, None, None)) and gpu_of(pool, None) == made.request.gpu.name:
+            warn(*time_warnings(pool, made))

@@ -16,7 +16,7 @@ from gpuyard.kube.client import Kube
 from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
 from gpuyard.roll.progress import RollProgress
-from gpuyard.support.timestamps import instant, rfc3339
+from gpuyard.support.timestamps import instant, rfc3339, span
 from gpuyard.validation.model.verdict import across_pools, worst
 from gpuyard.validation.reports.terminal import show_headline, show_lines
 from gpuyard.validation.reports.text import Unbroken, details, printable, repair_lines
@@ -99,8 +99,13 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
         health = Text(
             printable(f"{row.health}: {row.detail}" if row.detail else row.health), _COLOURS.get(row.health, "yellow")
         )
-        tested = f"{_span(datetime.now(UTC), instant(row.tested_at))} ago" if row.tested_at else "-"
-        table.add_row(Text(printable(row.node)), health, tested, f"{row.gpus_in_use} of {row.gpus}")
+        tested = f"{span(datetime.now(UTC), instant(row.tested_at))} ago" if row.tested_at else "-"
+        table.add_row(
+            Text(printable(row.node)),
+            health,
+            tested,
+            f"{'?' if row.gpus_in_use is None else row.gpus_in_use} of {row.gpus}",
+        )
     if rows:
         console.print("", table)
     lines = [f"and {len(rows) - _MAX_ROWS} more, in --format json"] if rows[_MAX_ROWS:] else []
@@ -109,7 +114,7 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
     lines.append("")
     if looked_at := facts["watch"]["looked_at"]:
         state = "running" if facts["watch"]["running"] else "NOT running"
-        lines.append(f"Watch: {state}. It last looked {_span(datetime.now(UTC), instant(looked_at))} ago.")
+        lines.append(f"Watch: {state}. It last looked {span(datetime.now(UTC), instant(looked_at))} ago.")
     else:
         lines.append("Watch: none. Set watch.enabled to have new nodes tested, and bad ones quarantined.")
     if roll := facts["roll"]:
@@ -126,7 +131,7 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
         price = f"${facts['cost_per_hour']:,.2f} an hour{note.get(facts['capacity'], ' at on-demand list prices')}."
         lines.append(f"      {price}" if facts["capacity"] == "capacity-block" else f"Cost: {price}")
     if until := facts["usable_until"]:
-        lines.append(f"Time left: {_span(instant(until), datetime.now(UTC))}; usable until {until}.")
+        lines.append(f"Time left: {span(instant(until), datetime.now(UTC))}; usable until {until}.")
     for note in view.cloud.notes:
         words, *commands = note.splitlines()
         lines += [words, *map(Unbroken, commands)]
@@ -139,8 +144,3 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
     if found := details(view.verdict, repair_command):
         lines += [*([""] if lines[-1] else []), "Findings:" if view.verdict.reasons else "Notes:", *found]
     show_lines([*lines, *repair_lines(view.verdict, repair_command)] if any(lines) else [], console)
-
-
-def _span(later: datetime, earlier: datetime) -> str:
-    minutes = max(0, (later - earlier).total_seconds() / 60)
-    return f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"

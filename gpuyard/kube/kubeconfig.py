@@ -19,29 +19,39 @@ NO_SUCH_FILE = (
 )
 
 
-def load_kubeconfig(source: Path | str, context: str | None = None) -> str:
-    """Reduce a kubeconfig (a `Path` or text) to one context, as JSON, so that no other credentials reach state."""
-    text, folder = (_read(source), source.absolute().parent) if isinstance(source, Path) else (source, Path.cwd())
+def kubectls_files() -> list[Path]:
+    """The files of $KUBECONFIG that exist, or else ~/.kube/config."""
+    listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    return [Path(name) for name in listed.split(os.pathsep) if os.path.isfile(name)]
+
+
+def load_kubeconfig(source: Path | list[Path] | str, context: str | None = None) -> str:
+    """Reduce a kubeconfig (its files or its text) to one context, as JSON, so that no other credentials reach state."""
+    paths = [source] if isinstance(source, Path) else [] if isinstance(source, str) else source
+    parts = [(_read(path), path.absolute().parent) for path in paths] or [(str(source), Path.cwd())]
+    named: dict[str, dict[str, Any]] = {"contexts": {}, "clusters": {}, "users": {}}
+    name, text = context, ""
     try:
-        for _ in limited_events(text, "kubeconfig"):
-            pass
-        # YAML 1.1, as kubectl reads it: `insecure-skip-tls-verify: no` is false.
-        config = yaml.load(text, LOADER)
-        named = {
-            section: {item["name"]: item for item in config.get(section) or []}
-            for section in ("contexts", "clusters", "users")
-        }
-        name = context or config.get("current-context")
+        # As in kubectl, the first file that defines a name wins, and an empty file among others is passed over.
+        for text, folder in [part for part in parts if part[0].strip()] or parts:
+            for _ in limited_events(text, "kubeconfig"):
+                pass
+            # YAML 1.1, as kubectl reads it: `insecure-skip-tls-verify: no` is false.
+            config = yaml.load(text, LOADER)
+            for section, known in named.items():
+                named[section] = {item["name"]: (item, folder) for item in config.get(section) or []} | known
+            name = name or config.get("current-context")
         if name not in named["contexts"]:
             wanted = f"context {context!r}" if context else "current context"
             raise InputError(f"the kubeconfig has no {wanted}. {suggest(str(name), named['contexts'])}")
-        chosen = named["contexts"][name]
-        cluster = named["clusters"][chosen["context"]["cluster"]]
-        users = [user for key, user in named["users"].items() if key == chosen["context"].get("user")]
-        for settings in (cluster["cluster"], *(user.get("user") or {} for user in users)):
+        chosen, _ = named["contexts"][name]
+        cluster, home = named["clusters"][chosen["context"]["cluster"]]
+        found = [user for key, user in named["users"].items() if key == chosen["context"].get("user")]
+        users = [user for user, _ in found]
+        for settings, folder in ((cluster["cluster"], home), *((user.get("user") or {}, at) for user, at in found)):
             settings.update({key: str(folder / settings[key]) for key in _FILE_KEYS if settings.get(key)})
             # As in kubectl, a token command with a slash is found from the kubeconfig's folder.
-            if isinstance(source, Path) and "/" in (settings.get("exec") or {}).get("command", ""):
+            if paths and "/" in (settings.get("exec") or {}).get("command", ""):
                 settings["exec"]["command"] = str(folder / settings["exec"]["command"])
             if isinstance(settings.get("token"), str):
                 settings["token"] = settings["token"].strip()  # `token: |` ends in a newline, which breaks a header.
@@ -68,6 +78,10 @@ def _read(path: Path) -> str:
 
 def server_of(kubeconfig: str) -> str:
     return json.loads(kubeconfig)["clusters"][0]["cluster"]["server"]
+
+
+def namespace_of(kubeconfig: str) -> str | None:
+    return json.loads(kubeconfig)["contexts"][0]["context"].get("namespace")
 
 
 def token_command_kubeconfig(name: str, server: str, certificate: str, command: dict[str, Any]) -> str:

@@ -4,11 +4,22 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gpuyard.kube.client import Kube, Object, condition, has_finished, is_ready, labels_of, name_of, qualified_name
+from gpuyard.kube.client import (
+    Kube,
+    KubeError,
+    Object,
+    condition,
+    has_finished,
+    is_ready,
+    labels_of,
+    name_of,
+    qualified_name,
+)
 from gpuyard.labels import GATE_NAMESPACE, GPU_RESOURCE, POOL_LABEL
 
 # A MIG slice, and a time slice that the device plugin has renamed.
 PARTS_OF_A_GPU = ("nvidia.com/mig-", f"{GPU_RESOURCE}.")
+JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 # Slinky copies a worker's Slurm state to its pod, as conditions with this prefix.
 _SLURM_STATE = "SlurmNodeState"
 _RUNS_JOBS, _RUNS_NO_JOB = ("Allocated", "Mixed", "Completing"), ("Idle", "Down", "Future")
@@ -47,7 +58,7 @@ def users_among(pods: list[Object], nodes: Mapping[str, Object], operator_namesp
     users: dict[str, list[NodeUser]] = {}
     for pod in pods:
         metadata, node = pod["metadata"], nodes.get(pod["spec"].get("nodeName", ""))
-        if node is None or has_finished(pod) or not (gpus := _gpus_of(pod)):
+        if node is None or has_finished(pod) or not (gpus := gpus_of(pod)):
             continue
         is_self_test = metadata["namespace"] == operator_namespace and "validator" in name_of(pod)
         # A dead kubelet never confirms the end of a pod that has been evicted.
@@ -71,11 +82,21 @@ def unfinished_pods(kube: Kube) -> list[Object]:
     return kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
 
 
+def pods_if_allowed(kube: Kube) -> list[Object] | None:
+    """None for a team's member, who may not list other teams' pods."""
+    try:
+        return unfinished_pods(kube)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
 def job_of(pod: Object) -> str:
     if _has_state(pod, *_RUNS_JOBS):
         return f"Slurm's jobs on {qualified_name(pod)}"
     owners = [owner["name"] for owner in pod["metadata"].get("ownerReferences", []) if owner["kind"] == "Job"]
-    name = labels_of(pod).get("jobset.sigs.k8s.io/jobset-name") or next(iter(owners), name_of(pod))
+    name = labels_of(pod).get(JOBSET_LABEL) or next(iter(owners), name_of(pod))
     return f"{pod['metadata']['namespace']}/{name}"
 
 
@@ -95,7 +116,7 @@ def quantity(amount: str | int) -> int:
     return math.ceil(parse_quantity(amount))
 
 
-def _gpus_of(pod: Object) -> int:
+def gpus_of(pod: Object) -> int:
     def limits(container: Object) -> Object:
         return container.get("resources", {}).get("limits", {})
 
@@ -111,6 +132,6 @@ def _gpus_of(pod: Object) -> int:
         for name, amount in limits(item).items()
     )
     # A DRA driver's own daemons, and its monitors, have claims on every node.
-    is_daemon = any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))
+    is_daemon = any(owner["kind"] == "DaemonSet" for owner in pod.get("metadata", {}).get("ownerReferences", []))
     has_claim = bool(spec.get("resourceClaims")) and not is_daemon
     return max(whole_gpus(lasting), *(whole_gpus([item]) for item in init), int(has_slice or has_claim))

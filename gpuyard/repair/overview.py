@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuyard.kube.client import Kube
-from gpuyard.kube.node_users import node_users
+from gpuyard.kube.node_users import pods_if_allowed, users_among
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.node_actions import CloudStatus, cloud_status
 from gpuyard.validation.health import NodeHealth, PoolHealth, read_health
@@ -24,7 +24,7 @@ class NodeRow:
     """One of healthy, suspect, unhealthy, untested and undecided."""
     detail: str
     tested_at: str | None
-    gpus_in_use: int
+    gpus_in_use: int | None
     gpus: int
 
 
@@ -39,14 +39,17 @@ class Overview:
 
 def overview(kube: Kube, spec: GateSpec) -> Overview:
     health = read_health(kube, spec)
-    users, key = node_users(kube, health.objects, spec.operator_namespace), health.evidence.key
+    pods, key = pods_if_allowed(kube), health.evidence.key
+    users = users_among(pods or [], health.objects, spec.operator_namespace)
     rows = [
         NodeRow(
             name,
             instance_of(own.node),
             *_in_words(own),
             own.test.at if own.test else None,
-            min(spec.gpus_per_node, sum(user.gpus for user in users.get(name, []) if user.is_work)),
+            None
+            if pods is None
+            else min(spec.gpus_per_node, sum(user.gpus for user in users.get(name, []) if user.is_work)),
             spec.gpus_per_node,
         )
         for name, own in health.nodes.items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpuyard.kube.client import Kube
-from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.kube.node_users import pods_if_allowed
 from gpuyard.repair.leaving import work_on
 from gpuyard.validation.health import PoolHealth
 from gpuyard.validation.model.spec import Roll
@@ -20,7 +20,7 @@ class RollProgress:
     @classmethod
     def of(cls, kube: Kube, health: PoolHealth, roll: Roll) -> "RollProgress":
         old = {name: node for name, node in health.objects.items() if roll.is_old(node)}
-        work = work_on(unfinished_pods(kube), old, health.spec.operator_namespace)
+        work = work_on(pods_if_allowed(kube) or [], old, health.spec.operator_namespace)
         moved = [name for name, own in health.nodes.items() if own.has_passed and name not in old]
         return cls(roll, moved, {name: work.get(name, []) for name in old})
 

@@ -18,3 +18,8 @@ def instant(value: Any) -> datetime:
         if parsed.tzinfo is not None:
             return parsed.astimezone(UTC).replace(microsecond=0)
     raise ValueError("Give a date and time with its zone, such as 2027-01-31T18:00:00Z.")
+
+
+def span(later: datetime, earlier: datetime) -> str:
+    minutes = max(0, (later - earlier).total_seconds() / 60)
+    return f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"

@@ -36,7 +36,9 @@ class Environment:
                 elif any(name in given for given in found.values()):
                     problems.append(f"{flag}: {name} is given twice. Remove one.")
                 elif name in planned or name in _SET_BY_LAUNCHER:
-                    problems.append(f"{flag}: {name} comes from the plan. Change it with a flag; see --help.")
+                    problems.append(
+                        f"{flag}: {name} comes from the plan or the job's size. Change it with a flag; see --help."
+                    )
                 elif flag == "--secret" and not _SECRET.fullmatch(value):
                     problems.append(f"--secret: {name} needs a Kubernetes Secret's NAME/KEY, such as hf/token.")
                 else:

@@ -1,18 +1,18 @@
-"""Launch a plan on a pool, with the same pod settings that passed the gate."""
+"""Build a job for a pool, with the same pod settings that passed the gate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpuyard.fabric.mounts import SHARED_PATH, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Object
-from gpuyard.topology.kueue import PREFERRED_LEVEL, QUEUE_LABEL
+from gpuyard.topology.kueue import PREFERRED_LEVEL, PRIORITY_LABEL, QUEUE_LABEL
 from gpuyard.training.environment import Environment
-from gpuyard.training.plan import Plan
-from gpuyard.training.restarts import failure_policy, supervised
+from gpuyard.training.restarts import failure_policy, supervisor_command
 
 DEFAULT_IMAGE = "public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023"
+JOB_LABEL, RANK_LABEL = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
 _TRAINER = "trainer.kubeflow.org"
 _PORT = 29500
 _FOLDER, _BUCKET = "GPUYARD_CHECKPOINT_DIR", "GPUYARD_CHECKPOINTS"
@@ -26,24 +26,38 @@ class JobTarget:
     namespace: str = "default"
     service_account: str | None = None
     bucket: str | None = None
+    """The checkpoint bucket. For a team, it is followed by the team's prefix."""
     queue: str | None = None
     levels: Sequence[str] = field(default_factory=list)
     """The queue's topology, the widest first."""
     checkpoint_scope: Sequence[str] = ()
     """Name parts, such as the namespace, that keep apart the checkpoint folders of jobs with the same name."""
 
+    def with_gpus(self, gpus: int) -> "JobTarget":
+        """A job on part of a node leaves the fabric to others, and privilege would show it every GPU."""
+        if gpus == self.spec.gpus_per_node:
+            return self
+        unused = {"device_resource": None, "annotations": {}, "host_network": False, "privileged": False}
+        shape = {"gpus_per_node": gpus, "fabric": self.spec.fabric.model_copy(update=unused)}
+        return replace(self, spec=self.spec.model_copy(update=shape))
+
 
 @dataclass(frozen=True)
 class Launch:
-    plan: Plan
     target: JobTarget
     name: str
     image: str
-    script: Sequence[str]
-    """The script and its arguments."""
+    command: Sequence[str]
+    """It runs once on each node."""
+    nodes: int
+    planned: Mapping[str, str] = field(default_factory=dict)
+    """The variables of a plan."""
     environment: Environment = field(default_factory=Environment)
     restarts: int | None = None
-    """How many times the script may crash. If None, the first failure of any kind ends the job."""
+    """How many times the command may crash. If None, the first failure of any kind ends the job."""
+    priority: str | None = None
+    seconds: int | None = None
+    has_terminal: bool = False
 
     @property
     def can_checkpoint(self) -> bool:
@@ -51,24 +65,30 @@ class Launch:
 
     def indexed_job(self) -> list[Object]:
         """An Indexed Job, its volumes, and the headless Service through which the ranks find rank 0."""
-        nodes = self.plan.request.nodes
-        rendezvous = {
-            "PET_NNODES": nodes,
-            "PET_NPROC_PER_NODE": self.target.spec.gpus_per_node,
-            "PET_MASTER_ADDR": f"{self.name}-0.{self.name}",
-            "PET_MASTER_PORT": _PORT,
+        nodes = self.nodes
+        place = {
+            "NNODES": nodes,
+            "NPROC_PER_NODE": self.target.spec.gpus_per_node,
+            "MASTER_ADDR": f"{self.name}-0.{self.name}",
+            "MASTER_PORT": _PORT,
         }
-        index = {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
-        container = self._container()
-        container["env"] += [*variables(rendezvous), {"name": "PET_NODE_RANK", "valueFrom": index}]
+        index = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_LABEL}']"}}
+        container: Object = self._container() | ({"stdin": True, "tty": True} if self.has_terminal else {})
+        # torchrun reads the names with PET_, and other launchers and scripts the plain ones.
+        plain = [*variables(place), {"name": "NODE_RANK", "valueFrom": index}]
+        taken = {entry["name"] for entry in container["env"]}
+        container["env"] += [entry | {"name": f"PET_{entry['name']}"} for entry in plain]
+        container["env"] += [entry for entry in plain if entry["name"] not in taken]
         settings = {"restartPolicy": "Never", "subdomain": self.name, **self._identity()}
         template = fabric_pod(self.target.spec, container, settings)
         template["metadata"]["annotations"] |= self._placement()
         # Without restarts one lost rank ends the run, so the others must not keep their GPUs.
         job = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "backoffLimit": 0}
         if self.restarts is not None:
-            job |= failure_policy(nodes)
-        selector = {"batch.kubernetes.io/job-name": self.name}
+            job |= failure_policy(nodes, self.restarts)
+        if self.seconds:
+            job["activeDeadlineSeconds"] = self.seconds
+        selector = {JOB_LABEL: self.name}
         service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         return [
             *self._volumes(),
@@ -86,7 +106,7 @@ class Launch:
         (container,) = fabric_pod(self.target.spec, self._container())["spec"]["containers"]
         trainer = {
             **{key: container[key] for key in ("image", "command", "env")},
-            "numNodes": self.plan.request.nodes,
+            "numNodes": self.nodes,
             "numProcPerNode": self.target.spec.gpus_per_node,
             "resourcesPerNode": container["resources"],
         }
@@ -100,7 +120,7 @@ class Launch:
             return [*self._volumes(), job]
         # A TrainJob cannot patch the failure policy, and the pool's runtime is shared, so the job gets its own runtime.
         spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
-        policy = failure_policy(self.plan.request.nodes)
+        policy = failure_policy(self.nodes, self.restarts)
         runtime = _runtime("TrainingRuntime", self._metadata(queued=False), self.target.spec, self.image, policy)
         return [*self._volumes(), runtime, job]
 
@@ -113,21 +133,32 @@ class Launch:
         if any(mount.path == SHARED_PATH for mount in self.target.spec.mounts):
             # No name has a dot, so no two jobs' folders are the same or nested.
             places[_FOLDER] = f"{SHARED_PATH}/checkpoints/{'.'.join([self.name, *self.target.checkpoint_scope])}"
-        return self.environment.over(self.plan.variables | places)
+        return self.environment.over({**self.planned, **places})
 
     def _container(self) -> Object:
-        # Without `--`, torchrun takes a script's --log for a short form of its own flags. `-m module` is its own.
-        end_of_flags = [] if self.script[0].startswith("-") else ["--"]
-        command = ["torchrun", *end_of_flags, *self.script]
-        if self.restarts is not None:
-            command = supervised(command, self.restarts)
+        command = list(map(literal, self.command))
+        if [word.rpartition("/")[2] for word in command[:2]] == ["accelerate", "launch"]:
+            command[2:2] = self._accelerate_flags()
+        if self.restarts is not None and self.nodes > 1:
+            command = [*map(literal, supervisor_command(self.restarts)), *command]
         if setup := self.target.spec.fabric.setup_script:
-            command = ["bash", "-c", 'source "$0" && exec "$@"', setup, *command]
-        return {"name": "node", "image": self.image, "command": list(map(literal, command)), "env": self._variables()}
+            command = [*map(literal, ["bash", "-c", 'source "$0" && exec "$@"', setup]), *command]
+        return {"name": "node", "image": self.image, "command": command, "env": self._variables()}
+
+    def _accelerate_flags(self) -> list[str]:
+        """accelerate takes its place in the job only from flags. The kubelet fills in each $(NAME)."""
+        return [
+            f"--num_machines={self.nodes}",
+            f"--num_processes={self.nodes * self.target.spec.gpus_per_node}",
+            "--machine_rank=$(PET_NODE_RANK)",
+            "--main_process_ip=$(PET_MASTER_ADDR)",
+            "--main_process_port=$(PET_MASTER_PORT)",
+        ]
 
     def _metadata(self, *, queued: bool = True) -> Object:
-        labels = {"labels": {QUEUE_LABEL: self.target.queue}} if queued and self.target.queue else {}
-        return {"name": self.name, "namespace": self.target.namespace, **labels}
+        given = {QUEUE_LABEL: self.target.queue, PRIORITY_LABEL: self.priority} if queued else {}
+        labels = {key: value for key, value in given.items() if value}
+        return {"name": self.name, "namespace": self.target.namespace, **({"labels": labels} if labels else {})}
 
     def _identity(self) -> Object:
         return {"serviceAccountName": self.target.service_account} if self.target.service_account else {}

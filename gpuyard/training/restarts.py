@@ -1,6 +1,5 @@
 """Let a job survive the loss of nodes: Kubernetes replaces lost pods, and each pod's supervisor starts the ranks."""
 
-from collections.abc import Sequence
 from importlib.resources import files
 
 from gpuyard.kube.client import Object
@@ -10,19 +9,19 @@ from gpuyard.training.supervisor import GAVE_UP
 _UNEXPLAINED_FAILURES = 20
 
 
-def supervised(command: Sequence[str], restarts: int) -> list[str]:
+def supervisor_command(restarts: int) -> list[str]:
+    """The words that go before the job's own command."""
     # With -I, a file in the image's working folder cannot stand in for a standard module.
     source = files("gpuyard.training").joinpath("supervisor.py").read_text()
-    return ["python3", "-I", "-c", source, str(restarts), *command]
+    return ["python3", "-I", "-c", source, str(restarts)]
 
 
-def failure_policy(nodes: int) -> Object:
+def failure_policy(nodes: int, restarts: int) -> Object:
     """Job spec fields that fail each index separately, since a failed Job deletes its running pods and their logs."""
-    limit = nodes + _UNEXPLAINED_FAILURES
-    rules = [
-        {"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [GAVE_UP]}},
-        {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-    ]
+    limit, rules = restarts, [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]
+    if nodes > 1:  # One node has no supervisor, and Kubernetes counts its crashes.
+        limit = nodes + _UNEXPLAINED_FAILURES
+        rules.insert(0, {"action": "FailIndex", "onExitCodes": {"operator": "In", "values": [GAVE_UP]}})
     return {
         "completionMode": "Indexed",
         # If the per-index limit were lower, one index could fail for good and leave the others waiting for ever.

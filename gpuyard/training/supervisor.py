@@ -1,4 +1,4 @@
-"""Keep one torchrun going on every node of a job, and start them all again together when one ends badly.
+"""Keep a command going on every node of a job, and start them all again together when one ends badly.
 
 Kubernetes and torchrun both count a rank that lost its peer as a failure of its own. Here each node reports to the
 first, which asks after a failure whether every node is still there: if so the script crashed, and if not it is free.
@@ -18,6 +18,8 @@ import sys
 import threading
 import time
 import uuid
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 GAVE_UP = 86
@@ -25,6 +27,7 @@ GAVE_UP = 86
 _BEAT, _SILENCE = 1.0, 60.0
 # torchrun gives its workers 30 seconds.
 _STOP_SECONDS = 120
+_LAST_MESSAGE = Path("/dev/termination-log")
 _WAITING = "Waiting for every node."
 
 
@@ -33,7 +36,7 @@ def say(text: str) -> None:
 
 
 class Referee:
-    """The first node's view of the job. A run is one start of torchrun on every node."""
+    """The first node's view of the job. A run is one start of the command on every node."""
 
     def __init__(self, nodes: int, restarts: int) -> None:
         self.nodes, self.restarts = nodes, restarts
@@ -82,7 +85,10 @@ class Referee:
                     self.order.update(exit=GAVE_UP, why=f"{self.order['why']} No restart is left.")
         elif failed:
             self._failure = now, failed[0]
-            self.order.update(run=None, why=f"torchrun failed on node {failed[0]}. Checking that every node is here.")
+            self.order.update(
+                run=None, why=f"The command failed on node {failed[0]}. Checking that every node is here."
+            )
+            self.order["code"] = codes[failed[0]]
         elif list(codes.values()) == [0] * self.nodes:
             self.order.update(exit=0, why="Every node has finished.")
 
@@ -131,6 +137,17 @@ class Line:
             return None
 
 
+def signal_all(child: subprocess.Popen, number: int) -> bool:
+    """Signal the command and what it started, such as a shell's torchrun. False once all of them have ended."""
+    with suppress(ChildProcessError):  # As the container's first process, this one inherits the orphans.
+        while child.poll() is not None and os.waitpid(-child.pid, os.WNOHANG)[0]:
+            pass
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, number)
+        return True
+    return False
+
+
 def follow(line: Line, rank: int, command: list[str]) -> int:
     """Run the command whenever the first node says so. Gives the pod's exit code."""
     report: dict[str, Any] = {"rank": rank, "pod": uuid.uuid4().hex, "run": None, "crashes": 0}
@@ -139,15 +156,16 @@ def follow(line: Line, rank: int, command: list[str]) -> int:
     try:
         while order["exit"] is None:
             if order["run"] and not child:
-                child, report["run"] = subprocess.Popen(command), order["run"]
+                # Through env, a command that does not exist is a crash like any other.
+                child, report["run"] = subprocess.Popen(["env", *command], start_new_session=True), order["run"]
             elif child and (stopping or order["run"] != report["run"]):
-                if child.poll() is not None:
+                if not signal_all(child, 0):
                     child = stopping = report["run"] = None
                 elif not stopping:
                     stopping = time.monotonic()
-                    child.terminate()
+                    signal_all(child, signal.SIGTERM)
                 elif time.monotonic() - stopping > _STOP_SECONDS:
-                    sys.exit("gpuyard: torchrun did not stop. Ending the pod, to free its GPUs.")
+                    sys.exit("gpuyard: the command did not stop. Ending the pod, to free its GPUs.")
             time.sleep(_BEAT)
             if answer := line.ask({**report, "code": child.poll() if child else None}):
                 order, heard, report["crashes"] = answer, time.monotonic(), answer["crashes"]
@@ -156,10 +174,12 @@ def follow(line: Line, rank: int, command: list[str]) -> int:
                 order.update(run=None, why="Node 0 does not answer, which uses no restart. Waiting for every node.")
             if order["why"] != said:
                 say(said := order["why"])
+        if order["exit"] and _LAST_MESSAGE.exists():
+            with suppress(OSError):
+                _LAST_MESSAGE.write_text(str(order["code"] if order["code"] > 0 else 128 - order["code"]))
         return order["exit"]
     finally:
-        if child and child.poll() is None:
-            child.terminate()
+        if child and signal_all(child, signal.SIGTERM):
             child.wait(_STOP_SECONDS / 3)
 
 

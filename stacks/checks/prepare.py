@@ -15,12 +15,21 @@ from gpuyard.stacks.attach import Attach
 from gpuyard.stacks.checks.chart_conflicts import foreign_namespaces, has_installed_operator
 from gpuyard.stacks.checks.override_keys import unknown_override_keys
 from gpuyard.stacks.checks.supplied_but_ours import own_cluster_attached
+from gpuyard.stacks.checks.team_rules import share_problems, team_problems
 from gpuyard.stacks.config.instance_types import unused_instance_types
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.paths import given_paths, given_under
 from gpuyard.stacks.contract.cloud import Cloud, GivesWatchARole, PoolPlan
 
-_EVERY_CLOUD = ("recipe", "validation", "watch", "mirror", "allowRestart", "pools.<name>.nodes")
+_EVERY_CLOUD = (
+    "recipe",
+    "validation",
+    "watch",
+    "mirror",
+    "allowRestart",
+    "pools.<name>.nodes",
+    *(f"teams.<name>.{key}" for key in ("groups", "nodes", "borrow", "pool", "serves")),
+)
 _SUPPLIED_OPERATOR = f"recipe.overrides.{OPERATOR}.enabled"
 
 
@@ -43,7 +52,7 @@ def checked_cloud(stack: Stack) -> Cloud:
     ]
     unmet = check_constraints(stack.recipe, cloud.facts()).problems
     misspelt = [key.problem for key in unknown_override_keys(stack) if key.is_refused]
-    Problems([*ignored, *unused_instance_types(config), *misspelt, *unmet]).raise_any()
+    Problems([*ignored, *unused_instance_types(config), *misspelt, *unmet, *team_problems(stack)]).raise_any()
     return cloud
 
 
@@ -54,6 +63,7 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
         raise InputError("validation.repair: gpuyard cannot reboot or replace these nodes. Remove it.")
     if stack.config.watch.repair and not isinstance(cloud, GivesWatchARole):
         raise InputError("watch.repair: the watch cannot reboot or replace these nodes. Remove it.")
+    Problems(list(share_problems(stack, plans))).raise_any()
     kubeconfig = cloud.existing_kubeconfig()
     Problems(list(own_cluster_attached(stack, kubeconfig)) if kubeconfig else []).raise_any()
     try:

@@ -35,6 +35,7 @@ from gpuyard.stacks.contract.cloud import (
 )
 from gpuyard.stacks.declare.outputs import stack_name
 from gpuyard.stacks.declare.schedulers import SLURM
+from gpuyard.stacks.declare.teams import TEAM
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
 
@@ -75,7 +76,12 @@ class Guard:
             self._old,
             self._pools,
             "" if stack.roll_request else stack.config.allow_restart,  # A roll never ends a job on a token.
-            losses=[*self._removed_nodes(), *map(Loss, uninstall_losses(stack)), *self._storage_losses()],
+            losses=[
+                *self._removed_nodes(),
+                *map(Loss, uninstall_losses(stack)),
+                *self._storage_losses(),
+                *self._removed_teams(),
+            ],
             departing=self.departing,
             cluster_settings=self._cluster_settings(),
             created=stored.get("created", ""),
@@ -195,6 +201,15 @@ class Guard:
                 yield Loss(access.what, f"In use by {some(jobs, _JOBS_NAMED) or 'no job now'}.", bool(jobs))
             except GpuyardError as error:
                 yield Loss(access.what, _unanswered(error))
+
+    def _removed_teams(self) -> Iterator[Loss]:
+        for team in sorted(self._stack.deployed.all(TEAM).keys() - self._stack.config.teams.keys()):
+            what = f"the queue, the storage and the members' access of team {team}"
+            try:
+                owned = self._jobs.in_namespace(team)
+                yield Loss(what, f"It has {some(owned, _JOBS_NAMED) or 'no job or claim now'}.", bool(owned))
+            except GpuyardError as error:
+                yield Loss(what, _unanswered(error))
 
     def _refusal(self) -> str:
         restarts = []

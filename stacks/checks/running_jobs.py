@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from gpuyard.errors import GpuyardError
-from gpuyard.kube.client import Kube, Object, name_of
+from gpuyard.kube.client import Kube, Object, name_of, qualified_name
 from gpuyard.kube.node_users import is_idle_worker, job_of, jobs_by_node, node_users, unfinished_pods
 from gpuyard.stacks.contract.cloud import StorageAccess
 from gpuyard.support.trees import lookup
@@ -25,6 +25,16 @@ class RunningJobs:
     def using(self, access: StorageAccess) -> list[str]:
         """The jobs that use this storage, including jobs that have no GPUs or have not started."""
         return sorted({job_of(pod) for pod in self._pods if _uses(pod, access) and not is_idle_worker(pod)})
+
+    def in_namespace(self, namespace: str) -> list[str]:
+        """The jobs that run or wait there, and the volume claims."""
+        scope = f"namespaces/{namespace}"
+        waiting = [job for job in self._kube.items(f"/apis/batch/v1/{scope}/jobs") if job["spec"].get("suspend")]
+        jobs = {*map(qualified_name, waiting)} | {
+            job_of(pod) for pod in self._pods if pod["metadata"]["namespace"] == namespace
+        }
+        claims = self._kube.items(f"/api/v1/{scope}/persistentvolumeclaims")
+        return [*sorted(jobs), *(f"the claim {name_of(claim)}" for claim in claims)]
 
     @cached_property
     def _kube(self) -> Kube:

@@ -112,7 +112,10 @@ def load(name: str, raw: RawConfig, project: Path, now: datetime, deployed: Depl
     except ValidationError as error:
         problems.found += [_describe(model, detail, secret) for detail in error.errors()]
     with problems.gathering(), suppress(ValidationError):
-        resolved = _resolve(RecipeConfig.model_validate(own.get("recipe")), project, _tolerations(config, deployed))
+        wanted = RecipeConfig.model_validate(own.get("recipe"))
+        if own.get("teams") and "kueue" not in wanted.mixins:
+            wanted = wanted.model_copy(update={"mixins": [*wanted.mixins, "kueue"]})
+        resolved = _resolve(wanted, project, _tolerations(config, deployed))
     if config:
         problems.found += _conflicts(name, config, now)
     problems.raise_any()

@@ -393,6 +393,42 @@ class WatchConfig(Section):
         return interval
 
 
+TeamRole = Annotated[
+    Text,
+    matching(
+        r"arn:aws:iam::\d{12}:(role|user)/[\w+=,.@/-]+|[\w+=,.@-]{1,32}",
+        "Give an IAM role's ARN, not an STS session's, or the name of a permission set.",
+    ),
+]
+TeamGroup = Annotated[
+    Text,
+    matching(
+        r"(?!system:(?!serviceaccounts:(?!kube-)))\S(.*\S)?",
+        "Give a group of people, or system:serviceaccounts:NAMESPACE.",
+    ),
+]
+
+
+class TeamConfig(Section):
+    roles: list[TeamRole] = setting(
+        "harmless", "The members on EKS: IAM roles' ARNs, or the names of Identity Center's permission sets.", []
+    )
+    groups: list[TeamGroup] = setting("harmless", "The members on any cluster: Kubernetes groups.", [])
+    nodes: Whole = setting("harmless", "How many nodes the team is guaranteed. Idle ones are lent.", 0, ge=0, le=4096)
+    borrow: Whole | None = setting(
+        "harmless",
+        "How many more nodes of each pool the team may borrow. By default, no limit.",
+        None,
+        if_blank="so the team could borrow every node",
+        ge=0,
+        le=4096,
+    )
+    pool: fields.ShortName | None = setting(
+        "harmless", "The pool that has the team's guaranteed nodes. By default the only one, or gpu.", None
+    )
+    serves: bool = setting("harmless", "Let the team deploy Dynamo graphs, and reach Dynamo's etcd and NATS.", False)
+
+
 class ExpiryConfig(Section):
     at: fields.Instant | None = setting(
         "harmless",
@@ -428,6 +464,7 @@ class StackConfig(Section):
     network: NetworkConfig = NetworkConfig()
     validation: ValidationConfig = ValidationConfig()
     watch: WatchConfig = WatchConfig()
+    teams: dict[fields.ShortName, TeamConfig] = {}
     iam: IamConfig = IamConfig()
     storage: StorageConfig = StorageConfig()
     attach: AttachConfig = Field(AttachConfig(), json_schema_extra={"if_blank": _NEW_CLUSTER})
@@ -456,3 +493,6 @@ class StackConfig(Section):
     allow_restart: Text = setting(
         "harmless", "Your consent to one update that ends jobs or deletes data: the token that its refusal printed.", ""
     )
+
+    def pool_of(self, team: str) -> str:
+        return self.teams[team].pool or (next(iter(self.pools)) if len(self.pools) == 1 else "gpu")

@@ -25,14 +25,14 @@ def given_paths(section: BaseModel, prefix: str = "") -> Iterator[str]:
         path, value = f"{prefix}{type(section).model_fields[name].alias}", getattr(section, name)
         if isinstance(value, BaseModel):
             yield from given_paths(value, f"{path}.")
-        elif path == "pools":
-            yield from (inner for key, pool in value.items() for inner in given_paths(pool, f"pools.{key}."))
+        elif path in ("pools", "teams"):
+            yield from (inner for key, own in value.items() for inner in given_paths(own, f"{path}.{key}."))
         elif value is not None:
             yield path
 
 
 def is_under(path: str, patterns: Iterable[str]) -> bool:
-    """Patterns are paths or their beginnings, with `<name>` for any pool."""
+    """Patterns are paths or their beginnings, with `<name>` for any pool or team."""
     pattern = "|".join(re.escape(item).replace("<name>", "[^.]+") for item in patterns)
     return bool(re.match(rf"({pattern})(\.|$)", path))
 

@@ -81,6 +81,8 @@ class ClusterHandle:
     """How to inspect a node that has not joined. It is added to a failure of the gate."""
     mounts: Mapping[str, pulumi.Output[Mount]] = field(default_factory=dict)
     """By name, the storage that every job sees."""
+    member_command: pulumi.Input[str] = ""
+    """The command with which anybody who has access gets a kubeconfig, under their own identity."""
 
 
 @dataclass(frozen=True)

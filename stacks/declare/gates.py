@@ -6,6 +6,7 @@ import pulumi
 
 from gpuyard.components.kubernetes.gate import Gate, fails_update
 from gpuyard.components.kubernetes.slurm_workers import SlurmWorkers
+from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import (
     ClusterHandle,
@@ -25,6 +26,7 @@ def declare_gates(
     pools: Mapping[str, PoolHandle],
     specs: Mapping[str, GateSpec],
     billing: str,
+    jobs: Mapping[str, pulumi.Output[JobSettings]],
 ) -> dict[str, Gate]:
     gates, required = {}, stack.config.validation.required and not stack.roll_request
     advice = pulumi.Output.concat(f"{billing}`pulumi up` measures again.\n", how_to_reach(cluster))
@@ -35,6 +37,7 @@ def declare_gates(
                 "kubeconfig": cluster.kubeconfig,
                 "spec": specs[name],
                 "mounts": charts.mounts,
+                "jobs": jobs[name],
                 "pool_identity": pool.identity,
                 "required": required,
                 "advice": advice,

@@ -7,11 +7,13 @@ sorts last repeats what matters.
 import shlex
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import pulumi
 
 from gpuyard.components.kubernetes.gate import Gate, fails_update
+from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import (
     ClusterHandle,
@@ -19,6 +21,7 @@ from gpuyard.stacks.contract.cloud import (
     PoolPlan,
 )
 from gpuyard.stacks.declare.schedulers import pool_outputs
+from gpuyard.stacks.declare.teams import team_outputs
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict, worst
@@ -65,15 +68,31 @@ def stack_outputs(
         "kubeconfig": cluster.kubeconfig,
         "cluster": cluster.outputs,
         "pools": verdicts.apply(with_departing) if departing else pools,
-        "recipe": {
-            "criteria": stack.recipe.criteria,
-            "applied_overlays": stack.recipe.applied_overlays,
-            "deployment_order": stack.recipe.order,
-            "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
-            "mirror": stack.config.mirror,
-        },
+        **_config_outputs(stack),
+        **({"kubeconfig_command": cluster.member_command} if cluster.member_command else {}),
         "validation": verdicts.apply(validation_output),
     }
+
+
+def _config_outputs(stack: Stack) -> dict[str, Any]:
+    recipe = {
+        "criteria": stack.recipe.criteria,
+        "applied_overlays": stack.recipe.applied_overlays,
+        "deployment_order": stack.recipe.order,
+        "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
+        "mirror": stack.config.mirror,
+    }
+    return {"recipe": recipe, **({"teams": team_outputs(stack.config)} if stack.config.teams else {})}
+
+
+def job_settings(
+    stack: Stack, cluster: ClusterHandle, plans: Mapping[str, PoolPlan]
+) -> dict[str, pulumi.Output[JobSettings]]:
+    """By pool, what the outputs say about jobs."""
+    pools = {name: pool_outputs(stack.steps, name, plan) for name, plan in plans.items()}
+    storage = {key: cluster.outputs.get(key) for key in ("storage", "checkpoints")}
+    outputs = pulumi.Output.from_input({**_config_outputs(stack), "pools": pools, "cluster": storage})
+    return {name: outputs.apply(partial(JobSettings.of, pool=name, testbed=stack.config.testbed.id)) for name in plans}
 
 
 def what_next_output(

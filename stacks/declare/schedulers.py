@@ -10,10 +10,12 @@ from gpuyard.recipes.installation import Step
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import PoolPlan
-from gpuyard.topology.kueue import QUEUE_NAMESPACE, queue_objects
+from gpuyard.teams.kueue_config import with_teams_config
+from gpuyard.teams.rights import closed_to
+from gpuyard.topology.kueue import QUEUE_NAMESPACE, QueuedPool, Share, queue_objects
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
 
-KUEUE, SLURM, TRAINER = "kueue", "slurm", "kubeflow-trainer"
+KUEUE, SLURM, TRAINER, DYNAMO = "kueue", "slurm", "kubeflow-trainer", "dynamo-platform"
 
 
 def with_pool_objects(
@@ -21,27 +23,36 @@ def with_pool_objects(
 ) -> list[Step]:
     """Add each pool's Kueue queues and training runtime to the steps. They are installed before any GPU starts."""
     image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
+    pools = [
+        QueuedPool(name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations)
+        for name, spec in specs.items()
+    ]
+    teams = stack.config.teams
+    shares = {name: Share(stack.config.pool_of(name), team.nodes, team.borrow) for name, team in teams.items()}
+    not_serving = sorted(name for name, team in teams.items() if not team.serves)
     added = {
-        KUEUE: [
-            item
-            for name, spec in specs.items()
-            for item in queue_objects(
-                name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations
-            )
-        ],
+        KUEUE: queue_objects(pools, shares),
+        DYNAMO: [closed_to(not_serving)] if not_serving else [],
         TRAINER: [
             training_runtime(spec, image)
             | {"spec": with_mounts(spec, mounts, lambda pool: training_runtime(pool, image)["spec"])}
             for spec in specs.values()
         ],
     }
-    return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
+    return [
+        replace(
+            step,
+            manifests=[*step.manifests, *added.get(step.name, [])],
+            values=with_teams_config(step.values) if teams and step.name == KUEUE else step.values,
+        )
+        for step in stack.steps
+    ]
 
 
 def job_namespaces(stack: Stack) -> list[str]:
     """The namespaces that need volume claims for the stack's storage."""
     slurm = (step.namespace for step in stack.steps if step.name == SLURM)
-    return list(dict.fromkeys([stack.config.storage.namespace, *slurm]))
+    return list(dict.fromkeys([stack.config.storage.namespace, *slurm, *sorted(stack.config.teams)]))
 
 
 def pool_outputs(steps: Sequence[Step], name: str, plan: PoolPlan) -> dict[str, Any]:

@@ -48,6 +48,7 @@ _POOL_SETTINGS = (
 class Eks:
     settings = (
         *("cluster", "network", "iam", "storage", "expiry", "testbed", "tags", "kmsKeyArn", "instanceTypes"),
+        "teams.<name>.roles",
         *(f"pools.<name>.{key}" for key in _POOL_SETTINGS),
     )
 
@@ -103,10 +104,11 @@ class Eks:
             for name, group in ((name, plan.live.group(plan.group_names(name)[0])) for name in plan.pools):
                 if name not in unchanged.pools or group.hopeless or not group.live:
                     problems.found += plan.new_group_problems(name)
-        elif admins := plan.config.cluster.admin_roles:
+        elif (admins := plan.config.cluster.admin_roles) or plan.team_roles:
             with asking("the deployer's identity"):
                 caller = aws.get_caller_identity().arn
             problems.found += account_rules.creator_problems(admins, caller)
+            problems.found += account_rules.creator_problems(plan.team_roles, caller, "teams")
         problems.raise_any()
 
     def scale_in(self, removal: Removal) -> pulumi.Resource:

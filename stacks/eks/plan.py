@@ -25,6 +25,7 @@ from gpuyard.recipes.constraints import satisfies
 from gpuyard.stacks.config.loading import Problems, Stack, holds_at_boot
 from gpuyard.stacks.contract.lookup_errors import asking
 from gpuyard.stacks.eks.account import lookups, problems as rules
+from gpuyard.stacks.eks.account.audit_log import name_and_log_days
 from gpuyard.stacks.eks.account.live_state import Group, LiveState, look_up_live_state
 from gpuyard.stacks.eks.account.reservations import Reservation
 from gpuyard.stacks.eks.account.supplied import (
@@ -40,6 +41,7 @@ from gpuyard.stacks.eks.account.supplied import (
     supplied_subnets,
     vpc_ranges,
 )
+from gpuyard.stacks.eks.account.team_roles import groups_by_role
 from gpuyard.stacks.eks.account.through_provider import ProviderAccount
 from gpuyard.stacks.eks.account.token_role import token_role_problems
 from gpuyard.stacks.eks.checks.immutable_settings import impossible_edits
@@ -105,6 +107,10 @@ class EksPlan:
     """The ranges to admit to the private endpoint."""
     supplied_mounts: list[Mount]
     """The user's own file system, and the data sets."""
+    cluster_name: str
+    log_days: int
+    team_roles: Mapping[str, list[str]]
+    """By IAM role, the Kubernetes groups of its teams."""
     groups: Mapping[str, PoolGroups] = field(default_factory=dict)
     """The guard's choice of node groups, for each pool that is not new."""
 
@@ -233,7 +239,10 @@ def make_plan(stack: Stack, state: EksState) -> EksPlan:
     problems.raise_any()
     api_cidrs = [] if cluster else _api_cidrs(config, state, subnets, live)
     mounts, zone_ids = _supplied_mounts(config, state, settings, subnets), sorted(zones.values())
-    return EksPlan(stack, config, settings, state, live, cluster, zone_ids, addons, pools, subnets, api_cidrs, mounts)
+    own_name, log_days = (cluster.name, 0) if cluster else name_and_log_days(state, config.cluster.audit_log_days)
+    roles = groups_by_role(config, state, own_name if cluster or live.cluster else None)
+    found = zone_ids, addons, pools, subnets, api_cidrs, mounts, own_name, log_days, roles
+    return EksPlan(stack, config, settings, state, live, cluster, *found)
 
 
 def _supplied_mounts(config: EksConfig, state: EksState, settings: EksSettings, subnets: list[Subnet]) -> list[Mount]:

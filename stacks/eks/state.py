@@ -128,10 +128,27 @@ class EksState:
         return (made["id"], _region(made)) if lookup(made, "inputs.forceDestroy") else (None, None)
 
     @property
-    def bucket_user(self) -> tuple[str, str] | None:
-        """The namespace and the service account that may use the checkpoint bucket."""
-        made = self._entry("aws:eks/podIdentityAssociation:PodIdentityAssociation", f"{NAME}-checkpoints")
-        return (made["inputs"]["namespace"], made["inputs"]["serviceAccount"]) if made else None
+    def bucket_users(self) -> list[tuple[str, str]]:
+        """Each namespace and service account that may use the checkpoint bucket."""
+        return [
+            (made["inputs"]["namespace"], made["inputs"]["serviceAccount"])
+            for name, made in sorted(
+                self._deployed.all("aws:eks/podIdentityAssociation:PodIdentityAssociation").items()
+            )
+            if name.partition("/")[0] == f"{NAME}-checkpoints"
+        ]
+
+    @property
+    def admitted_roles(self) -> set[str]:
+        return {
+            made["inputs"]["principalArn"] for made in self._deployed.all("aws:eks/accessEntry:AccessEntry").values()
+        }
+
+    @property
+    def logged_cluster(self) -> str | None:
+        """The name of the cluster that the stack's log group is for."""
+        made = self._entry("aws:cloudwatch/logGroup:LogGroup", f"{NAME}-audit")
+        return made["inputs"]["name"].split("/")[3] if made else None
 
     @property
     def claims(self) -> list[tuple[str, str, bool]]:

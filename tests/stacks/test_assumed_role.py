@@ -27,7 +27,7 @@ def sts(monkeypatch):
     """`demands` is the role's trust policy. `lifetimes` are those of the next sessions, in minutes."""
     api, state = Api(Account(None, None, [])), SimpleNamespace(requests=[], demands={}, lifetimes=[])
 
-    def answer(region, service, operation, given):
+    def answer(region, service, operation, given, _key):
         if operation != "AssumeRole":
             return api.answer(region, service, operation, given)
         state.requests.append({key: value for key, value in given.items() if key not in ("Action", "Version")})

@@ -15,6 +15,7 @@ from tests.support import guard_refusal, overlay, token_in, write_files
 
 UBUNTU = {"recipe.os": "ubuntu"}
 WATCH = {"watch.enabled": True}
+TEAM = {"teams.gpu.nodes": 1}
 BUCKET = {"storage.checkpoints": True}
 SHARED, DATASETS = {"storage.shared.sizeGib": 1200}, {"storage.datasets": {"web": "s3://lab/web"}}
 TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
@@ -56,6 +57,13 @@ EDITS = {
     "watch.interval": (WATCH, "1m"),
     "iam.roles.watch": (WATCH, "arn:aws:iam::123456789012:role/watch"),
     "pools.<name>.autoRepair": True,
+    "teams.<name>.roles": (TEAM, ["Vision"]),
+    "teams.<name>.groups": (TEAM, ["vision"]),
+    "teams.<name>.nodes": (UBUNTU, 1),
+    "teams.<name>.borrow": (TEAM, 1),
+    "teams.<name>.pool": (TEAM, "gpu"),
+    "teams.<name>.serves": (TEAM | UBUNTU | {"recipe.intent": "inference", "recipe.platform": "dynamo"}, True),
+    "cluster.auditLogDays": 90,
     "validation.timeout": "2h",
     "validation.nodeWait": "5m",
     "expiry.at": (TESTBED, "2099-02-01T00:00:00Z"),

@@ -71,7 +71,7 @@ def on_stack(monkeypatch):
         {"type": "pulumi-python:dynamic/gpuyard:Measurement", "outputs": {"spec": spec.model_dump_json()}},
     ]
     monkeypatch.setattr(Deployment, "of", lambda _: Deployment({"resources": resources}))
-    monkeypatch.setattr("gpuyard.training.target._live_status", lambda *_: "passed")
+    monkeypatch.setattr("gpuyard.training.job_pool.JobPool._live_status", lambda *_: "passed")
     return lambda *flags: gpuyard("plan", "--model=llama3-8b", "--sequence=8k", "--stack=lab", *flags)
 
 
@@ -199,7 +199,7 @@ def test_the_train_job_and_its_runtime_keep_every_field_in_upstreams_schema():
     spec = GateSpec.model_validate_json(program.one("Measurement").inputs["spec"])
     target = JobTarget(spec, "ml", "trainer", "bucket", "gpu", ["layer-1"])
     plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 2, 8192))
-    (job,) = Launch(plan, target, "run", "image", ["train.py"]).train_job()
+    (job,) = Launch(target, "run", "image", ["torchrun", "train.py"], 2, plan.variables).train_job()
     assert job["spec"]["runtimeRef"]["name"] == runtime["metadata"]["name"]
     assert not any(entry["name"].startswith("PET_") for entry in job["spec"]["trainer"]["env"])
     for schema, item in ((TrainerV1alpha1TrainJob, job), (TrainerV1alpha1ClusterTrainingRuntime, runtime)):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import chdir, suppress
 
+import psutil
 import pytest
 
 from gpuyard.support.processes import free_ports
@@ -53,8 +54,11 @@ class Job:
         (self.folder / f"code-{rank}").write_text(str(code))
 
     def unplug(self, rank):
-        with suppress(ProcessLookupError):
-            os.killpg(self.pods[rank].pid, signal.SIGKILL)
+        with suppress(psutil.NoSuchProcess):
+            pod = psutil.Process(self.pods[rank].pid)
+            for process in [pod, *pod.children()]:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
         self.pods[rank].wait()
 
     def exit_codes(self):

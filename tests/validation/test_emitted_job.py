@@ -2,14 +2,10 @@
 
 import pytest
 
-from gpuyard.clouds.hardware import GPUS
 from gpuyard.fabric.mounts import Mount
 from gpuyard.kube.client import condition, name_of
 from gpuyard.rehearsal.cluster.kubelet import pod_status
 from gpuyard.training.kubernetes import JobTarget, Launch
-from gpuyard.training.models import MODELS
-from gpuyard.training.plan import make_plan
-from gpuyard.training.search import Request
 from gpuyard.training.supervisor import GAVE_UP
 from tests.validation.pools import eventually
 
@@ -32,8 +28,7 @@ def namespace(pool):
 def test_it_binds_its_volumes_outlives_a_node_and_keeps_its_failed_pods(pool, namespace):
     kube, jobs = pool.kube, f"/apis/batch/v1/namespaces/{pool.name}/jobs"
     target = JobTarget(pool.add(2).settle().spec(mounts=MOUNTS), pool.name)
-    plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 2, 8192))
-    for item in Launch(plan, target, "train", "image", ["train.py"], restarts=0).indexed_job():
+    for item in Launch(target, "train", "image", ["train.py"], 2, restarts=0).indexed_job():
         own = {"Job": jobs, "PersistentVolume": "/api/v1/persistentvolumes"}
         kube.send("POST", own.get(item["kind"], f"{namespace}/{item['kind'].lower()}s"), item, fieldValidation="Strict")
 

@@ -4,15 +4,11 @@ import threading
 
 import pytest
 
-from gpuyard.clouds.hardware import GPUS
 from gpuyard.errors import GpuyardError
 from gpuyard.repair import drain
 from gpuyard.repair.during_update import verdict_for_update
 from gpuyard.repair.leaving import cordon, leave_cordoned
 from gpuyard.training.kubernetes import JobTarget, Launch
-from gpuyard.training.models import MODELS
-from gpuyard.training.plan import make_plan
-from gpuyard.training.search import Request
 from tests.validation.pools import eventually
 
 pytestmark = pytest.mark.bench
@@ -95,8 +91,7 @@ def test_a_job_that_restarts_its_pods_can_be_drained(pool, monkeypatch):
     """Such a Job keeps an evicted pod until the kubelet reports that the pod has ended."""
     monkeypatch.setattr(drain, "DRAIN_SECONDS", 30)
     name, jobs = pool.add().settle().machines[0].name, "/apis/batch/v1/namespaces/default/jobs"
-    plan = make_plan(Request(MODELS["llama3-8b"], GPUS["b200"], 1, 8192))
-    launch = Launch(plan, JobTarget(pool.spec(), "default"), pool.name, "image", ["train.py"], restarts=3)
+    launch = Launch(JobTarget(pool.spec(), "default"), pool.name, "image", ["train.py"], 1, restarts=3)
     pool.kube.create(jobs, next(item for item in launch.indexed_job() if item["kind"] == "Job"))
     eventually(lambda: pool.kube.items(PODS, fieldSelector=f"spec.nodeName={name},status.phase=Running"))
     cordon(pool.kube, name)

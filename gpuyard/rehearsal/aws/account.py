@@ -193,6 +193,9 @@ class Account:
             case "Cluster":
                 group = old.computed["vpcConfig"]["clusterSecurityGroupId"] if old else f"sg-0{secrets.token_hex(8)}"
                 self.store.resources[group] = Resource("ClusterSecurityGroup", group, {"clusterName": id}, is_part=True)
+                if inputs.get("enabledClusterLogTypes"):  # EKS makes a missing log group, and never deletes it.
+                    logs = f"/aws/eks/{id}/cluster"
+                    self.store.resources.setdefault(logs, Resource("LogGroup", logs, {"name": logs}))
                 vpc = self.store.get(inputs["vpcConfig"]["subnetIds"][0]).inputs["vpcId"]
                 return {
                     "arn": f"arn:aws:eks:{scope}:cluster/{id}",

@@ -56,7 +56,7 @@ class Api:
             raise Rejected("AccessDenied", f"not authorized to perform {service}:{operation}")
         if service not in ("iam", "sts"):
             self._account.use_region(region)
-        sources = (self._facts, self._ec2, self._eks, self._fsx, self._iam_and_scheduler)
+        sources = (self._facts, self._ec2, self._eks, self._fsx, self._other_services)
         for source in (*sources, self._account.auto_scaling.answer):
             if (result := source(operation, given)) is not None:
                 return result
@@ -249,7 +249,7 @@ class Api:
             "Tags": self._tag_list(resource),
         }
 
-    def _iam_and_scheduler(self, operation: str, given: Props) -> Props | None:
+    def _other_services(self, operation: str, given: Props) -> Props | None:
         store, role = self._store, given.get("RoleName", "")
         match operation:
             case "ListRoles":
@@ -267,6 +267,14 @@ class Api:
                 return self._delete(given.get("PolicyName") or role or given["Name"])
             case "ListScheduleGroups":
                 return {"ScheduleGroups": [{"Name": item.id, "Arn": item.id} for item in store.find("ScheduleGroup")]}
+            case "DescribeLogGroups":
+                return {
+                    "logGroups": [{"logGroupName": item.id, "arn": f"{item.id}:*"} for item in store.find("LogGroup")]
+                }
+            case "DeleteLogGroup":
+                return self._delete(given["logGroupName"])
+            case "ListTagsForResource" if "resourceArn" in given:
+                return {"tags": store.get(given["resourceArn"]).inputs.get("tags", {})}
             case "ListTagsForResource":
                 return {"Tags": self._tag_list(store.get(given["ResourceArn"]))}
         return None

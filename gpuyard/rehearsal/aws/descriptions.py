@@ -1,12 +1,16 @@
 """Answers to the pulumi-aws data sources that read existing resources."""
 
 import ipaddress
+import re
 
 from gpuyard.rehearsal.aws.fleet import Fleet, instance_of
+from gpuyard.rehearsal.aws.region import ACCOUNT
+from gpuyard.rehearsal.aws.rules import DEPLOYER
 from gpuyard.rehearsal.aws.store import Store
 from gpuyard.rehearsal.provider import Props, Rejected
 
 _RESERVED_BY_AWS, _USED_BY_A_NODE = 5, 100
+_IDENTITY_CENTER_ROLES = [f"AWSReservedSSO_{name}_0123456789abcdef" for name in ("Vision", "Vision_Leads", "Language")]
 
 
 def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | None:
@@ -39,6 +43,15 @@ def describe(store: Store, fleet: Fleet, function: str, args: Props) -> Props | 
             return {"suspendedProcesses": suspended, "desiredCapacity": fleet.desired.get(id, 0)}
         case "getClusters":
             return {"names": [cluster.id for cluster in store.find("Cluster")]}
+        case "getLogGroups":
+            return {"logGroupNames": [group.id for group in store.find("LogGroup")]}
+        case "getAccessEntry":
+            if args["principalArn"] == DEPLOYER or store.find("AccessEntry", **args):
+                return args
+            raise Rejected("ResourceNotFoundException", args["principalArn"])
+        case "getRoles":
+            path = f"arn:aws:iam::{ACCOUNT}:role{args['pathPrefix']}{store.region.name}"
+            return {"arns": [f"{path}/{name}" for name in _IDENTITY_CENTER_ROLES if re.search(args["nameRegex"], name)]}
         case "getInstances":
             machines = fleet.machines.get(filters["tag:aws:autoscaling:groupName"], [])
             return {"ids": list(map(instance_of, machines))}

@@ -34,6 +34,12 @@ def _lustre_request(inputs: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _cluster_request(inputs: dict[str, Any]) -> dict[str, Any]:
+    request = dict(inputs)
+    types = request.pop("enabledClusterLogTypes", [])
+    return request | {"logging": {"clusterLogging": [{"types": types, "enabled": True}]}}
+
+
 _RULE = ResourceKind(
     "ec2",
     "SecurityGroupRuleRequest",
@@ -83,8 +89,9 @@ KINDS = {
         "CreateClusterRequest",
         "",
         {"vpcConfig": "resourcesVpcConfig"},
-        "version vpcConfig encryptionConfig",
+        "version vpcConfig encryptionConfig enabledClusterLogTypes",
         "name",
+        request=_cluster_request,
     ),
     "NodeGroup": ResourceKind(
         "eks",
@@ -101,7 +108,7 @@ KINDS = {
         "addonVersion configurationValues podIdentityAssociations",
         is_part=True,
     ),
-    "AccessEntry": ResourceKind("eks", "CreateAccessEntryRequest", "entry", is_part=True),
+    "AccessEntry": ResourceKind("eks", "CreateAccessEntryRequest", "entry", mutable="kubernetesGroups", is_part=True),
     "AccessPolicyAssociation": ResourceKind("eks", "AssociateAccessPolicyRequest", "association", is_part=True),
     "PodIdentityAssociation": ResourceKind(
         "eks", "CreatePodIdentityAssociationRequest", "identity", mutable="roleArn", is_part=True
@@ -130,6 +137,9 @@ KINDS = {
         request=_lustre_request,
     ),
     "DataRepositoryAssociation": ResourceKind("fsx", "CreateDataRepositoryAssociationRequest", "dra", mutable="s3"),
+    "LogGroup": ResourceKind(
+        "logs", "CreateLogGroupRequest", "", {"name": "logGroupName", "retentionInDays": ""}, "retentionInDays", "name"
+    ),
     "ScheduleGroup": ResourceKind("scheduler", "CreateScheduleGroupInput", auto_name="name"),
     "Schedule": ResourceKind(
         "scheduler",

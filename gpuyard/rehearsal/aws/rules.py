@@ -105,6 +105,8 @@ def _access_entry(store: Store, entry: Resource) -> Iterator[str]:
         yield "the cluster's authentication mode does not allow access entries"
     if entry.inputs["principalArn"] == DEPLOYER or _others(store, entry, "clusterName", "principalArn"):
         yield "the principal has an access entry already"
+    if ":role/AWSReservedSSO_" in entry.inputs["principalArn"]:
+        yield "invalid principal: an Identity Center role needs its path"
 
 
 def _addon(store: Store, addon: Resource) -> Iterator[str]:

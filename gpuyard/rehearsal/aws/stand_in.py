@@ -24,9 +24,11 @@ case "$*" in
 "eks get-token --cluster-name "*)
   [ -f {tokens}/"$4" ] || {{ echo "No cluster found for name: $4." >&2; exit 254; }}
   cat {tokens}/"$4" ;;
+"eks update-kubeconfig "*)
+  (umask 077; cp {admin} "${{KUBECONFIG:?}}") ;;
 "autoscaling terminate-instance-in-auto-scaling-group "* | "ec2 reboot-instances "* | "eks update-nodegroup-config "*)
   exec {python} -m gpuyard.rehearsal.aws.node_commands "$@" ;;
-*) echo "This stand-in only gives tokens, reboots and replaces nodes, and resizes pools." >&2; exit 2 ;;
+*) echo "This stand-in only gives tokens and kubeconfigs, reboots and replaces nodes, and resizes pools." >&2; exit 2 ;;
 esac
 """
 
@@ -43,8 +45,11 @@ class Aws(StandIn):
         rig.kubelet.cloud_variables.append(self._pod_identity)
         # A simulated file system contains no files.
         self.final_destroy_variables = {CONSENT_VARIABLE: "any"}
+        admin = shlex.quote(str(rig.plane.certificate.with_name("admin.conf")))
         self.commands = {
-            "aws": _AWS_COMMAND.format(tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable))
+            "aws": _AWS_COMMAND.format(
+                admin=admin, tokens=rig.presence.quoted_folder, python=shlex.quote(sys.executable)
+            )
         }
 
     def supply(self, config: Mapping[str, Any]) -> Iterable[str]:

@@ -34,7 +34,8 @@ CUSTOM_KINDS = {
     "gke-crds": [("networking.gke.io/v1", kind, "Cluster") for kind in ("Network", "GKENetworkParamSet")],
     "kueue": [
         *(("kueue.x-k8s.io/v1beta2", kind, "Cluster") for kind in ("Topology", "ResourceFlavor", "ClusterQueue")),
-        ("kueue.x-k8s.io/v1beta2", "LocalQueue", "Namespaced"),
+        ("kueue.x-k8s.io/v1beta2", "WorkloadPriorityClass", "Cluster"),
+        *(("kueue.x-k8s.io/v1beta2", kind, "Namespaced") for kind in ("LocalQueue", "Workload")),
     ],
     "slurm-operator-crds": [("slinky.slurm.net/v1beta1", "NodeSet", "Namespaced")],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
@@ -60,7 +61,7 @@ class Release:
 def definition(api_version: str, kind: str, scope: str) -> Object:
     """A CRD that accepts any content."""
     group, version = api_version.split("/")
-    plural = kind.lower().removesuffix("y") + ("ies" if kind.endswith("y") else "s")
+    plural = kind.lower().removesuffix("y") + {"y": "ies", "s": "es"}.get(kind[-1], "s")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

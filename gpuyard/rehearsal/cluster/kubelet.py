@@ -271,7 +271,10 @@ def running_kubelet(plane: ControlPlane) -> Iterator[Kubelet]:
 
         def do_GET(self) -> None:
             log = logs.get(urlsplit(self.path).path, "")
-            body = (log or "").encode()
+            lines = (log or "").splitlines(keepends=True)
+            if "timestamps=true" in self.path:
+                lines = [f"2027-01-01T00:00:00.{number:09}Z {line}" for number, line in enumerate(lines)]
+            body = "".join(lines).encode()
             self.send_response(404 if log is None else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuyard.clouds.hardware import InstanceType
 from gpuyard.digest import digest
+from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Object, labels_of
 from gpuyard.recipes.constraints import BANDWIDTH
@@ -158,6 +159,7 @@ class GateSpec(PoolShape, frozen=True):
     holds_new_nodes: bool = False
     """As `holds_untested`, where the driver's pods do not tolerate the taint."""
     roll: Roll | None = None
+    jobs: JobSettings | None = None
     runs_slurm: bool = False
     """Whether each node that passes is to get a Slurm worker."""
 

@@ -21,7 +21,7 @@ def new_group_problems(pool: str, os: str, version: str, cluster_version: str) -
         yield Problem("cluster.version", what, f'Set it to "{cluster_version}".')
 
 
-def creator_problems(admin_roles: Iterable[str], caller: str) -> Iterator[Problem]:
+def creator_problems(roles: Iterable[str], caller: str, path: str = "cluster.adminRoles") -> Iterator[Problem]:
     """For a cluster that `caller` is about to create."""
 
     def principal(arn: str) -> tuple[str, str, str]:
@@ -30,10 +30,10 @@ def creator_problems(admin_roles: Iterable[str], caller: str) -> Iterator[Proble
         kind, *names = resource.split("/")
         return (account, "role", names[0]) if kind == "assumed-role" else (account, kind, "".join(names[-1:]))
 
-    for role in admin_roles:
+    for role in roles:
         if principal(role) == principal(caller):
             what = f"{role} is creating the cluster, which makes it an admin. EKS would refuse to add it again."
-            yield Problem("cluster.adminRoles", what, "Remove it from the list.")
+            yield Problem(path, what, "Remove it from the list.")
 
 
 def addon_problems(addon: str, pinned: str | None, version: str, offered: list[str]) -> Iterator[Problem]:

@@ -42,6 +42,8 @@ def edits_that_lose_files(config: EksConfig, state: EksState, region: str, subne
 def deleted_data(config: EksConfig, state: EksState, region: str) -> Iterator[Loss]:
     if state.file_system and not config.storage.shared.size_gib:
         yield Loss(what_goes(state.file_system.id, state.file_system.linked_bucket))
+    if state.logged_cluster and not config.cluster.audit_log_days:
+        yield Loss(f"the audit logs of the cluster {state.logged_cluster}, because of cluster.auditLogDays")
     # State decides how a resource is deleted, whatever this update's settings say.
     bucket, bucket_region = state.disposable_bucket
     if bucket and not (config.storage.checkpoints and bucket_region in (None, region)):
@@ -58,8 +60,8 @@ def withdrawn_access(
         is_kept = claim in kept_claims or (is_shared and state.file_system and storage.shared.size_gib)
         if not (is_kept and namespace in namespaces):
             yield StorageAccess(f"the claim {namespace}/{claim}", namespace, claim=claim)
-    if (user := state.bucket_user) and not (
-        storage.checkpoints and user == (storage.namespace, storage.service_account)
-    ):
-        what = f"the access of the service account {'/'.join(user)} to the checkpoint bucket"
-        yield StorageAccess(what, user[0], service_account=user[1])
+    kept = [(storage.namespace, storage.service_account), *((team, "default") for team in config.teams)]
+    for user in state.bucket_users:
+        if not (storage.checkpoints and user in kept):
+            what = f"the access of the service account {'/'.join(user)} to the checkpoint bucket"
+            yield StorageAccess(what, user[0], service_account=user[1])

@@ -23,6 +23,7 @@ from gpuyard.stacks.config.section import Section, setting
 # List prices in us-east-1 for a GiB-month of PERSISTENT_2, by its MB/s for each TiB.
 _PRICES = {125: 0.145, 250: 0.21, 500: 0.34, 1000: 0.60}
 _HOURS_A_MONTH = 730
+_LOG_DAYS = (0, 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653)
 
 S3Url = Annotated[Text, AfterValidator(lambda text: S3Location.parse(text).url)]
 
@@ -186,7 +187,17 @@ class EksClusterConfig(ClusterConfig):
         [],
         max_length=40,
     )
+    audit_log_days: Whole = setting(
+        "deletes", "How many days CloudWatch keeps the audit and authenticator logs. 0 turns them off.", 30
+    )
     addons: dict[AddonName, Annotated[AddonConfig, BeforeValidator(lambda given: {} if given is None else given)]] = {}
+
+    @field_validator("audit_log_days")
+    @classmethod
+    def _offered(cls, days: int) -> int:
+        if days not in _LOG_DAYS:
+            raise ValueError(f"Give one of {', '.join(map(str, _LOG_DAYS))}.")
+        return days
 
 
 class EksConfig(StackConfig):

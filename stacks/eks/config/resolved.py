@@ -194,6 +194,7 @@ def _boot_script(stack: Stack, path: str, file: str | None) -> str | None:
 
 def _without_effect(config: EksConfig) -> Iterator[str]:
     for_new_cluster = (
+        "auditLogDays",
         "adminRoles",
         "publicCidrs",
         "apiCidrs",

@@ -63,7 +63,10 @@ def declare_cluster(plan: EksPlan, after: Sequence[pulumi.Resource], *, keep: bo
         node_access(settings),
         storage.mounts,
     )
-    return EksClusterHandle(*common, site=site, storage=storage, guards=after, timers=timers, expiry=expiry)
+    for_anybody = pulumi.Output.concat(f"aws eks update-kubeconfig --region {settings.region} --name ", site.name)
+    return EksClusterHandle(
+        *common, for_anybody, site=site, storage=storage, guards=after, timers=timers, expiry=expiry
+    )
 
 
 def _expiry(plan: EksPlan, site: Site, deadline: str) -> ExpiryArgs:

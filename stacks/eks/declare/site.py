@@ -7,7 +7,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from gpuyard.components.aws.addons import MOUNTPOINT_DRIVER
-from gpuyard.components.aws.cluster import Addon, Cluster
+from gpuyard.components.aws.cluster import Addon, Cluster, access_entry
 from gpuyard.components.aws.datasets import DatasetReader
 from gpuyard.components.aws.network import NO_EKS_CONTROL_PLANE, Network
 from gpuyard.components.aws.roles import role_arn
@@ -68,6 +68,10 @@ def supplied_site(plan: EksPlan, cluster: SuppliedCluster, after: Sequence[pulum
         ready=[access],
         owned=None,
     )
+    for arn, groups in plan.team_roles.items():
+        access_entry(
+            NAME, cluster.name, arn, groups, plan.tags, child.merge(pulumi.ResourceOptions(depends_on=list(after)))
+        )
     access.register_outputs({})
     return site
 
@@ -102,6 +106,10 @@ def new_site(plan: EksPlan, after: Sequence[pulumi.Resource], *, keep: bool) -> 
             "system_nodes": config.cluster.system_nodes,
             "system_instance_type": config.cluster.system_instance_type,
             "admin_roles": list(dict.fromkeys(config.cluster.admin_roles)),
+            "groups_by_role": plan.team_roles,
+            "cluster_name": plan.cluster_name,
+            "audit_log_days": plan.log_days,
+            "enforces_network_policies": bool(config.teams) and config.recipe.platform == "dynamo",
             "public_cidrs": config.cluster.public_cidrs,
             "api_cidrs": plan.api_cidrs,
             "system_attempt": plan.live.system.attempt,

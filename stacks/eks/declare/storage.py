@@ -94,6 +94,7 @@ def declare_checkpoints(plan: EksPlan, site: Site) -> dict[str, Any]:
             "cluster_name": site.name,
             "namespace": storage.namespace,
             "service_account": storage.service_account,
+            "teams": sorted(plan.config.teams),
             "delete_on_destroy": storage.delete_on_destroy,
             "kms_key_arn": plan.config.kms_key_arn,
             "roles": plan.roles,

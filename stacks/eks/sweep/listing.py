@@ -175,6 +175,14 @@ def _delete_file_system(fsx: Any, entry: dict) -> None:
         fsx.delete_file_system(FileSystemId=entry["FileSystemId"])
 
 
+def _log_groups(aws: Clients) -> Iterator[AwsResource]:
+    logs = aws("logs")
+    for group in aws.every("logs", "describe_log_groups", "logGroups", logGroupNamePrefix="/aws/eks/gpuyard-"):
+        if found := _unless_gone(logs.list_tags_for_resource, resourceArn=group["arn"].removesuffix(":*")):
+            delete = partial(logs.delete_log_group, logGroupName=group["logGroupName"])
+            yield AwsResource("log group", group["logGroupName"], found.get("tags", {}), delete)
+
+
 def _roles(aws: Clients) -> Iterator[AwsResource]:
     for role in aws.every("iam", "list_roles", "Roles"):
         name = role["RoleName"]
@@ -227,6 +235,7 @@ STAGES: list[dict[str, Lister]] = [
         **_plain("network interface", "NetworkInterface"),
         "address": _ec2("address", "describe_addresses", "Addresses", "AllocationId", "release_address"),
         "role": _roles,
+        "log group": _log_groups,
     },
     {
         **_plain("security group", "SecurityGroup", "GroupId", _delete_security_group),

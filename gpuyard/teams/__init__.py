@@ -1,0 +1,1 @@
+"""What a team may do in the cluster, as plain Kubernetes objects."""

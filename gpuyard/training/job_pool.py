@@ -1,0 +1,105 @@
+"""The pool that a job is for, with its queue and storage: as a stack has it, or as its cluster publishes it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from gpuyard.errors import GpuyardError, InputError, suggest
+from gpuyard.fabric.job_settings import JobSettings
+from gpuyard.kube.client import Kube, KubeError
+from gpuyard.kube.kubeconfig import namespace_of
+from gpuyard.labels import GATE_NAMESPACE
+from gpuyard.topology.kueue import TEAM_QUEUE
+from gpuyard.training.kubernetes import JobTarget
+from gpuyard.validation.health import read_health
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.records.config_maps import read_records
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class JobPool:
+    spec: GateSpec
+    settings: JobSettings
+    namespace: str
+    connect: Callable[[], Kube]
+    ends: Mapping[str, datetime] = field(default_factory=dict)
+    """When the pool's nodes go, by what ends then."""
+
+    @classmethod
+    def in_cluster(cls, kube: Kube, pool: str | None, namespace: str | None) -> "JobPool":
+        specs = published_pools(kube)
+        settings = {name: spec.jobs or JobSettings() for name, spec in specs.items()}
+        teams = {name: team for own in settings.values() for name, team in own.teams.items()}
+        if not (namespace := namespace or namespace_of(kube.kubeconfig)):
+            if len(own := own_teams(kube, specs.values())) > 1:
+                raise InputError(f"--namespace: missing. You are in the teams {', '.join(own)}.")
+            namespace = next(iter(own), None)
+        spec = chosen_pool(specs, pool or (teams[namespace].pool if namespace in teams else None))
+        if spec.belongs_to_a_stack and spec.jobs is None:
+            raise InputError(f"Pool {spec.pool} has not published its job settings. Ask its owner to run `pulumi up`.")
+        return cls(spec, settings[spec.pool], namespace or settings[spec.pool].namespace, lambda: kube)
+
+    def target(self, nodes: int, warn: Warn) -> JobTarget:
+        spec, settings, namespace = self.spec, self.settings, self.namespace
+        if spec.runs_slurm:
+            raise InputError(
+                f"Slurm's workers hold the GPUs of pool {spec.pool}, so a Job would never start. Use sbatch."
+            )
+        if nodes > spec.nodes:
+            raise InputError(f"--nodes: pool {spec.pool} has {spec.nodes} nodes, so the job would not start.")
+        if (status := self._live_status()) != "passed":
+            warn(f"The verdict on pool {spec.pool} is {status}, so these pod settings are unproven.")
+        target = JobTarget(
+            spec, namespace, levels=settings.levels, checkpoint_scope=settings.checkpoint_scope(namespace)
+        )
+        if team := settings.teams.get(namespace):
+            most = (team.nodes if team.pool == spec.pool else 0) + (spec.nodes if team.borrow is None else team.borrow)
+            if nodes > most:
+                raise InputError(f"--nodes: team {namespace} may use {most} nodes of pool {spec.pool} at most.")
+            return replace(target, queue=TEAM_QUEUE, bucket=settings.bucket and f"{settings.bucket}/{namespace}")
+        if settings.bucket and settings.namespace == namespace:
+            target = replace(target, service_account=settings.service_account, bucket=settings.bucket)
+        elif settings.bucket:
+            warn(f"Only jobs in {settings.namespace} can reach the checkpoint bucket, so this one goes without it.")
+        if settings.queue and settings.queue_namespace != namespace:
+            warn(f"The job runs in {namespace}, which needs a LocalQueue named {settings.queue}.")
+        return replace(target, queue=settings.queue)
+
+    def _live_status(self) -> str:
+        """Since the last update, `gpuyard validate` may have run or a node left."""
+        try:
+            return read_health(self.connect(), self.spec).verdict.status
+        except GpuyardError as error:
+            return f"unknown ({error})"
+
+
+def chosen_pool(specs: Mapping[str, GateSpec], pool: str | None) -> GateSpec:
+    pool = pool or (next(iter(specs)) if len(specs) == 1 else "gpu")
+    if pool not in specs:
+        raise InputError(f"--pool: there is no pool {pool!r}. {suggest(pool, specs)}")
+    return specs[pool]
+
+
+def published_pools(kube: Kube) -> dict[str, GateSpec]:
+    """A pool that was only named by a selector may be a stack's nodes again, so the stacks' pools come first."""
+    try:
+        specs = {key: record.spec for key, record in read_records(kube).items()}
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        raise KubeError(
+            f"You may not read the namespace {GATE_NAMESPACE}. Ask to be added to a team. {error}"
+        ) from None
+    if not specs:
+        raise InputError(f"The cluster at {kube.server} has no gpuyard pool. Check `kubectl config current-context`.")
+    return {key: spec for key, spec in specs.items() if spec.belongs_to_a_stack} or specs
+
+
+def own_teams(kube: Kube, specs: Collection[GateSpec]) -> list[str]:
+    """The teams that the caller is a member of."""
+    teams = {name: team for spec in specs if spec.jobs for name, team in spec.jobs.teams.items()}
+    review = kube.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}) if teams else {}
+    groups = review.get("status", {}).get("userInfo", {}).get("groups", [])
+    return sorted(name for name, team in teams.items() if set(team.groups) & set(groups))
