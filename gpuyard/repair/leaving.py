@@ -1,7 +1,7 @@
 """The one way for a node to leave: cordon it, and then look again at who is using it."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, is_ready, name_of
@@ -37,17 +37,19 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
             )
 
 
-def work_on(pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[str]]:
+def work_on(
+    pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str, named: Callable[[Object], str] = job_of
+) -> dict[str, list[str]]:
     """By node, the jobs that would end with it. A job's launcher counts, though it holds no GPU."""
     users = users_among(pods, nodes, operator_namespace)
-    work = {name: {user.job for user in own if user.is_work} for name, own in users.items()}
-    ours = (GATE_NAMESPACE, operator_namespace, *_SYSTEM_NAMESPACES)
-    for pod in pods:
-        metadata, name = pod["metadata"], pod["spec"].get("nodeName")
+    with_gpus = {user.pod for own in users.values() for user in own if user.is_work}
+    ours, work = (GATE_NAMESPACE, operator_namespace, *_SYSTEM_NAMESPACES), dict[str, set[str]]()
+    for pod in (pod for pod in pods if pod["spec"].get("nodeName") in nodes):
+        metadata = pod["metadata"]
         is_spared = is_replica(pod) or is_idle_worker(pod) or metadata["namespace"] in ours
-        if name in nodes and must_go(pod) and not (is_spared or "deletionTimestamp" in metadata):
-            work.setdefault(name, set()).add(job_of(pod))
-    return {name: sorted(own) for name, own in work.items() if own}
+        if qualified_name(pod) in with_gpus or (must_go(pod) and not (is_spared or "deletionTimestamp" in metadata)):
+            work.setdefault(pod["spec"]["nodeName"], set()).add(named(pod))
+    return {name: sorted(own) for name, own in work.items()}
 
 
 def is_replica(pod: Object) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuyard.kube.client import Kube
+from gpuyard.kube.client import Kube, qualified_name
 from gpuyard.kube.node_users import pods_if_allowed
 from gpuyard.repair.leaving import work_on
 from gpuyard.validation.health import PoolHealth
@@ -15,12 +15,12 @@ class RollProgress:
     moved: list[str]
     """The new nodes that have passed."""
     old: dict[str, list[str]]
-    """By old node, the jobs that the roll waits for."""
+    """By old node, the pods that the roll waits for."""
 
     @classmethod
     def of(cls, kube: Kube, health: PoolHealth, roll: Roll) -> "RollProgress":
         old = {name: node for name, node in health.objects.items() if roll.is_old(node)}
-        work = work_on(pods_if_allowed(kube) or [], old, health.spec.operator_namespace)
+        work = work_on(pods_if_allowed(kube) or [], old, health.spec.operator_namespace, qualified_name)
         moved = [name for name, own in health.nodes.items() if own.has_passed and name not in old]
         return cls(roll, moved, {name: work.get(name, []) for name in old})
 

@@ -83,7 +83,7 @@ class Roller:
             instance_of(node) for name, node in health.objects.items() if name in occupied
         }:
             cloud.hasten(roll.source, instance)
-        work = work_on(pods, health.objects, self._spec.operator_namespace)
+        work = work_on(pods, health.objects, self._spec.operator_namespace, qualified_name)
         going = {name for name, node in health.objects.items() if roll.is_old(node) and name not in work}
         for pod in (pod for pod in pods if pod["spec"].get("nodeName") in going and is_replica(pod)):
             if not (self._pace.evict or may_evict(self._kube, pod)):

@@ -108,4 +108,6 @@ def test_old_nodes_of_another_instance_type_show_no_fault():
 def test_a_launcher_with_no_gpu_is_work(owner, is_work):
     owners = {"ownerReferences": [{"kind": owner, "name": "x"}]} if owner else {}
     pod = {"metadata": {"name": "a", "namespace": "ml", **owners}, "spec": {"nodeName": "n", "containers": [{}]}}
-    assert work_on([pod], {"n": Machine("n").node(0)}, "gpu-operator") == ({"n": ["ml/a"]} if is_work else {})
+    assert work_on([pod], {"n": Machine("n").node(0)}, "gpu-operator") == (
+        {"n": ["ml/x" if owner else "ml/a"]} if is_work else {}
+    )

@@ -177,7 +177,7 @@ def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp
     up(bench, "teams.audio.nodes=0")
     assert bench.run("pulumi", "config", "rm", "--path", "gpuyard:teams.vision").returncode == 0
     refusal = up(bench, ok=False)
-    assert "team vision" in refusal.output and "vision/later, vision/train" in refusal.output
+    assert "It has vision/later, vision/train" in refusal.output
     assert (instances(bench), len(kube.items(PODS, fieldSelector="status.phase=Running"))) == (running, 2)
     kube.delete(JOBS)
     consent(bench, refusal)
