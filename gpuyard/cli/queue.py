@@ -20,7 +20,11 @@ from gpuyard.validation.reports.text import printable
 @kubeconfig_options
 @format_option("table", "json")
 def queue(kubeconfig: Path | None, context: str | None, output_format: str) -> None:
-    """Show what runs and what waits, each team's use of its share, and the idle GPUs."""
+    """Show what runs and what waits, each team's use of its share, and the idle GPUs.
+
+    \b
+    gpuyard queue --format json
+    """
     found = read_queue(connect_as_kubectl(kubeconfig, context))
     if output_format == "json":
         print_json(asdict(found))

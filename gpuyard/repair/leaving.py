@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
-from gpuyard.kube.client import Kube, Object, is_ready, name_of
+from gpuyard.kube.client import Kube, Object, is_ready, name_of, qualified_name
 from gpuyard.kube.node_users import is_idle_worker, job_of, unfinished_pods, users_among
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import must_go
