@@ -11,6 +11,7 @@ GATE_NAMESPACE = "gpuyard"
 """Where the gate runs its pods and keeps its records."""
 
 POOL_LABEL = "gpuyard/pool"
+TEAM_LABEL = "gpuyard/team"
 GPU_NODE_LABEL = "gpuyard/gpu"
 WORKER_LABEL = "gpuyard/slurm"
 """Slurm's worker pods select nodes by this label, so a new node gets no worker until the gate has run."""

@@ -8,8 +8,10 @@ from pulumi import dynamic
 
 from gpuyard.components.arguments import check_arguments
 from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
+from gpuyard.components.provider_errors import provider_error
 from gpuyard.fabric.mounts import Mount, volume_objects
-from gpuyard.kube.client import Kube
+from gpuyard.kube.client import Kube, labels_of
+from gpuyard.labels import TEAM_LABEL
 
 
 class VolumesArgs(TypedDict):
@@ -32,8 +34,13 @@ class JobNamespaceProvider(dynamic.ResourceProvider):
         return dynamic.CreateResult(props["name"], self.update("", {}, props).outs)
 
     def update(self, _id: str, _olds: dict[str, Any], _news: dict[str, Any]) -> dynamic.UpdateResult:
-        metadata = {"name": _news["name"], "labels": _news.get("labels")}
-        Kube(_news["kubeconfig"]).create("/api/v1/namespaces", {"metadata": metadata})
+        kube, name, labels = Kube(_news["kubeconfig"]), _news["name"], _news.get("labels") or {}
+        made = kube.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": labels}})
+        if TEAM_LABEL in labels and TEAM_LABEL not in labels_of(made or kube.send("GET", f"/api/v1/namespaces/{name}")):
+            raise provider_error(
+                f"teams.{name}: that namespace exists, and the team would get its Secrets and its pods. Rename the "
+                f"team, or hand the namespace over: kubectl label namespace {name} {TEAM_LABEL}={name}"
+            )
         return dynamic.UpdateResult({"kubeconfig": _news["kubeconfig"]})
 
 

@@ -46,6 +46,8 @@ def submit(command: tuple[str, ...], kubeconfig: Path | None, context: str | Non
     nodes, environment = given["nodes"], Environment.parse(given["env"], given["secret"], ())
     if not given["image"].strip() or given["image"] != "".join(given["image"].split()):
         raise InputError("--image: give an image reference, with no spaces.")
+    if not command[0].strip():
+        raise InputError("COMMAND: it is empty. Give a program, such as `-- torchrun train.py`.")
     kube = connect_as_kubectl(kubeconfig, context)
     pool = JobPool.in_cluster(kube, given["pool"], given["namespace"])
     whole = pool.spec.gpus_per_node
@@ -53,7 +55,7 @@ def submit(command: tuple[str, ...], kubeconfig: Path | None, context: str | Non
         raise InputError(f"--gpus: give up to {whole}, for a job on one node. A larger job takes whole --nodes.")
     if given["priority"] and not pool.settings.teams:
         raise InputError("--priority: this cluster has no priorities, which come with `teams`. Remove it.")
-    is_shell = len(command) == 1 and Path(command[0]).name in ("bash", "sh", "zsh")
+    is_shell = Path(command[0]).name in ("bash", "sh", "zsh") and set(command[1:]) <= {"-l", "-i", "-il", "--login"}
     if is_shell and nodes > 1:
         raise InputError("--nodes: a shell gets one node. For more, run `sleep infinity`, and use `kubectl exec`.")
     launch = Launch(
@@ -63,7 +65,7 @@ def submit(command: tuple[str, ...], kubeconfig: Path | None, context: str | Non
         command,
         nodes,
         environment=environment,
-        restarts=given["restarts"],
+        restarts=None if is_shell else given["restarts"],
         priority=given["priority"],
         seconds=given["seconds"] or (_SHELL_SECONDS if is_shell else None),
         has_terminal=is_shell,

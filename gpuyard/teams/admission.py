@@ -9,9 +9,9 @@ from gpuyard.labels import GPU_RESOURCE
 from gpuyard.teams.rights import team_group
 
 _API, _POLICY = "admissionregistration.k8s.io/v1", "gpuyard-teams"
-# Pod Security's baseline, and the capability with which a pod pins memory for the fabric.
+# Pod Security's baseline, IPC_LOCK to pin memory for the fabric, and SYS_PTRACE for `kubectl debug` and profilers.
 _CAPABILITIES = """AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP
-    SETUID SYS_CHROOT IPC_LOCK"""
+    SETUID SYS_CHROOT IPC_LOCK SYS_PTRACE"""
 _VARIABLES = {
     # A Job's pods are checked too, but only a refusal of the Job itself reaches the person who made it.
     "pod": "object.kind == 'Pod' ? dyn(object).spec : dyn(object).spec.template.spec",
@@ -85,7 +85,7 @@ def _rules(fabrics: Collection[FabricProfile], members: Collection[str]) -> dict
         "Remove the hostPath volume, which the fabric does not need.": (
             f"variables.pod.?volumes.orValue([]).all(v, !has(v.hostPath) || v.hostPath.path in {paths})"
         ),
-        "Remove the added capability. The fabric needs only IPC_LOCK.": (
+        "Remove the added capability. The fabric needs only IPC_LOCK, and debuggers SYS_PTRACE.": (
             "variables.contexts.all(s, s.?capabilities.?add.orValue([]).all(c,"
             f" c in {json.dumps(_CAPABILITIES.split())}))"
         ),

@@ -1,6 +1,6 @@
 """The Kueue objects that describe pools, and the teams that share them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpuyard.digest import digest
@@ -31,6 +31,11 @@ class QueuedPool(NamedTuple):
     tolerations: Sequence[Mapping[str, str]] = ()
 
 
+# For pods with no GPU, which its lack of tolerations keeps off the GPU nodes. It has a topology, since Kueue places
+# work that asks for none only from a queue whose flavors all have one.
+_CPU_NODES = QueuedPool("teams.cpu", 100, {"kubernetes.io/os": "linux"}, {}, ())
+
+
 class Share(NamedTuple):
     pool: str
     nodes: int
@@ -45,53 +50,65 @@ def team_queue_name(team: str) -> str:
 
 def queue_objects(pools: Sequence[QueuedPool], teams: Mapping[str, Share]) -> list[Object]:
     """Each pool has two queues of its own name. With teams, those keep only the nodes that no team is guaranteed."""
-    objects, flavors = [], {}
+    objects = []
     for pool in pools:
-        topology, flavor = _placement(pool)
-        flavors[pool.name] = flavor["metadata"]["name"]
         left = max(0, pool.nodes - sum(share.nodes for share in teams.values() if share.pool == pool.name))
-        each = {name: (count, "") for name, count in pool.devices.items()} | ({} if teams else _CEILINGS)
-        quotas = [{"name": name, "nominalQuota": f"{count * left}{unit}"} for name, (count, unit) in each.items()]
-        group = {"coveredResources": list(each), "flavors": [{"name": flavors[pool.name], "resources": quotas}]}
+        group = _resource_group([_quotas(pool, list(pool.devices), left, _CEILINGS)])
         spec = {"namespaceSelector": {}, "resourceGroups": [group], **(_in_cohort([pool]) if teams else {})}
         local = _object("LocalQueue", pool.name, {"clusterQueue": pool.name}, QUEUE_NAMESPACE)
-        objects += [topology, flavor, _object("ClusterQueue", pool.name, spec), local]
-    for name, value in PRIORITIES.items() if teams else ():
-        objects.append(
+        objects += [*_placement(pool), _object("ClusterQueue", pool.name, spec), local]
+    if teams:
+        objects += _placement(_CPU_NODES)
+        objects += [
             {"apiVersion": API_VERSION, "kind": "WorkloadPriorityClass", "metadata": {"name": name}, "value": value}
-        )
-    for team, share in sorted(teams.items()):
-        objects += _team_queues(team, share, pools, flavors)
-    return objects
+            for name, value in PRIORITIES.items()
+        ]
+    return objects + [item for team, share in sorted(teams.items()) for item in _team_queues(team, share, pools)]
 
 
 def _placement(pool: QueuedPool) -> tuple[Object, Object]:
     """Kueue refuses edits to a Topology or a ResourceFlavor, so their names change when their content does."""
     topology = {"levels": [{"nodeLabel": label} for label in (*pool.levels, "kubernetes.io/hostname")]}
-    name = f"{pool.name}-{digest(topology)[:6]}"
-    flavor = {
-        "topologyName": name,
-        "nodeLabels": dict(pool.selector),
-        "tolerations": [GPU_TOLERATION, *pool.tolerations],
-    }
+    name, tolerations = f"{pool.name}-{digest(topology)[:6]}", [GPU_TOLERATION, *pool.tolerations]
+    flavor = {"topologyName": name, "nodeLabels": dict(pool.selector)} | (
+        {"tolerations": tolerations} if pool.devices else {}
+    )
     return _object("Topology", name, topology), _object("ResourceFlavor", f"{pool.name}-{digest(flavor)[:6]}", flavor)
 
 
-def _team_queues(team: str, share: Share, pools: Sequence[QueuedPool], flavors: Mapping[str, str]) -> list[Object]:
-    covered = list(dict.fromkeys(name for pool in pools for name in pool.devices))
+def _quotas(
+    pool: QueuedPool,
+    devices: Sequence[str],
+    nodes: int,
+    ceilings: Mapping[str, tuple[int, str]],
+    borrow: int | None = None,
+) -> Object:
+    """The pool's flavor, with the devices of so many nodes."""
+    quotas = [
+        {"name": name, "nominalQuota": str(each * nodes)}
+        | ({} if borrow is None else {"borrowingLimit": str(each * borrow)})
+        for name, each in ((name, pool.devices.get(name, 0)) for name in devices)
+    ]
+    quotas += [{"name": name, "nominalQuota": f"{each * pool.nodes}{unit}"} for name, (each, unit) in ceilings.items()]
+    return {"name": _placement(pool)[1]["metadata"]["name"], "resources": quotas}
 
-    def quotas(pool: QueuedPool) -> Iterator[Object]:
-        guaranteed = min(share.nodes, pool.nodes) if pool.name == share.pool else 0
-        for name, each in ((name, pool.devices.get(name, 0)) for name in covered):
-            limit = {} if share.borrow is None else {"borrowingLimit": str(each * share.borrow)}
-            yield {"name": name, "nominalQuota": str(each * guaranteed), **limit}
 
+def _resource_group(flavors: list[Object]) -> Object:
+    return {"coveredResources": [item["name"] for item in flavors[0]["resources"]], "flavors": flavors}
+
+
+def _team_queues(team: str, share: Share, pools: Sequence[QueuedPool]) -> list[Object]:
+    devices = list(dict.fromkeys(name for pool in pools for name in pool.devices))
+    # Kueue can place a pod only if it requests something that is counted, and every pod counts as one of `pods`.
+    ceilings = _CEILINGS | {"pods": (1024, "")}
     # A queue can borrow only the flavors that it lists, and Kueue tries them in order.
-    ordered = sorted(pools, key=lambda pool: pool.name != share.pool)
-    listed = [{"name": flavors[pool.name], "resources": list(quotas(pool))} for pool in ordered]
+    flavors = [
+        _quotas(pool, devices, min(share.nodes, pool.nodes) * (pool.name == share.pool), ceilings, share.borrow)
+        for pool in (_CPU_NODES, *sorted(pools, key=lambda pool: pool.name != share.pool))
+    ]
     spec = {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team}},
-        "resourceGroups": [{"coveredResources": covered, "flavors": listed}],
+        "resourceGroups": [_resource_group(flavors)],
         **_in_cohort(pools),
     }
     name = team_queue_name(team)

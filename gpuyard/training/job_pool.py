@@ -32,10 +32,10 @@ class JobPool:
         specs = published_pools(kube)
         settings = {name: spec.jobs or JobSettings() for name, spec in specs.items()}
         teams = {name: team for own in settings.values() for name, team in own.teams.items()}
-        if not (namespace := namespace or namespace_of(kube.kubeconfig)):
-            if len(own := own_teams(kube, specs.values())) > 1:
-                raise InputError(f"--namespace: missing. You are in the teams {', '.join(own)}.")
-            namespace = next(iter(own), None)
+        own, usual = own_teams(kube, specs.values()), namespace_of(kube.kubeconfig)
+        namespace = namespace or (usual if usual in own or not own else own[0] if len(own) == 1 else None)
+        if own and not (namespace and _may_submit(kube, namespace)):
+            raise InputError(f"--namespace: give the name of a team that you are in: {', '.join(own)}.")
         spec = chosen_pool(specs, pool or (teams[namespace].pool if namespace in teams else None))
         if spec.belongs_to_a_stack and spec.jobs is None:
             raise InputError(f"Pool {spec.pool} has not published its job settings. Ask its owner to run `pulumi up`.")
@@ -73,6 +73,13 @@ class JobPool:
             return read_health(self.connect(), self.spec).verdict.status
         except GpuyardError as error:
             return f"unknown ({error})"
+
+
+def _may_submit(kube: Kube, namespace: str) -> bool:
+    asked = {"resourceAttributes": {"namespace": namespace, "verb": "create", "group": "batch", "resource": "jobs"}}
+    return kube.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": asked})["status"][
+        "allowed"
+    ]
 
 
 def chosen_pool(specs: Mapping[str, GateSpec], pool: str | None) -> GateSpec:

@@ -85,7 +85,7 @@ class Launch:
         # Without restarts one lost rank ends the run, so the others must not keep their GPUs.
         job = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "backoffLimit": 0}
         if self.restarts is not None:
-            job |= failure_policy(nodes, self.restarts)
+            job |= failure_policy(nodes)
         if self.seconds:
             job["activeDeadlineSeconds"] = self.seconds
         selector = {JOB_LABEL: self.name}
@@ -120,7 +120,7 @@ class Launch:
             return [*self._volumes(), job]
         # A TrainJob cannot patch the failure policy, and the pool's runtime is shared, so the job gets its own runtime.
         spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
-        policy = failure_policy(self.nodes, self.restarts)
+        policy = failure_policy(self.nodes)
         runtime = _runtime("TrainingRuntime", self._metadata(queued=False), self.target.spec, self.image, policy)
         return [*self._volumes(), runtime, job]
 
@@ -139,8 +139,8 @@ class Launch:
         command = list(map(literal, self.command))
         if [word.rpartition("/")[2] for word in command[:2]] == ["accelerate", "launch"]:
             command[2:2] = self._accelerate_flags()
-        if self.restarts is not None and self.nodes > 1:
-            command = [*map(literal, supervisor_command(self.restarts)), *command]
+        if self.restarts is not None:
+            command = [*map(literal, supervisor_command(self.nodes, self.restarts)), *command]
         if setup := self.target.spec.fabric.setup_script:
             command = [*map(literal, ["bash", "-c", 'source "$0" && exec "$@"', setup]), *command]
         return {"name": "node", "image": self.image, "command": command, "env": self._variables()}

@@ -95,14 +95,14 @@ def _admitted_gpus(status: Object) -> int:
 
 
 def _jobs(pods: list[Object], jobs: list[Object], workloads: list[Object]) -> Iterator[QueuedJob]:
-    """A Job that waits in a queue has no pods yet, and a bare pod has no Job."""
+    """A Job that waits in a queue has no pods yet, and a bare pod has no Job. Work with no GPU shows while it waits."""
     pods_of, podless = defaultdict[str, list[Object]](list), defaultdict[str, list[Object]](list)
-    for pod in (pod for pod in pods if gpus_of(pod) and not has_finished(pod)):
+    for pod in (pod for pod in pods if (gpus_of(pod) or pod["spec"].get("schedulingGates")) and not has_finished(pod)):
         pods_of[job_of(pod)].append(pod)
     for job in jobs:
         key = f"{job['metadata']['namespace']}/{labels_of(job).get(JOBSET_LABEL, name_of(job))}"
         is_over = any(condition(job, end).get("status") == "True" for end in ("Complete", "Failed"))
-        if key not in pods_of and not is_over and gpus_of(job["spec"]["template"]):
+        if key not in pods_of and not is_over and (gpus_of(job["spec"]["template"]) or job["spec"].get("suspend")):
             podless[key].append(job)
     verdicts = {
         f"{item['metadata']['namespace']}/{owner['name']}": _kueues_reason(item)

@@ -1,5 +1,6 @@
 """Create a job in the cluster, and follow it to its end."""
 
+import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +31,10 @@ def create_job(kube: Kube, launch: Launch) -> None:
         )
     for item in volumes:
         kube.create(f"{core if 'namespace' in item['metadata'] else '/api/v1'}/{item['kind'].lower()}s", item)
-    if (made := kube.create(jobs, job)) is None:
+    # A request that was sent again after a timeout meets its own job, which this mark tells from anybody else's.
+    job["metadata"]["annotations"] = mark = {"gpuyard/submission": secrets.token_hex(8)}
+    made = kube.create(jobs, job) or kube.send("GET", f"{jobs}/{name}")
+    if not mark.items() <= made["metadata"].get("annotations", {}).items():
         raise InputError(f"--name: {namespace} has a job {name}. Give another name, or delete that job first.")
     # With an owner, the Service is deleted with its job.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": made["metadata"]["uid"]}
@@ -38,7 +42,7 @@ def create_job(kube: Kube, launch: Launch) -> None:
     try:
         if earlier:
             kube.delete(f"{core}/services/{name}")
-        kube.send("POST", f"{core}/services", service)
+        kube.create(f"{core}/services", service)
     except BaseException:
         kube.delete(f"{jobs}/{name}")  # Its ranks could never meet.
         raise

@@ -27,7 +27,7 @@ GAVE_UP = 86
 _BEAT, _SILENCE = 1.0, 60.0
 # torchrun gives its workers 30 seconds.
 _STOP_SECONDS = 120
-_LAST_MESSAGE = Path("/dev/termination-log")
+LAST_MESSAGE = Path("/dev/termination-log")
 _WAITING = "Waiting for every node."
 
 
@@ -174,9 +174,9 @@ def follow(line: Line, rank: int, command: list[str]) -> int:
                 order.update(run=None, why="Node 0 does not answer, which uses no restart. Waiting for every node.")
             if order["why"] != said:
                 say(said := order["why"])
-        if order["exit"] and _LAST_MESSAGE.exists():
+        if order["exit"] and LAST_MESSAGE.exists():
             with suppress(OSError):
-                _LAST_MESSAGE.write_text(str(order["code"] if order["code"] > 0 else 128 - order["code"]))
+                LAST_MESSAGE.write_text(str(order["code"] if order["code"] > 0 else 128 - order["code"]))
         return order["exit"]
     finally:
         if child and signal_all(child, signal.SIGTERM):

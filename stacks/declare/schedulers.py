@@ -10,7 +10,6 @@ from gpuyard.recipes.installation import Step
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import PoolPlan
-from gpuyard.teams.kueue_config import with_teams_config
 from gpuyard.teams.rights import closed_to
 from gpuyard.topology.kueue import QUEUE_NAMESPACE, QueuedPool, Share, queue_objects
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
@@ -39,14 +38,7 @@ def with_pool_objects(
             for spec in specs.values()
         ],
     }
-    return [
-        replace(
-            step,
-            manifests=[*step.manifests, *added.get(step.name, [])],
-            values=with_teams_config(step.values) if teams and step.name == KUEUE else step.values,
-        )
-        for step in stack.steps
-    ]
+    return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
 
 
 def job_namespaces(stack: Stack) -> list[str]:

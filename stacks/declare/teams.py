@@ -10,6 +10,7 @@ from gpuyard.components.kubernetes.objects import kubernetes_object, path_of
 from gpuyard.components.kubernetes.volumes import job_namespace
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Object
+from gpuyard.labels import TEAM_LABEL
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.config.model import StackConfig
 from gpuyard.stacks.contract.cloud import ClusterHandle
@@ -34,7 +35,7 @@ class Teams:
                 cluster.kubeconfig,
                 name,
                 pulumi.ResourceOptions(parent=parent, depends_on=[*after, *cluster.ready]),
-                _LABELS,
+                _LABELS | {TEAM_LABEL: name},
             )
             for name, parent in self._parents.items()
         ]

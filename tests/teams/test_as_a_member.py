@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gpuyard.kube.client import Kube, KubeError
-from gpuyard.rehearsal.cluster.nccl import SimulatedTest
+from gpuyard.rehearsal.cluster.kubelet import _log_path, pod_status
 from gpuyard.support.trees import merged, plain
 from tests.support import assert_passed, consent, gpuyard, instances, up
 from tests.validation.pools import eventually
@@ -70,7 +70,7 @@ def assert_each_way_round_is_refused(member):
     with pytest.raises(KubeError, match="ownerReferences"):
         member.send("POST", PODS, pod(ownerReferences=[OWNER]))
     member.send("POST", PODS, pod())
-    debugger = {"name": "debug", "image": "x"}
+    debugger = {"name": "debug", "image": "x", "securityContext": {"capabilities": {"add": ["SYS_PTRACE"]}}}
     rooted = {"spec": {"ephemeralContainers": [debugger | {"securityContext": {"privileged": True}}]}}
     with pytest.raises(KubeError, match="privileged"):
         member.send("PATCH", f"{PODS}/bare/ephemeralcontainers", rooted)
@@ -135,8 +135,7 @@ def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp
 
     for flags, said in (
         (["--name=train"], "has a job train"),
-        (["--namespace=language"], "forbidden"),
-        (["--namespace=language", "--nodes=4"], "3 nodes of pool gpu at most"),
+        (["--namespace=language"], "a team that you are in: vision"),
         (["--secret=A=absent/key"], "no Secret absent"),
         (["--nodes=2", "--gpus=4"], "--gpus"),
     ):
@@ -170,7 +169,14 @@ def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp
         (short,) = eventually(
             lambda: kube.items(PODS, labelSelector="job-name=short", fieldSelector="status.phase=Running")
         )
-        bench.kubelet._end(short, SimulatedTest(7, "step 1\nstep 2\n"))
+        # A hard reboot, which no condition explains.
+        kube.send("PATCH", f"{PODS}/{short['metadata']['name']}/status", {"status": {"phase": "Failed"}})
+        (short,) = eventually(
+            lambda: kube.items(PODS, labelSelector="job-name=short", fieldSelector="status.phase=Running")
+        )
+        bench.kubelet._logs[_log_path(short, "node")] = "step 1\nstep 2\n"
+        ended = pod_status(short, "Failed", {"terminated": {"exitCode": 86, "message": "7"}})
+        kube.send("PATCH", f"{PODS}/{short['metadata']['name']}/status", {"status": ended})
         said = followed.communicate(timeout=90)[0]
         assert (followed.returncode, str(said).count("step")) == (7, 2)
 
@@ -191,6 +197,10 @@ def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp
 
 def test_a_team_on_an_attached_cluster_gets_only_the_privilege_that_its_fabric_needs(start_bench, tmp_path):
     bench = start_bench("gpuyard:teams.vision.groups[0]=system:serviceaccounts:people", stack="oke-b200-attach")
+    bench.kubelet.kube.create("/api/v1/namespaces", {"metadata": {"name": "vision"}})
+    refusal = up(bench, ok=False).output
+    assert ("kubectl label namespace vision gpuyard/team=vision" in refusal, "Traceback" in refusal) == (True, False)
+    bench.kubelet.kube.send("PATCH", "/api/v1/namespaces/vision", {"metadata": {"labels": {"gpuyard/team": "vision"}}})
     up(bench)
     (tmp_path / "config").write_text(kubeconfig := member_of_vision(bench))
     done = gpuyard("submit", f"--kubeconfig={tmp_path}/config", "--image=x", "--nodes=2", "--", "true")

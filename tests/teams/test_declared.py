@@ -3,9 +3,9 @@
 import json
 
 import pytest
-import yaml
 
 from gpuyard.errors import InputError
+from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.store import Resource
 from tests.aws_mocks import eks_stack
 from tests.released import released_on_mocks
@@ -30,18 +30,18 @@ def test_no_gpu_is_promised_twice_and_every_pool_can_be_borrowed():
     assert {name: gpu_quotas(queue) for name, queue in found.items()} == {
         "gpu": [8],
         "small": [8],
-        "team.vision": [24, 0],
-        "team.language": [16, 0],
+        "team.vision": [0, 24, 0],
+        "team.language": [0, 16, 0],
     }
     assert {(queue["cohortName"], queue["preemption"]["reclaimWithinCohort"]) for queue in found.values()} == {
         ("gpuyard", "Any")
     }
-    assert found["team.language"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] == "8"
+    assert found["team.language"]["resourceGroups"][0]["flavors"][1]["resources"][0]["borrowingLimit"] == "8"
 
 
 def test_a_pool_can_always_be_emptied_which_holds_the_queues():
     found = queues(eks_stack(TEAMS | {"pools.gpu.nodes": 0})).values()
-    assert [(gpu_quotas(queue), queue["stopPolicy"]) for queue in found] == [([0], "Hold")] * 3
+    assert [(sum(gpu_quotas(queue)), queue["stopPolicy"]) for queue in found] == [(0, "Hold")] * 3
 
 
 @pytest.mark.parametrize(
@@ -96,13 +96,20 @@ def test_dynamos_servers_are_closed_to_teams_that_do_not_serve():
     assert "enableNetworkPolicy" in program.one("Addon", "gpuyard-vpc-cni").inputs["configurationValues"]
 
 
-def test_kueue_keeps_the_configuration_of_its_chart(reference):
-    def configuration(values):
-        return yaml.safe_load(values["managerConfig"]["controllerManagerConfigYaml"])
+def test_work_with_no_gpu_has_a_flavor_that_keeps_off_the_gpu_nodes():
+    program = eks_stack(TEAMS)
+    (group,) = queues(program)["team.vision"]["resourceGroups"]
+    first = next(item for item in program.all("ResourceFlavor") if group["flavors"][0]["name"] in item.name)
+    assert (set(first.inputs["spec"]), "pods" in group["coveredResources"]) == ({"topologyName", "nodeLabels"}, True)
 
-    ours = configuration(json.loads(eks_stack(TEAMS).one("Release", "gpuyard-kueue").inputs["valueYamlFiles"][0].text))
-    theirs = configuration(yaml.safe_load((reference / "charts/kueue-0.19.2/values.yaml").read_text()))
-    assert ours == theirs | {"resources": {"quotaCheckStrategy": "IgnoreUndeclared"}}
+
+def test_a_permission_set_that_has_gone_does_not_stop_an_update():
+    gone = SSO.replace("Vision", "Gone")
+    entry = {"type": "aws:eks/accessEntry:AccessEntry", "urn": "a::b::gpuyard:c::d", "inputs": {"principalArn": gone}}
+    program = eks_stack(
+        TEAMS | {"teams.vision.roles": ["Gone"]}, deployed=Deployment({"resources": [entry | {"id": "e"}]})
+    )
+    assert program.all("AccessEntry") == []
 
 
 def test_an_upgrade_adds_audit_logs_to_the_same_cluster_unless_somebody_keeps_their_own():

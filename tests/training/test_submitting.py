@@ -9,7 +9,9 @@ from importlib.util import find_spec
 import pytest
 import yaml
 
+from gpuyard.errors import InputError
 from gpuyard.fabric.job_settings import JobSettings
+from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import kubectls_files, load_kubeconfig
 from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.support.processes import free_ports
@@ -57,7 +59,23 @@ def test_a_shell_gets_a_terminal_a_time_limit_and_no_fabric(submit):
     job, container = job_and_container(submit("--gpus=1", "--", "bash"))
     assert (container["command"], container["tty"], job["activeDeadlineSeconds"]) == (["bash"], True, 4 * 3600)
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}
-    assert (job["backoffLimit"], job["podFailurePolicy"]["rules"][0]["action"]) == (0, "Ignore")
+
+
+@pytest.mark.parametrize(("restarts", "code"), [(1, 86), (2, 0)])
+def test_one_node_counts_its_crashes_without_python(submit, tmp_path, restarts, code):
+    third_time_lucky = 'echo >> tries; [ "$(wc -l < tries)" = 3 ]'
+    _, container = job_and_container(submit(f"--restarts={restarts}", "--", "sh", "-c", third_time_lucky))
+    done = subprocess.run([word.replace("$$", "$") for word in container["command"]], cwd=tmp_path)
+    assert (done.returncode, len((tmp_path / "tries").read_text())) == (code, restarts + 1)
+
+
+def test_a_team_gets_no_more_than_its_guarantee_and_what_it_may_borrow():
+    spec = GateSpec(pool="gpu", selector={}, nodes=4, gpus_per_node=8, devices_per_node=8, fabric=EFA)
+    settings = JobSettings(teams={"ml": {"groups": [], "pool": "gpu", "nodes": 2, "borrow": 1}})
+    pool = JobPool(spec, settings, "ml", lambda: Kube("", patient=False))
+    assert pool.target(3, print).queue == "default"
+    with pytest.raises(InputError, match="3 nodes of pool gpu at most"):
+        pool.target(4, print)
 
 
 def test_accelerate_is_told_its_place_and_the_users_words_stay_text(submit, tmp_path, monkeypatch):

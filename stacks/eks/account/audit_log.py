@@ -31,7 +31,7 @@ def _may_add_logs(cluster: str) -> bool:
         why = f"{log_group_name(cluster)} exists, and is not this stack's. Delete that group, or set this to 0."
     except GpuyardError as error:
         why = str(error)
-    pulumi.log.warn(f"cluster.auditLogDays: the cluster's logs were left as they are. {why}")
+    pulumi.log.warn(f"cluster.auditLogDays: the stack does not turn on the cluster's logs. {why}")
     return False
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import pulumi
 import pulumi_aws as aws
 
 from gpuyard.errors import InputError
@@ -21,7 +22,8 @@ def groups_by_role(config: EksConfig, state: EksState, cluster: str | None) -> d
     for name, team in sorted(config.teams.items()):
         for given in team.roles:
             with problems.gathering():
-                arn = _whole_arn(f"teams.{name}.roles", given)
+                if (arn := _whole_arn(f"teams.{name}.roles", given, state.admitted_roles)) is None:
+                    continue
                 groups[arn] = list(dict.fromkeys([*groups.get(arn, []), team_group(name)]))
                 if cluster and arn not in state.admitted_roles and _has_entry(cluster, arn):
                     raise InputError(
@@ -41,7 +43,7 @@ def _has_entry(cluster: str, arn: str) -> bool:
     )
 
 
-def _whole_arn(path: str, given: str) -> str:
+def _whole_arn(path: str, given: str, admitted: set[str]) -> str | None:
     """EKS refuses an Identity Center role without its path, which the ARN of a session lacks."""
     name = given.rpartition("/")[2]
     if given.startswith("arn:") and (_SSO_PATH in given or not name.startswith(_SSO_PREFIX)):
@@ -49,6 +51,10 @@ def _whole_arn(path: str, given: str) -> str:
     pattern = re.escape(name) if given.startswith("arn:") else f"{_SSO_PREFIX}{re.escape(name)}_[0-9a-f]{{16}}"
     with asking("Identity Center's roles"):
         found = aws.iam.get_roles(name_regex=f"^{pattern}$", path_prefix=_SSO_PATH).arns
+    if not found and any(re.fullmatch(pattern, arn.rpartition("/")[2]) for arn in admitted):
+        # Somebody else's edit in Identity Center must not stop an update, which may be emptying a pool.
+        pulumi.log.warn(f"{path}: {name} is no longer assigned to this account, and loses its access. Remove it.")
+        return None
     if len(found) != 1:
         raise InputError(
             f"{path}: {name} matches {len(found)} of Identity Center's roles in this account. "
