@@ -33,7 +33,7 @@ def declared(config):
     """The inputs of each resource, and apart from them the gate's spec."""
     program = eks_stack(config)
     spec = json.loads(program.one("Measurement").inputs.pop("spec"))
-    del spec["platform_digest"]  # It names the set of charts, and changes nothing that is measured.
+    del spec["platform_digest"], spec["jobs"]  # They name the charts, and change nothing that is measured.
     inputs = {item.urn: json.dumps(item.inputs, sort_keys=True, default=vars) for item in program.resources}
     return inputs, spec
 

@@ -109,5 +109,5 @@ def test_a_launcher_with_no_gpu_is_work(owner, is_work):
     owners = {"ownerReferences": [{"kind": owner, "name": "x"}]} if owner else {}
     pod = {"metadata": {"name": "a", "namespace": "ml", **owners}, "spec": {"nodeName": "n", "containers": [{}]}}
     assert work_on([pod], {"n": Machine("n").node(0)}, "gpu-operator") == (
-        {"n": ["ml/x" if owner else "ml/a"]} if is_work else {}
+        {"n": ["ml/x" if owner == "Job" else "ml/a"]} if is_work else {}
     )

@@ -73,7 +73,7 @@ def test_every_aws_input_fits_botocores_models(program):
 
 def test_outputs(program):
     outputs = program.result
-    assert set(outputs) == {"kubeconfig", "cluster", "pools", "recipe", "validation"}
+    assert set(outputs) == {"kubeconfig", "kubeconfig_command", "cluster", "pools", "recipe", "validation"}
     assert (outputs["pools"]["gpu"]["cost_per_hour"], outputs["pools"]["spare"]["capacity"]) == (227.87, "spot")
     assert set(outputs["validation"]["pools"]) == {"gpu", "spare"}
 
