@@ -6,11 +6,12 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from gpuyard.labels import OWNER
 from gpuyard.stacks.config import fields
-from gpuyard.stacks.config.fields import Duration, Name, Number, Text, Whole, matching
+from gpuyard.stacks.config.fields import Duration, ImageName, Name, Number, Text, Whole, matching
 from gpuyard.stacks.config.section import Section, setting
+from gpuyard.stacks.config.teams import TeamConfig
+from gpuyard.stacks.config.watch import WatchConfig
 
 Tags = Annotated[dict[fields.TagKey, fields.TagValue], Field(max_length=40)]
-ImageName = Annotated[Text, matching(r"\w[\w./:@-]*", "Give an image reference.")]
 _NO_TIMER = "so no timer would stop the GPUs"
 _NEW_CLUSTER = "so the stack would build a cluster of its own"
 _OWN_ROLE = "so the stack would make a role of its own"
@@ -362,71 +363,6 @@ class ValidationConfig(Section):
         if timeout and info.data.get("enabled") and fields.seconds(wait) > fields.seconds(timeout):
             raise ValueError(f"It is part of validation.timeout, which is {timeout}. Raise that too.")
         return wait
-
-
-class WatchConfig(Section):
-    enabled: bool = setting(
-        "harmless", "Run the watch in the cluster, to test new nodes and quarantine bad ones.", False
-    )
-    repair: Whole = setting(
-        "harmless",
-        "How many idle, faulty nodes of each pool the watch may reboot or replace in a day. Not with `autoRepair`.",
-        0,
-        ge=0,
-        le=100,
-    )
-    image: ImageName | None = setting(
-        "harmless",
-        "An image with Python and the watch's dependencies. By default, they are installed each time its pod starts.",
-        None,
-    )
-    webhook: Annotated[Text, matching(r"https?://\S+", "Give an address that starts with https://.")] | None = setting(
-        "harmless", "A URL to post the watch's findings and the alerts to. Set it with `--secret`.", None
-    )
-    interval: Duration = setting("harmless", "The time between two of the watch's looks.", "30s")
-
-    @field_validator("interval")
-    @classmethod
-    def _often_enough(cls, interval: str) -> str:
-        if fields.seconds(interval) > 300:
-            raise ValueError("Give 5m or less. A watch that is silent for ten minutes raises an alert.")
-        return interval
-
-
-TeamRole = Annotated[
-    Text,
-    matching(
-        r"arn:aws:iam::\d{12}:(role|user)/[\w+=,.@/-]+|[\w+=,.@-]{1,32}",
-        "Give an IAM role's ARN, not an STS session's, or the name of a permission set.",
-    ),
-]
-TeamGroup = Annotated[
-    Text,
-    matching(
-        r"(?!system:(?!serviceaccounts:(?!kube-)))\S(.*\S)?",
-        "Give a group of people, or system:serviceaccounts:NAMESPACE.",
-    ),
-]
-
-
-class TeamConfig(Section):
-    roles: list[TeamRole] = setting(
-        "harmless", "The members on EKS: IAM roles' ARNs, or the names of Identity Center's permission sets.", []
-    )
-    groups: list[TeamGroup] = setting("harmless", "The members on any cluster: Kubernetes groups.", [])
-    nodes: Whole = setting("harmless", "How many nodes the team is guaranteed. Idle ones are lent.", 0, ge=0, le=4096)
-    borrow: Whole | None = setting(
-        "harmless",
-        "How many more nodes of each pool the team may borrow. By default, no limit.",
-        None,
-        if_blank="so the team could borrow every node",
-        ge=0,
-        le=4096,
-    )
-    pool: fields.ShortName | None = setting(
-        "harmless", "The pool that has the team's guaranteed nodes. By default the only one, or gpu.", None
-    )
-    serves: bool = setting("harmless", "Let the team deploy Dynamo graphs, and reach Dynamo's etcd and NATS.", False)
 
 
 class ExpiryConfig(Section):

@@ -51,8 +51,6 @@ class PoolPlan:
     """How gpuyard reboots and replaces the pool's nodes. None if it cannot."""
     holds_untested: bool = False
     """Whether the nodes start with the taint `gpuyard/untested`, and the charts' DaemonSets tolerate it."""
-    holds_new_nodes: bool = False
-    """The same, where they do not. The gate then holds each node by a cordon instead."""
     is_reserved: bool = False
     """Whether the pool's capacity is paid for even when no node runs."""
     repairs_itself: bool = False
@@ -63,6 +61,8 @@ class PoolPlan:
     """For a cloud that `RollsPools`: by number, how many nodes each of the pool's groups has, or is launching."""
     irreversible: Collection[str] = ()
     """The paths in `restarted_by` whose edit cannot be undone."""
+    holds_new_nodes: bool = False
+    """As `holds_untested`, where the DaemonSets lack the toleration. The gate then holds each node by a cordon."""
 
 
 @dataclass(frozen=True)
