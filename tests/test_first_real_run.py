@@ -25,7 +25,7 @@ def test_every_line_works_and_nothing_is_left(start_bench):
         del bench.environment[name]
     bench.environment["PULUMI_SKIP_CONFIRMATIONS"] = "true"  # Nobody is there to answer "yes".
 
-    lines = [*TYPED[:-1], "kubectl --kubeconfig ~/.kube/gpuyard get nodes --selector gpuyard/pool", TYPED[-1]]
+    lines = [*TYPED[:-1], "kubectl get nodes --selector gpuyard/pool", TYPED[-1]]
     # --local takes the home folder from the password file, and so would write outside the rehearsal.
     lines = [line.replace("login --local", 'login "file://$HOME"') for line in lines]
     script = "".join(f'{{ {line}\n}} </dev/null 2>&1; echo "{ENDED} $?"\n' for line in lines)
@@ -36,5 +36,5 @@ def test_every_line_works_and_nothing_is_left(start_bench):
         assert status == "0", f"{line}\n{output}"
         printed[" ".join(line.split()[:2])] = output
     assert "Pool gpu passed" in printed["gpuyard status"]
-    assert printed["kubectl --kubeconfig"].count(" Ready ") == 2
+    assert printed["kubectl get"].count(" Ready ") == 2
     assert not bench.account.store.resources

@@ -122,7 +122,7 @@ def test_a_repair_touches_exactly_the_bad_instance(block, tmp_path, faults, aske
     assert list(tmp_path.glob(f".gpuyard/logs/repair-{block.before[2]}-*/*.log"))
     if status == "failed":
         assert all(said in result["actions"][-1]["why"] for said in ("same host has", "GPU-", block.before[2]))
-    assert block.marks(2) == ([] if status == "passed" else ["gpuyard/untested", "gpuyard/quarantined"])
+    assert block.marks(2) == ([] if status == "passed" else ["gpuyard/quarantined", "cordon"])
 
 
 def test_a_node_that_auto_scaling_terminates_during_its_reboot_counts_as_replaced(block, monkeypatch):
@@ -195,8 +195,11 @@ def test_gpu_work_is_evicted_only_with_the_flag(block):
 def test_an_instance_of_another_group_is_never_touched(block):
     block.plant({1: "bad-gpu"})
     system = next(machine for machine in block.bench.kubelet.machines.values() if not machine.gpus)
-    for server, instance in ((block.kube.server, system.provider_id), ("https://other", block.before[1])):
-        with pytest.raises(repairer.GpuyardError, match="not an instance of this cluster's pool"):
+    for server, instance, said in (
+        (block.kube.server, system.provider_id, "not an instance of this cluster's pool"),
+        ("https://other", block.before[1], "has no cluster at https://other"),
+    ):
+        with pytest.raises(repairer.GpuyardError, match=said):
             EksNodeActions({"region": "us-east-2"}, "gpu", server).group_of(instance.rpartition("/")[2])
 
 
