@@ -19,7 +19,7 @@ def test_the_workflows_pass_actionlint():
     done = subprocess.run(
         [tools / "actionlint", f"-shellcheck={tools}/shellcheck", *workflows], capture_output=True, text=True
     )
-    assert (len(workflows), done.returncode) == (4, 0), done.stdout
+    assert (len(workflows), done.returncode) == (3, 0), done.stdout
 
 
 def test_the_neocloud_installs_passes_the_contract_and_rehearses(tmp_path):

@@ -8,6 +8,7 @@ This file is the pod's command, run by the user's image: Python 3.9, and only th
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import signal
@@ -28,6 +29,7 @@ _BEAT, _SILENCE = 1.0, 60.0
 # torchrun gives its workers 30 seconds.
 _STOP_SECONDS = 120
 LAST_MESSAGE = Path("/dev/termination-log")
+_ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER
 _WAITING = "Waiting for every node."
 
 
@@ -139,7 +141,7 @@ class Line:
 
 def signal_all(child: subprocess.Popen, number: int) -> bool:
     """Signal the command and what it started, such as a shell's torchrun. False once all of them have ended."""
-    with suppress(ChildProcessError):  # As the container's first process, this one inherits the orphans.
+    with suppress(ChildProcessError):  # An orphan that has ended stays in the group until it is waited for.
         while child.poll() is not None and os.waitpid(-child.pid, os.WNOHANG)[0]:
             pass
     with suppress(ProcessLookupError):
@@ -187,6 +189,8 @@ def main() -> None:
     restarts, *command = sys.argv[1:]
     nodes, rank, port = (int(os.environ[f"PET_{name}"]) for name in ("NNODES", "NODE_RANK", "MASTER_PORT"))
     address, referee = (os.environ["PET_MASTER_ADDR"], port + 1), Referee(nodes, int(restarts))
+    with suppress(AttributeError):  # Only Linux has it.
+        ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     # An evicted pod falls silent before its ranks stop, so that it counts as lost.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     if rank == 0:
