@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import time
 from dataclasses import replace
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -171,6 +172,7 @@ def test_a_fault_on_every_node_replaces_nothing(block):
 
 def test_the_rest_is_measured_without_a_quarantined_node_which_is_let_back_when_it_passes(block):
     block.run("validate")
+    time.sleep(1)  # Times are stored to the second, and a simulated run takes less.
     assert block.plant({3: "slow-node"})["usable"] == []
     again = block.run("validate")
     assert (again["status"], len(again["usable"]), block.marks(3)) == ("failed", 3, ["gpuyard/quarantined"])
