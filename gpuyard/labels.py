@@ -15,6 +15,8 @@ TEAM_LABEL = "gpuyard/team"
 GPU_NODE_LABEL = "gpuyard/gpu"
 WORKER_LABEL = "gpuyard/slurm"
 """Slurm's worker pods select nodes by this label, so a new node gets no worker until the gate has run."""
+JOB_LABEL, RANK_LABEL = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
+"""Kubernetes puts both on each pod of an Indexed Job, and the second also as an annotation."""
 
 OWNER_TAG = "gpuyard:owner"
 OWNER = "gpuyard"

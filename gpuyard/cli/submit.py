@@ -12,11 +12,12 @@ from gpuyard.cli.job_flags import JOB_NAME, RESTARTS, connect_as_kubectl, job_op
 from gpuyard.cli.output import as_yaml, say, warn
 from gpuyard.cli.parameters import SECONDS
 from gpuyard.errors import InputError
+from gpuyard.labels import JOB_LABEL, RANK_LABEL
 from gpuyard.topology.kueue import PRIORITIES
 from gpuyard.training import submitting
 from gpuyard.training.environment import Environment
 from gpuyard.training.job_pool import JobPool
-from gpuyard.training.kubernetes import JOB_LABEL, RANK_LABEL, Launch
+from gpuyard.training.kubernetes import Launch
 
 _SHELL_SECONDS = 4 * 3600
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gpuyard.errors import GpuyardError, InputError, suggest
-from gpuyard.fabric.job_settings import JobSettings
+from gpuyard.fabric.job_settings import JobSettings, TeamShare
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.kubeconfig import namespace_of
 from gpuyard.labels import GATE_NAMESPACE
@@ -30,16 +30,16 @@ class JobPool:
     @classmethod
     def in_cluster(cls, kube: Kube, pool: str | None, namespace: str | None) -> "JobPool":
         specs = published_pools(kube)
-        settings = {name: spec.jobs or JobSettings() for name, spec in specs.items()}
-        teams = {name: team for own in settings.values() for name, team in own.teams.items()}
-        own, usual = own_teams(kube, specs.values()), namespace_of(kube.kubeconfig)
-        namespace = namespace or (usual if usual in own or not own else own[0] if len(own) == 1 else None)
+        teams = teams_of(specs.values())
+        own = own_teams(kube, teams)
+        namespace = namespace or _usual_namespace(kube, own)
         if own and not (namespace and _may_submit(kube, namespace)):
             raise InputError(f"--namespace: give the name of a team that you are in: {', '.join(own)}.")
         spec = chosen_pool(specs, pool or (teams[namespace].pool if namespace in teams else None))
         if spec.belongs_to_a_stack and spec.jobs is None:
             raise InputError(f"Pool {spec.pool} has not published its job settings. Ask its owner to run `pulumi up`.")
-        return cls(spec, settings[spec.pool], namespace or settings[spec.pool].namespace, lambda: kube)
+        settings = spec.jobs or JobSettings()
+        return cls(spec, settings, namespace or settings.namespace, lambda: kube)
 
     def target(self, nodes: int, warn: Warn) -> JobTarget:
         spec, settings, namespace = self.spec, self.settings, self.namespace
@@ -75,11 +75,18 @@ class JobPool:
             return f"unknown ({error})"
 
 
+def _usual_namespace(kube: Kube, own: list[str]) -> str | None:
+    """The context's namespace, unless the caller has teams and that is none of them."""
+    named = namespace_of(kube.kubeconfig)
+    if named in own or not own:
+        return named
+    return own[0] if len(own) == 1 else None
+
+
 def _may_submit(kube: Kube, namespace: str) -> bool:
     asked = {"resourceAttributes": {"namespace": namespace, "verb": "create", "group": "batch", "resource": "jobs"}}
-    return kube.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": asked})["status"][
-        "allowed"
-    ]
+    review = kube.send("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {"spec": asked})
+    return review["status"]["allowed"]
 
 
 def chosen_pool(specs: Mapping[str, GateSpec], pool: str | None) -> GateSpec:
@@ -104,9 +111,12 @@ def published_pools(kube: Kube) -> dict[str, GateSpec]:
     return {key: spec for key, spec in specs.items() if spec.belongs_to_a_stack} or specs
 
 
-def own_teams(kube: Kube, specs: Collection[GateSpec]) -> list[str]:
+def teams_of(specs: Collection[GateSpec]) -> dict[str, TeamShare]:
+    return {name: team for spec in specs if spec.jobs for name, team in spec.jobs.teams.items()}
+
+
+def own_teams(kube: Kube, teams: Mapping[str, TeamShare]) -> list[str]:
     """The teams that the caller is a member of."""
-    teams = {name: team for spec in specs if spec.jobs for name, team in spec.jobs.teams.items()}
     review = kube.send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}) if teams else {}
     groups = review.get("status", {}).get("userInfo", {}).get("groups", [])
     return sorted(name for name, team in teams.items() if set(team.groups) & set(groups))

@@ -7,12 +7,12 @@ from gpuyard.fabric.mounts import SHARED_PATH, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Object
+from gpuyard.labels import JOB_LABEL, RANK_LABEL
 from gpuyard.topology.kueue import PREFERRED_LEVEL, PRIORITY_LABEL, QUEUE_LABEL
 from gpuyard.training.environment import Environment
 from gpuyard.training.restarts import failure_policy, supervisor_command
 
 DEFAULT_IMAGE = "public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023"
-JOB_LABEL, RANK_LABEL = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
 _TRAINER = "trainer.kubeflow.org"
 _PORT = 29500
 _FOLDER, _BUCKET = "GPUYARD_CHECKPOINT_DIR", "GPUYARD_CHECKPOINTS"

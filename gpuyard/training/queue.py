@@ -8,7 +8,7 @@ from gpuyard.kube.client import Kube, Object, condition, has_finished, is_ready,
 from gpuyard.kube.node_users import JOBSET_LABEL, gpus_of, job_of, pods_if_allowed, quantity, users_among
 from gpuyard.labels import GPU_RESOURCE
 from gpuyard.topology.kueue import API_VERSION, team_queue_name
-from gpuyard.training.job_pool import own_teams, published_pools
+from gpuyard.training.job_pool import own_teams, published_pools, teams_of
 from gpuyard.validation.nodes.quarantine import takes_jobs
 from gpuyard.validation.nodes.status import pool_nodes
 
@@ -45,7 +45,7 @@ class Queue:
 
 def read_queue(kube: Kube) -> Queue:
     specs, pods = published_pools(kube), pods_if_allowed(kube)
-    namespaces = own_teams(kube, specs.values()) if pods is None else None
+    namespaces = own_teams(kube, teams_of(specs.values())) if pods is None else None
     scopes = [""] if namespaces is None else [f"/namespaces/{name}" for name in namespaces]
     has_kueue = any(spec.jobs and spec.jobs.queue for spec in specs.values())
 

@@ -9,7 +9,8 @@ import urllib3
 
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube, KubeError, Object, condition, has_finished, name_of
-from gpuyard.training.kubernetes import JOB_LABEL, RANK_LABEL, Launch
+from gpuyard.labels import JOB_LABEL, RANK_LABEL
+from gpuyard.training.kubernetes import Launch
 from gpuyard.training.supervisor import GAVE_UP
 
 TIMED_OUT = 124

@@ -51,7 +51,8 @@ class PoolView:
         for node in (health.objects[name] for name in seen.suspects):
             try_patch(kube, node, marks_patch(node, [*marks_of(node), "quarantine"], cordon_marks(node)))
         # A look may be busy with a repair for an hour, and a new node's driver must not wait for that.
-        for name, patch in patches(health).items():
+        wanted = patches(health)
+        for name, patch in wanted.items():
             if health.is_driver_held_off(health.objects[name]):
                 try_patch(kube, health.objects[name], patch)
         if health.now - self._pods_read_at >= _PODS_EVERY:
@@ -63,7 +64,7 @@ class PoolView:
             or health.verdict.status == "failed"
             or health.is_test_due
             or journal.unfinished
-            or patches(health)
+            or wanted
             or workers_due(health)
             or overdue_for_test(health, self.busy_nodes)
         )

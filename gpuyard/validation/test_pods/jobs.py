@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuyard.kube.client import Kube, KubeError, Object, has_finished, labels_of, name_of
 from gpuyard.kube.watching import Watcher
-from gpuyard.labels import GATE_NAMESPACE
+from gpuyard.labels import GATE_NAMESPACE, JOB_LABEL, RANK_LABEL
 from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nccl.run import Evidence
@@ -145,7 +145,7 @@ class Rounds:
     def _pods_by_job(self) -> dict[str, list[Object]]:
         by_job = defaultdict(list)
         for pod in self._watcher.items(_PODS, labelSelector=f"{TEST_LABEL}={self._manifests.run}"):
-            by_job[labels_of(pod).get("batch.kubernetes.io/job-name")].append(pod)
+            by_job[labels_of(pod).get(JOB_LABEL)].append(pod)
         return by_job
 
     def _obstacles(self, results: list[GroupResult], pods: dict[str, list[Object]]) -> dict[str, list[GateFinding]]:
@@ -216,7 +216,7 @@ def _is_final(obstacles: list[GateFinding]) -> bool:
 
 
 def _index(pod: Object) -> int:
-    return int(pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"])
+    return int(pod["metadata"]["annotations"][RANK_LABEL])
 
 
 def _unstarted(result: GroupResult, pods: list[Object]) -> list[GateFinding]:
