@@ -15,6 +15,8 @@ TEAM_LABEL = "gpuyard/team"
 GPU_NODE_LABEL = "gpuyard/gpu"
 WORKER_LABEL = "gpuyard/slurm"
 """Slurm's worker pods select nodes by this label, so a new node gets no worker until the gate has run."""
+CLIQUE_LABEL = "nvidia.com/gpu.clique"
+"""GPU Feature Discovery gives nodes that share NVLink the same value, as CLUSTER_UUID.CLIQUE_ID."""
 JOB_LABEL, RANK_LABEL = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
 """Kubernetes puts both on each pod of an Indexed Job, and the second also as an annotation."""
 

@@ -3,7 +3,7 @@
 # `mirrorPaths` lists each Helm value that names a registry, with its default. A chart without it cannot be mirrored.
 # `installsLast` makes a chart wait for all the others.
 # `startsWorkloads` marks a chart whose operator starts pods after Helm has finished. The GPU pools wait for those too.
-# `uninstallDeletes` says what of the users' goes with a chart's CRDs. Dropping such a chart needs consent.
+# `uninstallDeletes` says what of the users' goes with a chart. Dropping such a chart needs consent.
 kind: ComponentRegistry
 apiVersion: aicr.nvidia.com/v1alpha1
 components:
@@ -57,6 +57,21 @@ components:
       - nvcr.io/nvidia/k8s-device-plugin:v0.20.0
       - nvcr.io/nvidia/k8s/dcgm-exporter:4.6.0-4.8.3-distroless
       - registry.k8s.io/nfd/node-feature-discovery:v0.19.0
+
+  - name: dra-driver
+    helm:
+      defaultRepository: oci://registry.k8s.io/dra-driver-nvidia/charts
+      defaultChart: dra-driver-nvidia-gpu
+      defaultVersion: 0.4.1
+      defaultNamespace: dra-driver
+    uninstallDeletes: every IMEX channel that a job on a rack uses
+    mirrorPaths:
+      image.repository: registry.k8s.io/dra-driver-nvidia/dra-driver-nvidia-gpu
+    nodeScheduling:
+      accelerated:
+        tolerationPaths: [kubeletPlugin.tolerations]
+    images:
+      - registry.k8s.io/dra-driver-nvidia/dra-driver-nvidia-gpu:v{version}
 
   - name: aws-efa
     helm:
@@ -241,5 +256,9 @@ components:
     images:
       - ghcr.io/slinkyproject/slurmctld:26.05-ubuntu26.04
       - ghcr.io/slinkyproject/slurmrestd:26.05-ubuntu26.04
+      - ghcr.io/slinkyproject/slurmdbd:26.05-ubuntu26.04
+      - ghcr.io/slinkyproject/login:26.05-ubuntu26.04
+      - ghcr.io/slinkyproject/login-pyxis:26.05-ubuntu26.04
+      - ghcr.io/slinkyproject/slurmd-pyxis:26.05-ubuntu26.04
       - "{nodesetDefaults.slurmd.image.repository}:{nodesetDefaults.slurmd.image.tag}"
       - "{controller.logfile.image.repository}:{controller.logfile.image.tag}"

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import pulumi
 import pulumi_kubernetes as k8s
 
-from gpuyard.clouds.registry import default_instance_type, find_definition, profile_for
+from gpuyard.clouds.registry import find_definition, profile_for
 from gpuyard.components.remembered import Choice
 from gpuyard.errors import InputError
 from gpuyard.kube.kubeconfig import NO_SUCH_FILE, load_kubeconfig, server_of
 from gpuyard.recipes.preconditions import Fact
-from gpuyard.stacks.config.instance_types import known_instance_types
+from gpuyard.stacks.config.instance_types import known_instance_types, presumed_instance_type
 from gpuyard.stacks.config.loading import Problems, Stack
 from gpuyard.stacks.config.model import PoolConfig
 from gpuyard.stacks.contract.cloud import ClusterHandle, PoolHandle, PoolPlan
@@ -80,7 +80,7 @@ class Attach:
             raise InputError(f"pools.{name}.selector: missing. Give the labels that pick this pool's nodes.")
         recipe, given = self._stack.config.recipe, pool.fabric
         known = known_instance_types(self._stack.config)
-        hardware = known.get(pool.instance_type or "") or default_instance_type(recipe.service, recipe.accelerator)
+        hardware = presumed_instance_type(self._stack.config, name)
         base = profile_for(hardware, recipe.service, given.profile)
         # A default instance type does not describe nodes that have another network, or another number of devices.
         is_described = pool.instance_type or (

@@ -8,7 +8,7 @@ from typing import Any, Literal, NotRequired, Protocol, TypedDict, get_args, run
 import pulumi
 import pulumi_aws as aws
 
-from gpuyard.clouds.hardware import InstanceType
+from gpuyard.clouds.hardware import InstanceType, comes_in_racks
 from gpuyard.clouds.registry import instance_types, unknown_type_remedy
 from gpuyard.components.aws.node_group_retry import Attempt
 from gpuyard.components.aws.user_data import boot_script_problem
@@ -112,9 +112,12 @@ def inconsistencies(args: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
     for key, output in _FROM_CLUSTER.items():
         if key not in args and output not in offered:
             yield key, "missing.", "Give it, or an EKS cluster as `cluster`."
-    kind, on_eks = args.get("instance_type"), [name for name, item in instance_types().items() if item.service == "eks"]
+    kind, sold = args.get("instance_type"), (item for item in instance_types().values() if item.service == "eks")
+    on_eks = [item.name for item in sold if not comes_in_racks(item.accelerator)]
     if isinstance(kind, str) and kind not in on_eks:
         yield "instance_type", f"{kind} is not known.", f"{unknown_type_remedy(kind, on_eks)} Or give an InstanceType."
+    elif isinstance(kind, InstanceType) and comes_in_racks(kind.accelerator):
+        yield "instance_type", f"{kind.name} comes in racks.", unknown_type_remedy(kind.name, on_eks)
     elif isinstance(kind, InstanceType) and kind.service != "eks":
         yield "instance_type", f"{kind.name} is sold by {kind.service}.", f"Use one of {', '.join(on_eks)}."
     if args.get("nodes", 0) < 0:

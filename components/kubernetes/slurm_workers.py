@@ -1,21 +1,19 @@
-"""A Slinky worker on each node of a pool, placed in Slurm's tree."""
+"""A Slinky worker on each node of a pool, placed in Slurm's topology. The chart's own would start too early."""
 
-from collections.abc import Mapping
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import pulumi
 from pulumi import dynamic
 
 from gpuyard.components.arguments import check_arguments
+from gpuyard.components.kubernetes.objects import kubernetes_object
 from gpuyard.components.kubernetes.slurm_nodes_provider import SlurmNodesProvider
+from gpuyard.components.kubernetes.slurm_pod_sets import CONTAINERS_MARK, node_set
 from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
-from gpuyard.fabric.pod import fabric_pod
 from gpuyard.fabric.pool_shape import PoolShape
-from gpuyard.labels import WORKER_LABEL
+from gpuyard.fabric.racks import compute_domain
 from gpuyard.recipes.installation import Step
 from gpuyard.validation.model.verdict import Verdict
-
-_PASSED_ON = ("updateStrategy", "workloadDisruptionProtection", "pruneSlurmNodeRecords")
 
 
 class SlurmWorkersArgs(TypedDict):
@@ -29,6 +27,7 @@ class SlurmWorkersArgs(TypedDict):
     is_secret: NotRequired[bool]
     """Whether the chart's values contain a secret."""
     deleted_with: NotRequired[pulumi.Resource | None]
+    runs_containers: NotRequired[bool]
 
 
 class SlurmNodes(dynamic.Resource, module="gpuyard", name="SlurmNodes"):
@@ -44,6 +43,7 @@ class SlurmWorkers(pulumi.ComponentResource):
             "kubeconfig": pulumi.Output.secret(args["kubeconfig"]),
             "selector": args["spec"].label_selector,
             "after": args["accepted"].apply(lambda verdict: verdict.status),
+            **({"racks": racks.model_dump_json()} if (racks := args["spec"].racks) else {}),
         }
         secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
         nodes = SlurmNodes(SlurmNodesProvider(), f"{name}-slurm-nodes", props, child.merge(secret))
@@ -51,40 +51,11 @@ class SlurmWorkers(pulumi.ComponentResource):
         item["spec"] = with_mounts(args["spec"], args.get("mounts"), lambda spec: node_set(spec, args["slurm"])["spec"])
         item |= {"spec": pulumi.Output.secret(item["spec"])} if args.get("is_secret") else {}
         after = child.merge(pulumi.ResourceOptions(depends_on=[nodes]))
-        pulumi.CustomResource(f"kubernetes:{item['apiVersion']}:NodeSet", f"{name}-slurm-workers", item, after)
+        if args["spec"].claims_channel:
+            # Slurm's IMEX plugin gives each job a channel of its own, so the workers need them all.
+            domain = kubernetes_object(f"{name}-slurm-imex", compute_domain(item["metadata"], all_channels=True), after)
+            after = after.merge(pulumi.ResourceOptions(depends_on=[domain]))
+        if args.get("runs_containers"):
+            item["metadata"] = item["metadata"] | {"annotations": {CONTAINERS_MARK: "true"}}
+        kubernetes_object(f"{name}-slurm-workers", item, after)
         self.register_outputs({})
-
-
-def node_set(spec: PoolShape, slurm: Step) -> dict[str, Any]:
-    """The NodeSet that the chart would render. As part of the chart, its workers would start before the gate."""
-    defaults = slurm.values["nodesetDefaults"]
-    # Slinky needs slurmd privileged.
-    slurmd = {**_container(defaults["slurmd"]), "securityContext": {"privileged": True}}
-    template = fabric_pod(spec, slurmd, defaults.get("podSpec"))
-    (slurmd,) = template["spec"].pop("containers")
-    template["spec"]["nodeSelector"][WORKER_LABEL] = "worker"
-    # Slinky names the Slurm node set, and so a job's --constraint, after this.
-    template["spec"]["hostname"] = f"{spec.pool}-"
-    return {
-        "apiVersion": "slinky.slurm.net/v1beta1",
-        "kind": "NodeSet",
-        "metadata": {"name": f"{slurm.name}-worker-{spec.pool}", "namespace": slurm.namespace},
-        "spec": {
-            "controllerRef": {"name": slurm.name},
-            "scalingMode": "DaemonSet",
-            "extraConf": f"Gres=gpu:{spec.gpus_per_node} {defaults.get('extraConf') or ''}".strip(),
-            "partition": {"enabled": False},
-            "slurmd": slurmd,
-            "logfile": _container(defaults["logfile"]),
-            "template": template,
-            **{key: defaults[key] for key in _PASSED_ON if key in defaults},
-        },
-    }
-
-
-def _container(values: Mapping[str, Any]) -> dict[str, Any]:
-    image = values["image"]
-    if isinstance(image, str):
-        return dict(values)
-    version = f"@{image['digest']}" if image.get("digest") else f":{image['tag']}"
-    return {**values, "image": image["repository"] + version}

@@ -42,7 +42,7 @@ _pins = options(
 _launching = options(
     click.option(
         "--emit",
-        type=click.Choice(["job", "trainjob", "sagemaker"], case_sensitive=False),
+        type=click.Choice(["job", "trainjob", "sbatch", "sagemaker"], case_sensitive=False),
         help="Print this to launch the plan.",
     ),
     click.option("--name", type=JOB_NAME, help="The job's name. By default, train."),
@@ -68,7 +68,9 @@ _launching = options(
 @click.command()
 @click.argument("script", metavar="[-- SCRIPT [ARGUMENTS]...]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--model", required=True, help="A name such as llama3-8b, a size such as 13b, or a config.json.")
-@click.option("--nodes", type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each. By default, the stack's.")
+@click.option(
+    "--nodes", type=click.IntRange(1, MAX_NODES), help="Of eight GPUs each, or four of gb200. By default, the stack's."
+)
 @click.option(
     "--sequence", required=True, type=count_type(1024, 2**26), help="Tokens in a sequence, such as 8192 or 128k."
 )
@@ -84,12 +86,14 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
     \b
     gpuyard plan --model llama3-70b --nodes 4 --sequence 8k --tokens 100b
     gpuyard plan --model 13b --nodes 2 --sequence 32k --emit job --image IMAGE -- train.py | kubectl apply -f -
+    gpuyard plan --model 8b --nodes 2 --sequence 8k --emit sbatch -- train.py > train.sbatch
     """
     stack, gpu, nodes, kubeconfig, context = (
         given.pop(key) for key in ("stack", "gpu", "nodes", "kubeconfig", "context")
     )
     launch = {key: given.pop(key) for key in ("script", "name", "image", "env", *_FOR_CLUSTERS, *_FOR_SAGEMAKER)}
     unused_by_kind = {None: [key for key in launch if key != "pool"], "sagemaker": _FOR_CLUSTERS}
+    unused_by_kind["sbatch"] = ("secret", "namespace", *_FOR_SAGEMAKER)
     unused = unused_by_kind.get(emit, _FOR_SAGEMAKER)
     # Compare by identity, since `--restarts 0` equals False.
     if keys := [key for key in unused if launch[key] is not False and launch[key] not in (None, ())]:
@@ -102,9 +106,10 @@ def plan(model: str, tokens: int | None, output_format: str, emit: str | None, *
         raise InputError("--nodes: missing, and there is no running stack to take it from. Give a number, such as 2.")
     if launch["pool"] and not (pool or emit):
         raise InputError("--pool: no effect without --emit or a running stack.")
-    gpu, given["nodes"] = (gpu_of(pool, gpu), nodes or nodes_of(pool)) if pool else (gpu or "b200", nodes)
+    gpu = GPUS[gpu_of(pool, gpu) if pool else gpu or "b200"]
+    given["nodes"] = nodes or (pool and nodes_of(pool, gpu))
     given["precision"] = given["precision"] and given["precision"].partition("-")[0]
-    made = make_plan(Request(find_model(model), GPUS[gpu], **given), tokens)
+    made = make_plan(Request(find_model(model), gpu, **given), tokens)
     warn(*filter(None, [made.request.model.assumption]))
     if launcher:
         say(as_text(made))
@@ -130,11 +135,11 @@ def _find_pool(
     if (found := stack_pool(stack, pool, namespace)) or not kubectls_files():
         return found
     try:
-        published_pools(kube := connect_as_kubectl(None, None, patient=False))
+        specs = published_pools(kube := connect_as_kubectl(None, None, patient=False))
     except GpuyardError as error:
         warn(f"The current kubeconfig leads to no pool. {error}")
         return None
-    return JobPool.in_cluster(kube, pool, namespace)
+    return JobPool.in_cluster(kube, pool, namespace, specs)
 
 
 def _warn_if_stack_ends_first(stack: str | None, made: Plan) -> None:

@@ -53,7 +53,11 @@ def validate(cluster: ClusterFlags, pool: str | None, **given: Any) -> None:
     target = connect(*cluster)
     if selector:
         labels = pairs("--selector", [pair for text in selector for pair in text.split(",")])
-        specs = [overrides.described_pool(pool or "selected", labels, nodes, instance_type, simulated=is_simulated())]
+        specs = [
+            overrides.described_pool(
+                target.kube, pool or "selected", labels, nodes, instance_type, simulated=is_simulated()
+            )
+        ]
     else:
         specs = target.pools(pool)
     kube, verdicts = target.kube, {}

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuyard.labels import CLIQUE_LABEL
+
 
 class Gpu(NamedTuple):
     name: str
@@ -11,9 +13,24 @@ class Gpu(NamedTuple):
     bf16_tflops: float
     """Peak BF16 throughput, without sparsity."""
     has_mxfp8: bool = False
+    per_node: int = 8
+    rack_nodes: int = 0
+    """How many nodes of a full rack share NVLink. 0 where NVLink ends at the node."""
 
 
-GPUS = {gpu.name: gpu for gpu in (Gpu("b200", 178.35, 2250, True), Gpu("h200", 139.7, 989), Gpu("h100", 79.1, 989))}
+GPUS = {
+    gpu.name: gpu
+    for gpu in (
+        Gpu("b200", 178.35, 2250, True),
+        Gpu("gb200", 184.0, 2500, True, per_node=4, rack_nodes=18),
+        Gpu("h200", 139.7, 989),
+        Gpu("h100", 79.1, 989),
+    )
+}
+
+
+def comes_in_racks(accelerator: str) -> bool:
+    return accelerator in GPUS and GPUS[accelerator].rack_nodes > 0
 
 
 class Interface(NamedTuple):
@@ -57,6 +74,10 @@ class InstanceType:
     """Published all-reduce bus bandwidth inside one node, in GB/s, without NVLink SHARP."""
     fabric_gbps: int | None = None
     """The total line rate of a node's fabric adapters, in Gbit/s."""
+    rack_label: str = CLIQUE_LABEL
+    """For GPUs that come in racks, the node label that names a node's rack."""
+    taints: tuple[str, ...] = ()
+    """The keys of the NoSchedule taints that the cloud puts on these nodes, besides the GPU taint."""
 
     @property
     def fabric_devices(self) -> int:
@@ -64,3 +85,24 @@ class InstanceType:
 
     def cost_per_hour(self, nodes: int) -> float | None:
         return None if self.dollars_per_hour is None else round(nodes * self.dollars_per_hour, 2)
+
+
+GB200 = InstanceType(
+    "gb200",
+    service="any",
+    accelerator="gb200",
+    gpus=4,
+    vcpus=144,
+    interfaces=tuple(Interface(card, 0, "rdma") for card in range(4)),
+    dollars_per_hour=None,
+    pair_busbw=None,
+    ring_busbw=None,
+    network_layers=0,
+    fabric="infiniband",
+    gpu_memory_gib=185,
+    reports_nvswitch=True,
+    gpudirect=True,
+    nvlinks=18,
+    node_busbw=663,
+)
+"""One arm64 node of a GB200 NVL72 rack, in any cluster. Each cloud's own type is this one with a few changes."""

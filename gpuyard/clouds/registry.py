@@ -74,8 +74,8 @@ def instance_types() -> dict[str, "InstanceType"]:
 
 
 def default_instance_type(service: str, accelerator: str) -> "InstanceType | None":
-    known = instance_types().values()
-    return next((item for item in known if (item.service, item.accelerator) == (service, accelerator)), None)
+    known = [item for item in instance_types().values() if item.accelerator == accelerator]
+    return next((item for seller in (service, "any") for item in known if item.service == seller), None)
 
 
 def unknown_type_remedy(name: str, accepted: Iterable[str] | None = None) -> str:
@@ -112,7 +112,10 @@ def __getattr__(name: str) -> Any:
 
 @cache
 def _built_in_types() -> dict[str, "InstanceType"]:
-    return {item.name: item for service in BUILT_IN for item in definition_of(service).instance_types}
+    from gpuyard.clouds.hardware import GB200
+
+    sold = [item for service in BUILT_IN for item in definition_of(service).instance_types]
+    return {item.name: item for item in (*sold, GB200)}
 
 
 @cache

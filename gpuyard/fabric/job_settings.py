@@ -33,6 +33,10 @@ class JobSettings(StrictModel, frozen=True):
     service_account: str | None = None
     """The account in `namespace` that may use the whole bucket."""
     teams: dict[str, TeamShare] = {}
+    has_pyxis: bool = False
+    """Whether Slurm's jobs can run in containers."""
+    has_shared_claim: bool = False
+    """Whether Slurm's pods have a /shared that is none of the pool's mounts."""
 
     @classmethod
     def of(cls, outputs: Mapping[str, Any], pool: str, testbed: str | None) -> "JobSettings":
@@ -52,6 +56,8 @@ class JobSettings(StrictModel, frozen=True):
             bucket=bucket.get("bucket"),
             service_account=bucket.get("service_account"),
             teams=outputs.get("teams", {}),
+            has_pyxis=lookup(outputs, "slurm.containers", False),
+            has_shared_claim=bool(lookup(outputs, "slurm.shared_claim")),
         )
 
     def checkpoint_scope(self, namespace: str) -> list[str]:

@@ -1,7 +1,10 @@
 """The facts about a pool that a pod needs in order to request whole nodes."""
 
+from typing import Self
+
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
+from gpuyard.fabric.racks import Racks
 from gpuyard.labels import GPU_RESOURCE
 from gpuyard.support.strict_model import StrictModel
 
@@ -20,6 +23,19 @@ class PoolShape(StrictModel, frozen=True):
     tolerations: list[dict[str, str]] = []
     """Tolerations for the pool's own taints. The GPU taint is always tolerated."""
     mounts: list[Mount] = []
+    racks: Racks | None = None
+    """Set if NVLink joins the nodes of each rack."""
+
+    @property
+    def claims_channel(self) -> bool:
+        return self.racks is not None and self.racks.claims_channel
+
+    def without_rack_nvlink(self, **env: str) -> Self:
+        """For pods that use no NVLink beyond their own node, and so need no channel."""
+        if self.racks is None:
+            return self
+        fabric = self.fabric.model_copy(update={"env": {**self.fabric.env, "NCCL_MNNVL_ENABLE": "0", **env}})
+        return self.model_copy(update={"racks": None, "fabric": fabric})
 
     @property
     def label_selector(self) -> str:

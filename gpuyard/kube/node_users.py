@@ -72,12 +72,6 @@ def users_among(pods: list[Object], nodes: Mapping[str, Object], operator_namesp
     return users
 
 
-def jobs_by_node(users: Mapping[str, list[NodeUser]]) -> dict[str, list[str]]:
-    """The busy nodes, each with the jobs that would end if that node were removed."""
-    jobs = {node: sorted({user.job for user in own if user.is_work}) for node, own in users.items()}
-    return {node: names for node, names in jobs.items() if names}
-
-
 def unfinished_pods(kube: Kube) -> list[Object]:
     return kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
 

@@ -22,7 +22,7 @@ from gpuyard.rehearsal.faults import Fault, aim
 from gpuyard.rehearsal.provider import serving
 from gpuyard.rehearsal.scratch import copy_project, sealed_environment
 from gpuyard.rehearsal.stand_in import Rig
-from gpuyard.rehearsal.supplied import supply
+from gpuyard.rehearsal.supplied import has_racks, supply
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.stacks.conventions import STOP_VARIABLE, Diagnostics, Stop, take_stop
 from gpuyard.support import processes
@@ -138,7 +138,7 @@ def bench(
             raise InputError(done.stderr.strip().removeprefix("error: "))
         result.configure([*_defaults(config), *settings])
         config = result.project.stack_config(stack)
-        aim(faults, config.get("gpuyard:pools"))
+        aim(faults, config.get("gpuyard:pools"), has_racks=has_racks(config))
         result.configure(supply(rig, stand_ins, config))
         result.supplied_nodes = set(kubelet.machines)
         yield result

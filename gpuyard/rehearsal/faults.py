@@ -12,11 +12,12 @@ if TYPE_CHECKING:
 
 _RESERVATION_NODES = 4
 _OF_THE_ACCOUNT = ("no-capacity", "no-capacity-once")
+_OF_RACKS = ("nvlink-fallback", "slow-adapters", "no-channel", "wrong-clique", "slow-rack")
 NAMES = (
     *("slow-node", "missing-gpu", "missing-node", "tcp-fallback"),
     *("fabric-manager", "wrong-values", "hang", "slow-switch", "half-fabric", "bad-gpu", "gpu-needs-reset"),
     *("no-pod-address", "gpudirect-off", "missing-adapter", "same-host", "no-mount"),
-    *("nvls-broken", "throttled", "pull-retry", *_OF_THE_ACCOUNT),
+    *("nvls-broken", "throttled", "pull-retry", *_OF_RACKS, *_OF_THE_ACCOUNT),
 )
 
 
@@ -44,7 +45,7 @@ class Fault:
         return self.name not in _OF_THE_ACCOUNT and (pool, index) == (self.pool, place)
 
 
-def aim(faults: Sequence[Fault], pools: object) -> None:
+def aim(faults: Sequence[Fault], pools: object, *, has_racks: bool = False) -> None:
     """Assign the faults to the pool named gpu, or else the first by name. Refuses a node index beyond the pool."""
     if not (isinstance(pools, dict) and pools):
         return
@@ -52,6 +53,8 @@ def aim(faults: Sequence[Fault], pools: object) -> None:
     nodes = str(pools[name].get("nodes", _RESERVATION_NODES)) if isinstance(pools[name], dict) else ""
     for fault in faults:
         fault.pool = name
+        if fault.name in _OF_RACKS and not has_racks:
+            raise InputError(f"--fault {fault.name}: only racks can have it. Rehearse a stack such as nvl72-attach.")
         if nodes.isdecimal() and (fault.index or 0) >= int(nodes):
             why = f"pools.{name}.nodes is {nodes}, so it has no node {fault.index or 0}"
             raise InputError(f"--fault {fault.name}: {why}. Indexes start at 0.")

@@ -49,7 +49,7 @@ def _short_since(health: PoolHealth) -> str | None:
 def observation(health: PoolHealth) -> Record:
     """A record of the nodes that are not suspects yet, and show a lasting fault."""
     spec, objects = health.spec, health.objects
-    readings = Readings(list(objects), Measured.of(spec, list(objects.values())))
+    readings = Readings.of_nodes(spec, list(objects.values()))
     verdict = verdict_of(spec.model_copy(update={"nodes": len(objects)}), _lasting_faults(health), readings)
     new = [item for item in verdict.suspect_details if not health.nodes[item.node].suspect]
     names = [item.node for item in new]

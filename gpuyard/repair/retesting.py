@@ -1,5 +1,6 @@
 """Test the nodes that need it, without taking GPUs from any job."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -44,8 +45,11 @@ def run_on_nodes(
         if name in idle and name not in chosen and not (own.suspect or own.faults)
     ]
     free.sort(key=lambda name: not health.nodes[name].has_passed)
-    partners = free[: max(0, _PARTNERS + 1 - len(chosen))] if spec.crosses_fabric else []
-    return gate.validate(kube, spec.narrowed_to(sorted([*chosen, *partners])), say, log_folder, own_spec=spec)
+    for rack, count in Counter(map(health.rack_of, chosen)).items() if spec.crosses_fabric else ():
+        chosen += [name for name in free if health.rack_of(name) == rack][: max(0, _PARTNERS + 1 - count)]
+    waiting = health.lacking_a_partner(chosen)
+    chosen = [name for name in chosen if name not in waiting] or chosen[:1]
+    return gate.validate(kube, spec.narrowed_to(sorted(chosen)), say, log_folder, own_spec=spec)
 
 
 def idle_nodes(kube: Kube, health: PoolHealth, evict_workers_from: Collection[str] = ()) -> set[str]:

@@ -20,6 +20,17 @@ def merged(lower: Mapping[str, Any], upper: Mapping[str, Any], origin: str = "")
     return result
 
 
+def extended(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """A plain copy of both, merged. Unlike in `merged`, lists join."""
+    result = plain(dict(lower))
+    for key, value in plain(dict(upper)).items():
+        below = result.get(key)
+        if isinstance(value, dict) and isinstance(below, dict):
+            value = extended(below, value)
+        result[key] = below + value if isinstance(value, list) and isinstance(below, list) else value
+    return result
+
+
 def nested(path: str, value: Any) -> dict[str, Any]:
     head, _, rest = path.partition(".")
     return {head: nested(rest, value) if rest else value}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gpuyard.fabric.racks import DOMAIN_GROUP
 from gpuyard.kube.client import Object
 from gpuyard.kube.rbac import RBAC, role_and_binding, rule
 from gpuyard.labels import GATE_NAMESPACE
@@ -20,6 +21,7 @@ _IN_OWN_NAMESPACE = [
     rule("batch", "jobs", _OWN),
     rule("jobset.x-k8s.io", "jobsets", _OWN),
     rule(_TRAINER, "trainjobs trainingruntimes", _OWN),
+    rule(DOMAIN_GROUP, "computedomains", _OWN),
     rule(KUEUE, "workloads localqueues", _READ),
 ]
 _TO_SERVE = [rule("nvidia.com", "dynamographdeployments", _OWN), rule("apps", "deployments", _READ)]

@@ -5,6 +5,7 @@ from itertools import count, takewhile
 
 from gpuyard.clouds.hardware import InstanceType
 from gpuyard.clouds.registry import definitions, find_definition
+from gpuyard.labels import CLIQUE_LABEL
 from gpuyard.topology.model import Path
 
 _NO_DATA = ("", "no-imds-data")
@@ -38,4 +39,4 @@ def levels_of(hardware: InstanceType | None) -> list[str]:
 def domain_labels() -> list[str]:
     """The labels that name an NVLink domain. The clique label is the most exact, as a rack can contain several."""
     of_clouds = (label for cloud in definitions().values() for label in cloud.domain_labels)
-    return ["nvidia.com/gpu.clique", *of_clouds, *_TOPOGRAPH_DOMAINS]
+    return [CLIQUE_LABEL, *of_clouds, *_TOPOGRAPH_DOMAINS]

@@ -37,5 +37,11 @@ def as_document(topologies: Sequence[Switch | Blocks]) -> list[dict[str, Any]]:
     return document
 
 
+def empty_blocks(names: Sequence[str], size: int) -> list[dict[str, Any]]:
+    """A topology.yaml whose blocks the nodes join by naming them, which Slurm allows from 25.05."""
+    body = {"block_sizes": [size], "blocks": [{"block": name} for name in names]}
+    return [{"topology": "block", "cluster_default": True, "block": body}]
+
+
 def _members(switch: Switch) -> str:
     return compress(switch.nodes or [child.name for child in switch.children])

@@ -6,12 +6,13 @@ from datetime import datetime
 
 from gpuyard.errors import GpuyardError, InputError, suggest
 from gpuyard.fabric.job_settings import JobSettings, TeamShare
+from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.kube.client import Kube, KubeError
 from gpuyard.kube.kubeconfig import namespace_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.topology.kueue import TEAM_QUEUE
 from gpuyard.training.kubernetes import JobTarget
-from gpuyard.validation.health import read_health
+from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.records.config_maps import read_records
 
@@ -28,8 +29,11 @@ class JobPool:
     """When the pool's nodes go, by what ends then."""
 
     @classmethod
-    def in_cluster(cls, kube: Kube, pool: str | None, namespace: str | None) -> "JobPool":
-        specs = published_pools(kube)
+    def in_cluster(
+        cls, kube: Kube, pool: str | None, namespace: str | None, specs: Mapping[str, GateSpec] | None = None
+    ) -> "JobPool":
+        """`specs` are the cluster's published pools, if the caller has read them already."""
+        specs = specs or published_pools(kube)
         teams = teams_of(specs.values())
         own = own_teams(kube, teams)
         namespace = namespace or _usual_namespace(kube, own)
@@ -41,16 +45,38 @@ class JobPool:
         settings = spec.jobs or JobSettings()
         return cls(spec, settings, namespace or settings.namespace, lambda: kube)
 
-    def target(self, nodes: int, warn: Warn) -> JobTarget:
-        spec, settings, namespace = self.spec, self.settings, self.namespace
-        if spec.runs_slurm:
+    def target(self, nodes: int, warn: Warn, *, step: int = 1, by_slurm: bool = False) -> JobTarget:
+        """On racks, `step` nodes at a time must share NVLink."""
+        spec = self.spec
+        if spec.runs_slurm and not by_slurm:
             raise InputError(
-                f"Slurm's workers hold the GPUs of pool {spec.pool}, so a Job would never start. Use sbatch."
+                f"Slurm's workers hold the GPUs of pool {spec.pool}, so a Job would never start. Use sbatch, with a "
+                "script from `gpuyard plan --emit sbatch`."
             )
+        if by_slurm and not spec.runs_slurm:
+            raise InputError(f"--emit sbatch: pool {spec.pool} runs no Slurm. Set recipe.platform, or use --emit job.")
         if nodes > spec.nodes:
             raise InputError(f"--nodes: pool {spec.pool} has {spec.nodes} nodes, so the job would not start.")
-        if (status := self._live_status()) != "passed":
+        try:  # Since the last update, `gpuyard validate` may have run or a node left.
+            health = read_health(self.connect(), spec)
+            status, racks = health.verdict.status, _rack_sizes(health, nodes)
+        except GpuyardError as error:
+            status, racks = f"unknown ({error})", _full_racks(spec)
+        if status != "passed":
             warn(f"The verdict on pool {spec.pool} is {status}, so these pod settings are unproven.")
+        target = (JobTarget(spec) if by_slurm else self._queued(nodes, warn)).on_racks(racks, nodes, step)
+        if target.placement and not target.placement.is_in_one_rack:
+            # A job on every node needs no scheduler to choose them, unless it matters which ranks are neighbours.
+            if not (target.queue or by_slurm or (nodes == spec.nodes and step == 1)):
+                raise InputError(
+                    f"--nodes: no rack has room for {nodes} nodes, and only Kueue keeps a larger job in whole "
+                    "segments. Add kueue to recipe.mixins, or ask for fewer nodes."
+                )
+            warn(f"No rack has room for {nodes} nodes, so the job runs in segments of {target.placement.segment}.")
+        return target
+
+    def _queued(self, nodes: int, warn: Warn) -> JobTarget:
+        spec, settings, namespace = self.spec, self.settings, self.namespace
         target = JobTarget(
             spec, namespace, levels=settings.levels, checkpoint_scope=settings.checkpoint_scope(namespace)
         )
@@ -67,12 +93,18 @@ class JobPool:
             warn(f"The job runs in {namespace}, which needs a LocalQueue named {settings.queue}.")
         return replace(target, queue=settings.queue)
 
-    def _live_status(self) -> str:
-        """Since the last update, `gpuyard validate` may have run or a node left."""
-        try:
-            return read_health(self.connect(), self.spec).verdict.status
-        except GpuyardError as error:
-            return f"unknown ({error})"
+
+def _full_racks(spec: PoolShape) -> dict[str, int]:
+    """The racks' sizes to assume when the nodes cannot be read."""
+    full = spec.racks.full_size if spec.racks else 0
+    return {f"rack-{first}": min(full, spec.nodes - first) for first in range(0, spec.nodes, full)} if full else {}
+
+
+def _rack_sizes(health: PoolHealth, needed: int) -> dict[str, int]:
+    """Suspects are left out, unless the job is so large that it must wait for them."""
+    members = health.spec.racks.members(health.objects.values()) if health.spec.racks else {}
+    sound = {rack: len(set(own) - set(health.verdict.suspects)) for rack, own in members.items()}
+    return sound if sum(sound.values()) >= needed else {rack: len(own) for rack, own in members.items()}
 
 
 def _usual_namespace(kube: Kube, own: list[str]) -> str | None:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from gpuyard.fabric.mounts import SHARED_PATH, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.fabric.racks import compute_domain
 from gpuyard.kube.client import Object
 from gpuyard.labels import JOB_LABEL, RANK_LABEL
 from gpuyard.topology.kueue import PREFERRED_LEVEL, PRIORITY_LABEL, QUEUE_LABEL
 from gpuyard.training.environment import Environment
+from gpuyard.training.placement import JOB_NAME_LABEL, RackPlacement
 from gpuyard.training.restarts import failure_policy, supervisor_command
 
 DEFAULT_IMAGE = "public.ecr.aws/deep-learning-containers/pytorch:2.13-cu133-amzn2023"
 _TRAINER = "trainer.kubeflow.org"
-_PORT = 29500
+MASTER_PORT = 29500
 _FOLDER, _BUCKET = "GPUYARD_CHECKPOINT_DIR", "GPUYARD_CHECKPOINTS"
 
 
@@ -32,6 +34,13 @@ class JobTarget:
     """The queue's topology, the widest first."""
     checkpoint_scope: Sequence[str] = ()
     """Name parts, such as the namespace, that keep apart the checkpoint folders of jobs with the same name."""
+    placement: RackPlacement | None = None
+
+    def on_racks(self, racks: Mapping[str, int], nodes: int, step: int) -> "JobTarget":
+        """`racks` gives each rack's number of nodes. A job on one node needs no channel."""
+        if self.spec.racks is None or nodes == 1:
+            return replace(self, spec=self.spec.without_rack_nvlink())
+        return replace(self, placement=RackPlacement.among(self.spec.racks.label, racks, nodes, step))
 
     def with_gpus(self, gpus: int) -> "JobTarget":
         """A job on part of a node leaves the fabric to others, and privilege would show it every GPU."""
@@ -58,19 +67,29 @@ class Launch:
     priority: str | None = None
     seconds: int | None = None
     has_terminal: bool = False
+    domain_suffix: str = ""
+    """Keeps the job's ComputeDomain apart from that of an earlier job of the same name, which may still be ending."""
 
     @property
     def can_checkpoint(self) -> bool:
         return any(entry["name"] in (_FOLDER, _BUCKET) for entry in self._variables())
 
+    @property
+    def has_shared(self) -> bool:
+        return any(mount.path == SHARED_PATH for mount in self.target.spec.mounts)
+
+    @property
+    def is_accelerate(self) -> bool:
+        return [word.rpartition("/")[2] for word in self.command[:2]] == ["accelerate", "launch"]
+
     def indexed_job(self) -> list[Object]:
-        """An Indexed Job, its volumes, and the headless Service through which the ranks find rank 0."""
+        """An Indexed Job, its volumes and ComputeDomain, and the headless Service through which ranks find rank 0."""
         nodes = self.nodes
         place = {
             "NNODES": nodes,
             "NPROC_PER_NODE": self.target.spec.gpus_per_node,
             "MASTER_ADDR": f"{self.name}-0.{self.name}",
-            "MASTER_PORT": _PORT,
+            "MASTER_PORT": MASTER_PORT,
         }
         index = {"fieldRef": {"fieldPath": f"metadata.annotations['{RANK_LABEL}']"}}
         container: Object = self._container() | ({"stdin": True, "tty": True} if self.has_terminal else {})
@@ -80,8 +99,7 @@ class Launch:
         container["env"] += [entry | {"name": f"PET_{entry['name']}"} for entry in plain]
         container["env"] += [entry for entry in plain if entry["name"] not in taken]
         settings = {"restartPolicy": "Never", "subdomain": self.name, **self._identity()}
-        template = fabric_pod(self.target.spec, container, settings)
-        template["metadata"]["annotations"] |= self._placement()
+        template = self._pod(container, settings)
         # Without restarts one lost rank ends the run, so the others must not keep their GPUs.
         job = {"completionMode": "Indexed", "completions": nodes, "parallelism": nodes, "backoffLimit": 0}
         if self.restarts is not None:
@@ -92,6 +110,7 @@ class Launch:
         service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         return [
             *self._volumes(),
+            *self._domains(),
             {"apiVersion": "v1", "kind": "Service", "metadata": self._metadata(queued=False), "spec": service},
             {
                 "apiVersion": "batch/v1",
@@ -108,7 +127,8 @@ class Launch:
             **{key: container[key] for key in ("image", "command", "env")},
             "numNodes": self.nodes,
             "numProcPerNode": self.target.spec.gpus_per_node,
-            "resourcesPerNode": container["resources"],
+            # Trainer would replace the runtime's resources with these, which cannot hold the claim on a channel.
+            **({} if self._domains() else {"resourcesPerNode": container["resources"]}),
         }
         spec: Object = {"runtimeRef": {"name": runtime_name(self.target.spec)}, "trainer": trainer}
         if self._placement() or self._identity():
@@ -116,13 +136,26 @@ class Launch:
             jobs = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}
             spec["runtimePatches"] = [{"manager": "gpuyard/plan", "trainingRuntimeSpec": {"template": {"spec": jobs}}}]
         job = {"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}
-        if self.restarts is None:
+        if self.restarts is None and not self.target.placement:
             return [*self._volumes(), job]
-        # A TrainJob cannot patch the failure policy, and the pool's runtime is shared, so the job gets its own runtime.
+        # A TrainJob cannot patch a failure policy or a claim into the pool's shared runtime, so it gets its own.
         spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
-        policy = failure_policy(self.nodes)
-        runtime = _runtime("TrainingRuntime", self._metadata(queued=False), self.target.spec, self.image, policy)
-        return [*self._volumes(), runtime, job]
+        policy = {"backoffLimit": 0} if self.restarts is None else failure_policy(self.nodes)
+        pod = self._pod({"name": "node", "image": self.image}, {"restartPolicy": "Never"})
+        runtime = _runtime("TrainingRuntime", self._metadata(queued=False), pod, policy)
+        return [*self._volumes(), *self._domains(), runtime, job]
+
+    def _pod(self, container: Object, settings: Object) -> Object:
+        placement = self.target.placement
+        affinity = placement.affinity(self.name) if placement and not self.target.queue else {}
+        template = fabric_pod(self.target.spec, container, settings | affinity, self.name + self.domain_suffix)
+        template["metadata"]["annotations"] |= self._placement()
+        template["metadata"] |= {"labels": {JOB_NAME_LABEL: self.name}} if affinity else {}
+        return template
+
+    def _domains(self) -> list[Object]:
+        metadata = {"name": self.name + self.domain_suffix, "namespace": self.target.namespace}
+        return [compute_domain(metadata)] if self.target.spec.claims_channel else []
 
     def _volumes(self) -> list[Object]:
         namespace = self.target.namespace
@@ -130,14 +163,14 @@ class Launch:
 
     def _variables(self) -> list[Object]:
         places = {_BUCKET: f"s3://{self.target.bucket}/{self.name}"} if self.target.bucket else {}
-        if any(mount.path == SHARED_PATH for mount in self.target.spec.mounts):
+        if self.has_shared:
             # No name has a dot, so no two jobs' folders are the same or nested.
             places[_FOLDER] = f"{SHARED_PATH}/checkpoints/{'.'.join([self.name, *self.target.checkpoint_scope])}"
         return self.environment.over({**self.planned, **places})
 
     def _container(self) -> Object:
         command = list(map(literal, self.command))
-        if [word.rpartition("/")[2] for word in command[:2]] == ["accelerate", "launch"]:
+        if self.is_accelerate:
             command[2:2] = self._accelerate_flags()
         if self.restarts is not None:
             command = [*map(literal, supervisor_command(self.nodes, self.restarts)), *command]
@@ -164,6 +197,8 @@ class Launch:
         return {"serviceAccountName": self.target.service_account} if self.target.service_account else {}
 
     def _placement(self) -> dict[str, str]:
+        if self.target.placement:
+            return self.target.placement.for_kueue if self.target.queue else {}
         return {PREFERRED_LEVEL: self.target.levels[-1]} if self.target.levels else {}
 
 
@@ -172,12 +207,13 @@ def runtime_name(spec: PoolShape) -> str:
 
 
 def training_runtime(spec: PoolShape, image: str) -> Object:
-    return _runtime("ClusterTrainingRuntime", {"name": runtime_name(spec)}, spec, image, {"backoffLimit": 0})
+    """Jobs in any namespace share it, so on racks it can claim no channel."""
+    pod = fabric_pod(spec.without_rack_nvlink(), {"name": "node", "image": image}, {"restartPolicy": "Never"})
+    return _runtime("ClusterTrainingRuntime", {"name": runtime_name(spec)}, pod, {"backoffLimit": 0})
 
 
-def _runtime(kind: str, metadata: Object, spec: PoolShape, image: str, policy: Object) -> Object:
+def _runtime(kind: str, metadata: Object, pod: Object, policy: Object) -> Object:
     """Trainer finds the job and the container by these names and labels."""
-    pod = fabric_pod(spec, {"name": "node", "image": image}, {"restartPolicy": "Never"})
     job = {
         "metadata": {"labels": {f"{_TRAINER}/trainjob-ancestor-step": "trainer"}},
         "spec": {**policy, "template": pod},

@@ -34,6 +34,11 @@ class Plan:
         return self.request.gpus // (self.layout.tp * self.layout.cp)
 
     @property
+    def nodes_per_tp_group(self) -> int:
+        """How many neighbouring nodes must share NVLink."""
+        return math.ceil(self.layout.tp / self.request.gpu.per_node)
+
+    @property
     def global_batch(self) -> int:
         return self.layout.local_batch * self.accumulation * self.data_parallel
 

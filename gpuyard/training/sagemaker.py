@@ -113,6 +113,8 @@ class SageMakerJob:
         return self.region or "".join((self.training_plan or "").split(":")[3:4])
 
     def _problems(self) -> Iterator[str]:
+        if self.plan.request.gpu.rack_nodes:
+            yield f"--gpu: gpuyard writes no SageMaker job for racks of {self.plan.request.gpu.name}. Name another GPU."
         plan_arn = rf"arn:aws:sagemaker:{re.escape(self._region())}:\d{{12}}:training-plan/[\w-]{{1,64}}"
         for flag, value, required, pattern, remedy in (
             ("--role-arn", self.role_arn, True, r"arn:aws:iam::\d{12}:role/[\w+=,.@/-]{1,600}", "the job's IAM role"),

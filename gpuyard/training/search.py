@@ -8,7 +8,6 @@ from gpuyard.errors import InputError
 from gpuyard.training.memory import CHECKPOINTING, Parallelism, estimate
 from gpuyard.training.models import Model
 
-GPUS_PER_NODE = 8
 MAX_NODES = 4096
 # The remaining GPU memory is for the CUDA context and NCCL's buffers, which published peaks leave out.
 BUDGET_SHARE = 0.9
@@ -34,7 +33,7 @@ class Request:
 
     @property
     def gpus(self) -> int:
-        return self.nodes * GPUS_PER_NODE
+        return self.nodes * self.gpu.per_node
 
     @property
     def budget_gib(self) -> float:
@@ -84,7 +83,7 @@ def _splits(request: Request) -> list[tuple[int, int]]:
     """Tensor and context parallel degrees that divide the GPUs, the heads and the sequence."""
     pairs = [
         (tp, cp)
-        for tp in ([request.tp] if request.tp else [1, 2, 4, 8])
+        for tp in ([request.tp] if request.tp else [2**power for power in range(7)])
         for cp in ([request.cp] if request.cp else [2**power for power in range(9)])
         if request.gpus % (tp * cp * (request.shard or 1)) == 0 and not any(_split_problems(request, tp, cp))
     ]
@@ -97,13 +96,14 @@ def _shards(request: Request, split: int) -> list[int]:
     """The possible FSDP shard counts. Sharding inside a node is nearly free, so a group is always whole nodes."""
     if request.shard:
         return [request.shard]
-    return [shard for shard in divisors(request.gpus // split) if shard * split % GPUS_PER_NODE == 0]
+    return [shard for shard in divisors(request.gpus // split) if shard * split % request.gpu.per_node == 0]
 
 
 def _split_problems(request: Request, tp: int, cp: int) -> Iterator[str]:
-    model = request.model
-    if GPUS_PER_NODE % tp:
-        yield f"--tp: {tp} is refused. Tensor parallelism stays inside a node, so give 1, 2, 4 or 8."
+    model, each, rack = request.model, request.gpu.per_node, request.gpu.per_node * request.gpu.rack_nodes
+    if each % tp and (tp % each or tp > rack):
+        reach = f"a rack, so give 1, 2 or a multiple of {each} up to {rack}" if rack else "a node, so give 1, 2, 4 or 8"
+        yield f"--tp: {tp} is refused. Tensor parallelism stays inside {reach}."
     elif model.heads % tp or model.kv_heads % tp:
         yield f"--tp: {tp} does not divide the model's {model.heads} heads and {model.kv_heads} key-value heads."
     # Each context-parallel rank takes two chunks, to balance causal attention.

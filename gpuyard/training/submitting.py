@@ -4,10 +4,12 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import urllib3
 
 from gpuyard.errors import GpuyardError, InputError
+from gpuyard.fabric.racks import domains_path
 from gpuyard.kube.client import Kube, KubeError, Object, condition, has_finished, name_of
 from gpuyard.labels import JOB_LABEL, RANK_LABEL
 from gpuyard.training.kubernetes import Launch
@@ -20,7 +22,9 @@ TIMED_OUT = 124
 def create_job(kube: Kube, launch: Launch) -> None:
     name, namespace = launch.name, launch.target.namespace
     core, jobs = f"/api/v1/namespaces/{namespace}", f"/apis/batch/v1/namespaces/{namespace}/jobs"
-    *volumes, service, job = launch.indexed_job()
+    token = secrets.token_hex(8)
+    *parts, service, job = replace(launch, domain_suffix=f"-{token[:6]}").indexed_job()
+    domains = [item for item in parts if item["kind"] == "ComputeDomain"]
     # The API server accepts a job whose Secret is missing, and its pods then keep their GPUs and never start.
     for secret, key in (source.split("/") for source in launch.environment.secrets.values()):
         if key not in (kube.get(f"{core}/secrets/{secret}") or {}).get("data", {}):
@@ -30,17 +34,20 @@ def create_job(kube: Kube, launch: Launch) -> None:
         raise InputError(
             f"--name: a Service in {namespace} is named {name}, and the job needs that name. Give another."
         )
-    for item in volumes:
+    for item in (item for item in parts if item not in domains):
         kube.create(f"{core if 'namespace' in item['metadata'] else '/api/v1'}/{item['kind'].lower()}s", item)
     # A request that was sent again after a timeout meets its own job, which this mark tells from anybody else's.
-    job["metadata"]["annotations"] = mark = {"gpuyard/submission": secrets.token_hex(8)}
+    job["metadata"]["annotations"] = mark = {"gpuyard/submission": token}
     made = kube.create(jobs, job) or kube.send("GET", f"{jobs}/{name}")
     if not mark.items() <= made["metadata"].get("annotations", {}).items():
         raise InputError(f"--name: {namespace} has a job {name}. Give another name, or delete that job first.")
-    # With an owner, the Service is deleted with its job.
+    # With an owner, these are deleted with their job.
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": made["metadata"]["uid"]}
-    service["metadata"]["ownerReferences"] = [owner]
+    for item in (service, *domains):
+        item["metadata"]["ownerReferences"] = [owner]
     try:
+        for domain in domains:
+            kube.create(domains_path(namespace), domain)
         if earlier:
             kube.delete(f"{core}/services/{name}")
         kube.create(f"{core}/services", service)

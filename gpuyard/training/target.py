@@ -4,11 +4,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gpuyard.clouds.hardware import GPUS
+from gpuyard.clouds.hardware import GPUS, Gpu
 from gpuyard.clouds.registry import DEFAULT_CLOUD, default_instance_type, profile_for
 from gpuyard.errors import InputError
 from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.fabric.racks import racks_of
 from gpuyard.kube.client import Kube
 from gpuyard.labels import POOL_LABEL
 from gpuyard.project.files import Project
@@ -18,7 +19,6 @@ from gpuyard.support.trees import lookup
 from gpuyard.training.job_pool import JobPool, Warn, chosen_pool
 from gpuyard.training.kubernetes import JobTarget
 from gpuyard.training.plan import Plan
-from gpuyard.training.search import GPUS_PER_NODE
 
 
 def stack_pool(stack: str | None, pool: str | None, namespace: str | None) -> JobPool | None:
@@ -52,12 +52,12 @@ def gpu_of(pool: JobPool, pinned: str | None) -> str:
     return pinned or actual
 
 
-def nodes_of(pool: JobPool) -> int:
+def nodes_of(pool: JobPool, gpu: Gpu) -> int:
     spec = pool.spec
-    if not spec.nodes or spec.gpus_per_node != GPUS_PER_NODE:
+    if not spec.nodes or spec.gpus_per_node != gpu.per_node:
         raise InputError(
             f"--nodes: pool {spec.pool} has {spec.nodes} nodes of {spec.gpus_per_node} GPUs. "
-            f"Give the number of nodes of {GPUS_PER_NODE} to plan for."
+            f"Give the number of nodes of {gpu.per_node} to plan for."
         )
     return spec.nodes
 
@@ -93,12 +93,15 @@ def default_target(plan: Plan, pool: str | None, namespace: str | None, warn: Wa
     hardware, pool = default_instance_type(DEFAULT_CLOUD, plan.request.gpu.name), pool or "gpu"
     assert hardware
     warn(f"No running stack is selected. This is for an EKS pool {pool} of {hardware.name}, with no queue or bucket.")
+    racks, fabric = racks_of(hardware) if plan.request.gpu.rack_nodes else None, profile_for(hardware)
     spec = PoolShape(
         pool=pool,
         selector={POOL_LABEL: pool},
         nodes=plan.request.nodes,
         gpus_per_node=hardware.gpus,
         devices_per_node=hardware.fabric_devices,
-        fabric=profile_for(hardware),
+        fabric=fabric.model_copy(update={"env": fabric.env | racks.env}) if racks else fabric,
+        racks=racks,
     )
-    return JobTarget(spec, namespace or "default")
+    sizes = dict.fromkeys(map(str, range(spec.nodes)), plan.request.gpu.rack_nodes)  # As many full racks as it takes.
+    return JobTarget(spec, namespace or "default").on_racks(sizes, spec.nodes, plan.nodes_per_tp_group)

@@ -3,8 +3,8 @@
 `assess` is a pure function. Every command and `pulumi up` get their answer from it, so they cannot disagree.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -15,7 +15,7 @@ from gpuyard.support import clock
 from gpuyard.validation.model.findings import GateFinding
 from gpuyard.validation.model.reasons import reason
 from gpuyard.validation.model.spec import GateSpec
-from gpuyard.validation.model.verdict import Reason, Suspect, Verdict
+from gpuyard.validation.model.verdict import Rack, Reason, Suspect, Verdict
 from gpuyard.validation.nodes.quarantine import STARTED_AT, has_hold_taint, is_cordoned, is_quarantined
 from gpuyard.validation.nodes.status import STATUS_FAULTS, count_fault, identity, node_faults, pool_nodes
 from gpuyard.validation.records.config_maps import PoolEvidence, read_pool_evidence
@@ -103,6 +103,16 @@ class PoolHealth:
         if not (roll and self.has_two_sides and name in objects):
             return set(objects)
         return {other for other, node in objects.items() if roll.is_old(node) == roll.is_old(objects[name])}
+
+    def rack_of(self, name: str) -> str:
+        """Empty in a pool without racks."""
+        return self.spec.racks.of(self.objects[name]) if self.spec.racks and name in self.objects else ""
+
+    def lacking_a_partner(self, names: Collection[str]) -> list[str]:
+        """The suspects among several nodes that a run on these could wrongly clear, being alone in their racks."""
+        together = Counter(map(self.rack_of, names))
+        alone = (name for name in names if len(names) > 1 and together[self.rack_of(name)] == 1)
+        return [name for name in alone if self.evidence.tests.needs_partner(name, self.objects[name])]
 
     def has_had_time_to_start(self, node: Object) -> bool:
         metadata, ready_since = node["metadata"], condition(node, "Ready").get("lastTransitionTime")
@@ -241,9 +251,15 @@ def _with_failed_nodes(
         rounds=base.rounds or int(any(test.was_measured for test in failed)),
         node_results=base.node_results | {name: test.result for name, test in tests.items() if test.was_measured},
         environment=run.verdict.environment if run else {},
+        racks=base.racks or _unmeasured_racks(spec, nodes),
         measured_at=max(last.at, base.measured_at or ""),
         logs=base.logs or last.logs,
     )
+
+
+def _unmeasured_racks(spec: GateSpec, nodes: Mapping[str, NodeHealth]) -> list[Rack]:
+    members = spec.racks.members(own.node for own in nodes.values()) if spec.racks else {}
+    return [Rack(name=name, nodes=own) for name, own in members.items()]
 
 
 def _reasons_of(suspects: list[Suspect]) -> list[Reason]:

@@ -4,10 +4,14 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.clouds.hardware import comes_in_racks
 from gpuyard.clouds.registry import fabric_profiles, instance_types, profile_for
 from gpuyard.errors import InputError, suggest
 from gpuyard.fabric.profile import FabricProfile
+from gpuyard.fabric.racks import CHANNEL_CLASS, racks_of
 from gpuyard.kube.client import Kube
+from gpuyard.kube.survey import device_classes
+from gpuyard.labels import toleration
 from gpuyard.recipes.constraints import BANDWIDTH
 from gpuyard.support.trees import plain
 from gpuyard.support.yaml_reader import read_mapping
@@ -45,8 +49,9 @@ class Overrides:
             raise InputError(
                 f"--node-wait: the gate would end first, after {timeout:.0f} s. Give a longer --timeout too."
             )
+        env = (spec.racks.env if spec.racks else {}) | fabric.env
         changes = {
-            "fabric": fabric.model_copy(update={"image": self.image or fabric.image}),
+            "fabric": fabric.model_copy(update={"image": self.image or fabric.image, "env": env}),
             "threshold": self._threshold or spec.threshold,
             # A figure for one network says nothing of another.
             "published": spec.published if fabric.transport == spec.fabric.transport else Published(),
@@ -57,14 +62,21 @@ class Overrides:
         return spec.model_copy(update=changes)
 
     def described_pool(
-        self, name: str, selector: dict[str, str], nodes: int, instance_type: str | None, *, simulated: bool
+        self, kube: Kube, name: str, selector: dict[str, str], nodes: int, instance_type: str | None, *, simulated: bool
     ) -> GateSpec:
         """The spec of nodes that no stack describes."""
         if nodes > 1 and self.min_busbw is None:
             raise InputError("--min-busbw: missing. Give the bandwidth that these nodes must reach, such as 350.")
         hardware = instance_types().get(instance_type or "") or next(iter(instance_types().values()))
         is_known = instance_type or not self.fabric or _read_profile(self.fabric) == profile_for(hardware)
+        racks = (
+            racks_of(hardware, claims_channel=CHANNEL_CLASS in device_classes(kube))
+            if comes_in_racks(hardware.accelerator)
+            else None
+        )
         spec = GateSpec(
+            racks=racks,
+            tolerations=list(map(toleration, hardware.taints)),
             pool=name,
             selector=selector,
             nodes=nodes,
@@ -94,6 +106,8 @@ def pool_of(nodes: list[str], specs: list[GateSpec], kube: Kube) -> GateSpec:
         if set(nodes) <= members[spec.pool]:
             if spec.roll and not set(nodes) <= read_health(kube, spec).beside(nodes[0]):
                 raise InputError("--node: a roll has put these nodes in two groups that cannot meet. Test one group's.")
+            if spec.racks and (alone := read_health(kube, spec).lacking_a_partner(nodes)):
+                raise InputError(f"--node: {alone[0]} failed beside the nodes of its own rack. Name one of those too.")
             return spec
     raise InputError("--node: these nodes are in different pools. Test one pool's nodes at a time.")
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pydantic import BaseModel
 
 from gpuyard.fabric.pod import variables
+from gpuyard.fabric.racks import DOMAIN_GROUP
 from gpuyard.kube.client import Object
 from gpuyard.kube.rbac import role_and_binding, rule
 from gpuyard.labels import GATE_NAMESPACE, GPU_NODE_LABEL
@@ -41,6 +42,7 @@ def rights_in_gate_namespace() -> list[Object]:
         rule("", "pods/log", "get"),
         rule("", "configmaps", "create get list update"),
         rule("coordination.k8s.io", "leases", "create get update delete deletecollection"),
+        rule(DOMAIN_GROUP, "computedomains", "create deletecollection"),
         _EVENTS,
     ]
     return role_and_binding(NAMESPACE, GATE_NAMESPACE, rules, _ACCOUNT)
@@ -55,6 +57,11 @@ def other_rights(specs: Collection[GateSpec], *, has_storage: bool, repairs: boo
         rule("scheduling.k8s.io", "priorityclasses", "get") | {"resourceNames": [PRIORITY_CLASS]},
         rule("nvidia.com", "clusterpolicies", "list watch"),
         *([rule("", "persistentvolumes", "create deletecollection")] if has_storage else []),
+        *(
+            [rule("resource.k8s.io", "resourceslices", "list watch")]
+            if any(spec.claims_channel for spec in specs)
+            else []
+        ),
         *([rule("", "pods/eviction", "create")] if evicts else []),
     ]
     # A node's events are kept in the default namespace.

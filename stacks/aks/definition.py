@@ -1,6 +1,9 @@
 """Everything that gpuyard knows of AKS."""
 
+from dataclasses import replace
+
 from gpuyard.clouds.definition import CloudDefinition, attach_only
+from gpuyard.clouds.hardware import GB200
 from gpuyard.fabric.profile import INFINIBAND
 
 AKS_FABRIC = INFINIBAND.model_copy(update={"env": {"NCCL_IB_PCI_RELAXED_ORDERING": "1"}})
@@ -10,6 +13,7 @@ refuse = attach_only(
 AKS = CloudDefinition(
     cloud=refuse,
     extra="azure",
+    instance_types=[replace(GB200, name="Standard_ND128isr_NDR_GB200_v6", service="aks", fabric="aks")],
     not_built={
         "Standard_ND96isr_B200_v6": (
             "Azure lists no such size. Its Blackwell sizes are Standard_ND128isr_NDR_GB200_v6, "

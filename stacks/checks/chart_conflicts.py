@@ -6,7 +6,6 @@ from typing import Any
 
 from gpuyard.components.kubernetes.platform import BUILT_IN_NAMESPACES
 from gpuyard.kube.survey import Survey
-from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.watch.manifests import NAMESPACE as WATCH_NAMESPACE
 
@@ -18,12 +17,12 @@ def uninstall_losses(stack: Stack) -> Iterator[str]:
     kept = {(step.name, step.namespace) for step in stack.steps}
     for name, _ in sorted(_installed(stack) - kept):
         if lost := stack.recipe.catalog.registry.get(name, {}).get("uninstallDeletes"):
-            yield f"{lost} in the cluster, because uninstalling {name} deletes its CRDs"
+            yield f"{lost} in the cluster, because this update uninstalls {name}"
 
 
-def has_installed_operator(stack: Stack, namespace: str) -> bool:
-    """A first install that failed leaves the operator's pods with no release in state, but in a namespace of ours."""
-    return (OPERATOR, namespace) in _installed(stack) or namespace in _namespaces(stack)
+def has_installed(stack: Stack, component: str, namespace: str) -> bool:
+    """A first install that failed leaves the chart's pods with no release in state, but in a namespace of ours."""
+    return (component, namespace) in _installed(stack) or namespace in _namespaces(stack)
 
 
 def foreign_namespaces(stack: Stack, existing: Survey) -> Iterator[str]:

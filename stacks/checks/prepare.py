@@ -12,8 +12,10 @@ from gpuyard.kube.survey import Survey
 from gpuyard.recipes.preconditions import Fact, check_constraints
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.attach import Attach
-from gpuyard.stacks.checks.chart_conflicts import foreign_namespaces, has_installed_operator
+from gpuyard.stacks.checks.chart_conflicts import foreign_namespaces, has_installed
 from gpuyard.stacks.checks.override_keys import unknown_override_keys
+from gpuyard.stacks.checks.racks import on_racks, rack_problems
+from gpuyard.stacks.checks.slurm_rules import slurm_problems
 from gpuyard.stacks.checks.supplied_but_ours import own_cluster_attached
 from gpuyard.stacks.checks.team_rules import share_problems, team_problems
 from gpuyard.stacks.config.instance_types import unused_instance_types
@@ -25,6 +27,7 @@ _EVERY_CLOUD = (
     "recipe",
     "validation",
     "watch",
+    "slurm",
     "mirror",
     "allowRestart",
     "pools.<name>.nodes",
@@ -34,6 +37,8 @@ _SUPPLIED_OPERATOR = f"recipe.overrides.{OPERATOR}.enabled"
 
 
 class Prepared(NamedTuple):
+    stack: Stack
+    """Without the charts that the cluster turns out to have."""
     cloud: Cloud
     plans: Mapping[str, PoolPlan]
     facts: Mapping[str, Fact]
@@ -44,6 +49,7 @@ class Prepared(NamedTuple):
 def checked_cloud(stack: Stack) -> Cloud:
     """Check every rule that needs no account, and return the stack's cloud. `gpuyard doctor` starts here too."""
     config = stack.config
+    Problems(list(rack_problems(stack))).raise_any()
     cloud: Cloud = Attach(stack) if config.attach.is_set else cloud_for(config.recipe.service)(stack)
     mode = "with attach" if config.attach.is_set else f"when the stack makes its nodes on {config.recipe.service}"
     acted_on = given_under(config, [*_EVERY_CLOUD, *cloud.settings])
@@ -52,7 +58,8 @@ def checked_cloud(stack: Stack) -> Cloud:
     ]
     unmet = check_constraints(stack.recipe, cloud.facts()).problems
     misspelt = [key.problem for key in unknown_override_keys(stack) if key.is_refused]
-    Problems([*ignored, *unused_instance_types(config), *misspelt, *unmet, *team_problems(stack)]).raise_any()
+    unworkable = [*unused_instance_types(config), *misspelt, *unmet, *team_problems(stack), *slurm_problems(stack)]
+    Problems([*ignored, *unworkable]).raise_any()
     return cloud
 
 
@@ -75,9 +82,10 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
         if stack.config.attach.is_set or not shrinking:
             raise
         pulumi.log.warn(f"The cluster's version and charts were not checked. {error}")
-        return Prepared(cloud, plans, cloud.facts(), shrinking[0].operator_namespace)
+        return Prepared(stack, cloud, plans, cloud.facts(), shrinking[0].operator_namespace)
     if existing:
         facts["K8s.server.version"] = Fact(existing.version, "the cluster's version")
+        stack, plans = on_racks(stack, plans, existing)
     if OPERATOR in stack.recipe.components:
         facts |= _operator_facts(stack, existing)
     facts |= cloud.facts()
@@ -86,14 +94,14 @@ def prepare(stack: Stack, surveyor: Callable[[str], Survey]) -> Prepared:
     unknown_keys = [key.problem for key in unknown_override_keys(stack)]
     for warning in [*stack.recipe.all_warnings, *findings.warnings, *unknown_keys]:
         pulumi.log.warn(warning)
-    return Prepared(cloud, plans, facts, existing.operator_namespace if existing else None)
+    return Prepared(stack, cloud, plans, facts, existing.operator_namespace if existing else None)
 
 
 def _operator_facts(stack: Stack, existing: Survey | None) -> dict[str, Fact]:
     """A cluster needs exactly one gpu-operator."""
     ours = next((step for step in stack.steps if step.name == OPERATOR), None)
     theirs = existing.operator_namespace if existing else None
-    if ours and theirs and not has_installed_operator(stack, theirs):
+    if ours and theirs and not has_installed(stack, OPERATOR, theirs):
         raise InputError(
             f"{_SUPPLIED_OPERATOR}: the cluster already runs gpu-operator, in {theirs}. Set this to false."
         )

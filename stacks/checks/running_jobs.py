@@ -5,7 +5,8 @@ from functools import cached_property
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, name_of, qualified_name
-from gpuyard.kube.node_users import is_idle_worker, job_of, jobs_by_node, node_users, unfinished_pods
+from gpuyard.kube.node_users import is_idle_worker, job_of, unfinished_pods
+from gpuyard.repair.leaving import work_on
 from gpuyard.stacks.contract.cloud import StorageAccess
 from gpuyard.support.trees import lookup
 
@@ -20,7 +21,7 @@ class RunningJobs:
         """The jobs on each busy node that matches the selector, by node name."""
         labels = ",".join(f"{key}={value}" for key, value in selector.items())
         nodes = {name_of(node): node for node in self._kube.items("/api/v1/nodes", labelSelector=labels)}
-        return jobs_by_node(node_users(self._kube, nodes, self._operator_namespace))
+        return work_on(self._pods, nodes, self._operator_namespace)
 
     def using(self, access: StorageAccess) -> list[str]:
         """The jobs that use this storage, including jobs that have no GPUs or have not started."""

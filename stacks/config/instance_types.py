@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gpuyard.clouds.hardware import InstanceType, Interface
-from gpuyard.clouds.registry import find_definition, instance_types, unknown_type_remedy
+from gpuyard.clouds.registry import default_instance_type, find_definition, instance_types, unknown_type_remedy
 from gpuyard.errors import InputError, Problem
 from gpuyard.stacks.config.model import StackConfig
 from gpuyard.support.trees import lookup
@@ -30,6 +30,12 @@ def choose_instance_type(config: StackConfig, pool: str, layout: InterfaceLayout
     what = f"{wanted or 'no known type'} does not suit recipe.accelerator {recipe.accelerator} on {recipe.service}."
     remedy = f"{unknown_type_remedy(wanted or '', suitable)} Describe any other under instanceTypes."
     raise InputError(Problem(f"pools.{pool}.instanceType", what, remedy))
+
+
+def presumed_instance_type(config: StackConfig, pool: str) -> InstanceType | None:
+    """For nodes that exist already: the type that the pool names, or else the usual one, if gpuyard knows any."""
+    named = known_instance_types(config).get(config.pools[pool].instance_type or "")
+    return named or default_instance_type(config.recipe.service, config.recipe.accelerator)
 
 
 def known_instance_types(config: StackConfig, layout: InterfaceLayout = _one_on_each_card) -> dict[str, InstanceType]:

@@ -224,7 +224,7 @@ def _describe(model: type[BaseModel], error: Any, secret: Collection[str]) -> Pr
         return Problem(path, "missing.", remedy)
     shown = (
         "the value"
-        if location[0] in (*secret, "attach") or "webhook" in location or location == ["watch"]
+        if location[0] in (*secret, "attach") or {"webhook", "sshKey"} & set(location) or location == ["watch"]
         else json.dumps(error["input"], ensure_ascii=False)[:80]
     )
     return Problem(path, f"{shown} is refused.", remedy)

@@ -8,6 +8,7 @@ from gpuyard.labels import OWNER
 from gpuyard.stacks.config import fields
 from gpuyard.stacks.config.fields import Duration, ImageName, Name, Number, Text, Whole, matching
 from gpuyard.stacks.config.section import Section, setting
+from gpuyard.stacks.config.slurm import SlurmConfig
 from gpuyard.stacks.config.teams import TeamConfig
 from gpuyard.stacks.config.watch import WatchConfig
 
@@ -21,7 +22,7 @@ class RecipeConfig(Section):
     service: Name = setting(
         "replaces", "The cloud: eks, gke, or one that a package adds. With `attach`, also aks, oke or any."
     )
-    accelerator: Name = setting("restarts", "The GPU: b200, b300, h200, h100, a100 or l4.")
+    accelerator: Name = setting("restarts", "The GPU: b200, b300, h200, h100, a100 or l4. With `attach`, also gb200.")
     intent: Name = setting("harmless", "What the cluster is for, training or inference. It picks the overlays.")
     os: Name | None = setting(
         "replaces", "The GPU nodes' OS. On EKS: amazonlinux (also al2023; the default) or ubuntu. On GKE: cos.", None
@@ -46,7 +47,7 @@ class FabricConfig(Section):
 
     profile: fields.FabricName | None = setting(
         "harmless",
-        "How pods reach the GPU network: efa, infiniband, roce, gib, aks or oke. By default, the cloud's.",
+        "How pods reach the GPU network: a profile such as efa, infiniband or roce. By default, the cloud's.",
         None,
     )
     devices: Whole | None = setting(
@@ -401,6 +402,7 @@ class StackConfig(Section):
     validation: ValidationConfig = ValidationConfig()
     watch: WatchConfig = WatchConfig()
     teams: dict[fields.ShortName, TeamConfig] = {}
+    slurm: SlurmConfig = SlurmConfig()
     iam: IamConfig = IamConfig()
     storage: StorageConfig = StorageConfig()
     attach: AttachConfig = Field(AttachConfig(), json_schema_extra={"if_blank": _NEW_CLUSTER})

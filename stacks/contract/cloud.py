@@ -12,6 +12,7 @@ from gpuyard.components.restart_diff import Loss
 from gpuyard.components.roll_diff import PoolGroups
 from gpuyard.fabric.mounts import Mount
 from gpuyard.fabric.profile import FabricProfile
+from gpuyard.fabric.racks import Racks
 from gpuyard.recipes.preconditions import Fact
 from gpuyard.validation.model.spec import DRAIN_COMMAND, CloudAccess, Hardware, Published, Roll
 from gpuyard.validation.model.verdict import Reason
@@ -63,6 +64,10 @@ class PoolPlan:
     """The paths in `restarted_by` whose edit cannot be undone."""
     holds_new_nodes: bool = False
     """As `holds_untested`, where the DaemonSets lack the toleration. The gate then holds each node by a cordon."""
+    racks: Racks | None = None
+    """The program sets this, for GPUs that come in racks."""
+    tolerations: Sequence[dict[str, str]] = ()
+    """For the taints that the cloud puts on the nodes unasked."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ from gpuyard.stacks.contract.cloud import (
     PoolPlan,
 )
 from gpuyard.stacks.declare.monitoring import MONITORING, gets_volume, with_monitoring
-from gpuyard.stacks.declare.schedulers import job_namespaces, with_pool_objects
+from gpuyard.stacks.declare.schedulers import SLURM, job_namespaces, with_pool_objects
+from gpuyard.stacks.declare.slurm import declare_login, with_chart_settings
+from gpuyard.stacks.declare.slurm_pods import slurm_step
 from gpuyard.validation.model.spec import GateSpec
 
 _NAME = "gpuyard"
@@ -51,6 +53,7 @@ def install_charts(
     monitoring = next((step for step in steps if step.name == MONITORING), None)
     has_volume = bool(monitoring and gets_volume(stack, monitoring, owns_cluster=cluster.owned is not None))
     steps = [with_monitoring(stack, step, has_volume=has_volume) if step is monitoring else step for step in steps]
+    steps = [with_chart_settings(stack, step, specs) if step.name == SLURM else step for step in steps]
     before_charts = list(ready)
     if monitoring and has_volume:  # Before its chart, so that an update that fails halfway leaves no volume unowned.
         when_ready = pulumi.ResourceOptions(depends_on=ready)
@@ -61,10 +64,6 @@ def install_charts(
         pulumi.ResourceOptions(providers=[cluster.provider], depends_on=before_charts),
     )
     before_pools = [*ready, platform]
-    if charts := _charts_with_operands(stack):
-        wait, advice = seconds(stack.config.validation.node_wait), how_to_reach(cluster)
-        operands: OperandsArgs = {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": advice}
-        before_pools.append(Operands(_NAME, operands, pulumi.ResourceOptions(depends_on=[platform])))
     if mounts:
         # Pulumi deletes the longest chains of dependencies first. While this chain is short, even a pool that does not
         # depend on the data's guard, such as a departing pool, is deleted before the volumes.
@@ -80,6 +79,14 @@ def install_charts(
             pulumi.ResourceOptions(providers=[cluster.provider], depends_on=[*ready, *made_by]),
         )
         before_pools.append(volumes)
+    started: list[pulumi.Resource] = [platform]
+    if slurm := slurm_step(stack):
+        is_secret = SLURM in secret_components(stack)
+        started.append(declare_login(stack, slurm, cluster, mounts, before_pools, is_secret=is_secret))
+    if charts := _charts_with_operands(stack):
+        wait, advice = seconds(stack.config.validation.node_wait), how_to_reach(cluster)
+        operands: OperandsArgs = {"kubeconfig": cluster.kubeconfig, "charts": charts, "seconds": wait, "advice": advice}
+        before_pools.append(Operands(_NAME, operands, pulumi.ResourceOptions(depends_on=started)))
     if isinstance(cloud, KeepsData):
         before_pools += cloud.guard_data(list(before_pools))
     return Charts(platform, mounts, [*ready, platform], before_pools)
@@ -98,11 +105,12 @@ def secret_components(stack: Stack) -> list[str]:
 
 def _charts_with_operands(stack: Stack) -> dict[str, str]:
     """The namespaces in which an operator starts workloads, each with a digest of its charts."""
-    registry = stack.recipe.catalog.registry
+    registry, slurm = stack.recipe.catalog.registry, slurm_step(stack)
     namespaces = {step.namespace for step in stack.steps if registry.get(step.name, {}).get("startsWorkloads")}
     return {
         namespace: digest(
             [[step.chart and step.chart.revision, step.values] for step in stack.steps if step.namespace == namespace]
+            + [stack.config.slurm.model_dump(exclude={"users"})] * bool(slurm and slurm.namespace == namespace)
         )
         for namespace in sorted(namespaces)
     }

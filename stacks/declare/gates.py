@@ -16,6 +16,7 @@ from gpuyard.stacks.conventions import note_stop
 from gpuyard.stacks.declare.charts import Charts, how_to_reach, secret_components
 from gpuyard.stacks.declare.outputs import repair_command
 from gpuyard.stacks.declare.schedulers import SLURM
+from gpuyard.stacks.declare.slurm_pods import runs_containers, slurm_step, with_pod_settings
 from gpuyard.validation.model.spec import GateSpec
 
 
@@ -47,14 +48,15 @@ def declare_gates(
             pulumi.ResourceOptions(depends_on=[charts.platform, *pool.ready]),
         )
         gate.verdict.apply(lambda verdict: fails_update(verdict, required) and note_stop("gate"))
-        if slurm := next((step for step in stack.steps if step.name == SLURM), None):
+        if slurm := slurm_step(stack):
             SlurmWorkers(
                 name,
                 {
                     "kubeconfig": cluster.kubeconfig,
                     "spec": specs[name],
                     "mounts": charts.mounts,
-                    "slurm": slurm,
+                    "slurm": with_pod_settings(stack, slurm),
+                    "runs_containers": runs_containers(stack, slurm),
                     "accepted": gate.accepted,
                     "is_secret": SLURM in secret_components(stack),
                     "deleted_with": cluster.owned,

@@ -21,6 +21,7 @@ from gpuyard.stacks.contract.cloud import (
     PoolPlan,
 )
 from gpuyard.stacks.declare.schedulers import pool_outputs
+from gpuyard.stacks.declare.slurm_pods import slurm_outputs
 from gpuyard.stacks.declare.teams import team_outputs
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.validation.model.spec import GateSpec
@@ -78,11 +79,15 @@ def _config_outputs(stack: Stack) -> dict[str, Any]:
     recipe = {
         "criteria": stack.recipe.criteria,
         "applied_overlays": stack.recipe.applied_overlays,
-        "deployment_order": stack.recipe.order,
+        "deployment_order": [step.name for step in stack.steps],
         "charts": {step.name: step.chart.version for step in stack.steps if step.chart},
         "mirror": stack.config.mirror,
     }
-    return {"recipe": recipe, **({"teams": team_outputs(stack.config)} if stack.config.teams else {})}
+    return {
+        "recipe": recipe,
+        **slurm_outputs(stack),
+        **({"teams": team_outputs(stack.config)} if stack.config.teams else {}),
+    }
 
 
 def job_settings(

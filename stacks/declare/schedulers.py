@@ -6,12 +6,14 @@ from typing import Any
 
 from gpuyard.components.kubernetes.with_mounts import Mounts, with_mounts
 from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.fabric.racks import CHANNEL_CLASS
 from gpuyard.recipes.installation import Step
 from gpuyard.recipes.mirror import mirrored_image
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import PoolPlan
 from gpuyard.teams.rights import closed_to
-from gpuyard.topology.kueue import QUEUE_NAMESPACE, QueuedPool, Share, queue_objects
+from gpuyard.topology.kueue import CHANNEL_QUOTA, QUEUE_NAMESPACE, QueuedPool, Share, queue_objects
+from gpuyard.topology.kueue_config import with_device_class
 from gpuyard.training.kubernetes import DEFAULT_IMAGE, training_runtime
 
 KUEUE, SLURM, TRAINER, DYNAMO = "kueue", "slurm", "kubeflow-trainer", "dynamo-platform"
@@ -23,7 +25,14 @@ def with_pool_objects(
     """Add each pool's Kueue queues and training runtime to the steps. They are installed before any GPU starts."""
     image = mirrored_image(DEFAULT_IMAGE, stack.config.mirror)
     pools = [
-        QueuedPool(name, spec.nodes, spec.selector, spec.devices, plans[name].topology_labels, spec.tolerations)
+        QueuedPool(
+            name,
+            spec.nodes,
+            spec.selector,
+            spec.devices | ({CHANNEL_QUOTA: 1} if spec.claims_channel else {}),
+            plans[name].topology_labels,
+            spec.tolerations,
+        )
         for name, spec in specs.items()
     ]
     teams = stack.config.teams
@@ -38,7 +47,14 @@ def with_pool_objects(
             for spec in specs.values()
         ],
     }
-    return [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
+    steps = [replace(step, manifests=[*step.manifests, *added.get(step.name, [])]) for step in stack.steps]
+    is_mapped = any(spec.claims_channel for spec in specs.values())
+    return [
+        replace(step, values=with_device_class(step.values, CHANNEL_CLASS, CHANNEL_QUOTA))
+        if step.name == KUEUE and is_mapped
+        else step
+        for step in steps
+    ]
 
 
 def job_namespaces(stack: Stack) -> list[str]:

@@ -1,7 +1,7 @@
 """Everything that gpuyard knows of EKS, by reference. No SDK is imported until one of these is used."""
 
 from gpuyard.clouds.definition import CloudDefinition
-from gpuyard.stacks.eks.fabric import CUDA_13_IMAGE, EFA
+from gpuyard.stacks.eks.fabric import CUDA_13_IMAGE, EFA, EFA_ARM64
 from gpuyard.stacks.eks.hardware import INSTANCE_TYPES, NOT_BUILT
 from gpuyard.stacks.eks.monitoring_agent import CONDITIONS, judge_condition
 
@@ -15,7 +15,7 @@ EKS = CloudDefinition(
     region_key="aws:region",
     instance_types=INSTANCE_TYPES,
     not_built=NOT_BUILT,
-    fabrics={"efa": EFA},
+    fabrics={"efa": EFA, "efa-arm64": EFA_ARM64},
     test_images={13: CUDA_13_IMAGE},
     switch_labels=[f"topology.k8s.aws/network-node-layer-{number}" for number in range(1, 9)],
     domain_labels=["topology.k8s.aws/ultraserver-id"],

@@ -29,4 +29,7 @@ EFA = FabricProfile(
         ),
     },
 )
+EFA_ARM64 = EFA.model_copy(
+    update={"test_env": {"LD_LIBRARY_PATH": EFA.test_env["LD_LIBRARY_PATH"].replace("x86_64", "aarch64")}}
+)
 CUDA_13_IMAGE = "public.ecr.aws/hpc-cloud/nccl-tests:cuda13.0.2-efa1.48.0-ofiv1.19.0-ncclv2.30.4-1-testsv2.18.3"

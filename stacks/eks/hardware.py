@@ -1,8 +1,9 @@
 """EC2's GPU instance types. docs/hardware.md gives the sources."""
 
+from dataclasses import replace
 from functools import partial
 
-from gpuyard.clouds.hardware import InstanceType, Interface
+from gpuyard.clouds.hardware import GB200, InstanceType, Interface
 
 
 def efa_on_every_card(cards: int) -> tuple[Interface, ...]:
@@ -100,9 +101,20 @@ INSTANCE_TYPES = (
         ring_busbw=None,
         network_layers=0,
     ),
+    replace(
+        GB200,
+        name="p6e-gb200.36xlarge",
+        service="eks",
+        interfaces=(Interface(0, 0, "interface"), *(Interface(card, 0, "efa-only") for card in (1, 5, 9, 13))),
+        fabric="efa-arm64",
+    ),
 )
 _GB200 = (
-    "p6e-gb200.36xlarge is sold only in UltraServers of 9 or 18, and needs an Arm image and NVIDIA's DRA driver. "
-    "gpuyard does not build it; attach to such a cluster instead."
+    "p6e-gb200.36xlarge is sold only in UltraServers of 9 or 18, which gpuyard does not build. "
+    "Attach to their cluster with accelerator gb200, as the stack nvl72-attach does. See docs/racks.md."
 )
-NOT_BUILT = {"p6e-gb200.36xlarge": _GB200, "p6e-gb200.48xlarge": f"EC2 has no such size. {_GB200}"}
+NOT_BUILT = {
+    "p6e-gb200.36xlarge": _GB200,
+    "p6e-gb200.48xlarge": f"EC2 has no such size. {_GB200}",
+    **dict.fromkeys(("p6e-gb300.36xlarge", "p6e-gb300r.36xlarge"), "gpuyard does not know GB300 racks."),
+}

@@ -61,9 +61,9 @@ def test_monitoring_installs_before_the_operator():
 
 
 def test_unserved_criteria_exit_2_with_what_is_served():
-    result = gpuyard("recipe", *FLAGS, "--platform", "slurm")
+    result = gpuyard("recipe", *FLAGS, "--platform", "dynamo")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert "os=ubuntu platform=slurm" in result.stderr
+    assert "os=ubuntu platform=dynamo" in result.stderr
 
 
 def test_values_print_as_yaml_that_helm_reads_back():

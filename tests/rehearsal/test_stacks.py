@@ -10,8 +10,14 @@ from tests.aws_mocks import eks_stack
 from tests.support import ROOT, assert_passed, codes, edited, shipped, up
 
 EKS_STACKS = {path.name.split(".")[1] for path in ROOT.glob("stacks/Pulumi.eks-*.yaml")}
-# By test_command.py, teams/, training/test_launching.py and stacks/test_schedulers.py.
-RUN_ELSEWHERE = {"eks-b200-lab", "eks-b200-training", "eks-b200-training-kueue", "eks-b200-ubuntu-training-slurm"}
+# By test_command.py, teams/, training/test_launching.py, stacks/test_schedulers.py and slurm/.
+RUN_ELSEWHERE = {
+    "eks-b200-training-slurm",
+    "eks-b200-lab",
+    "eks-b200-training",
+    "eks-b200-training-kueue",
+    "eks-b200-ubuntu-training-slurm",
+}
 # A platform only adds to a stack, so one run serves both.
 PART_OF = {
     "eks-b200-ubuntu-training": "eks-b200-ubuntu-training-kubeflow",

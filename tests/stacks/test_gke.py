@@ -15,7 +15,7 @@ from gpuyard.rehearsal.scenario import rehearse
 from gpuyard.testing import CloudContract
 from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.stages.node_health import fabric_use
-from gpuyard.validation.test_pods.jobs import PodResult
+from gpuyard.validation.test_pods.jobs import GroupResult, PodResult
 from tests.gke_mocks import CONFIG, STACK, computed, gke_stack
 from tests.support import REMOVE, ROOT, codes, edited, guard_refusal, overlay, write_files
 
@@ -171,7 +171,7 @@ def test_plain_verbs_are_not_taken_for_gib(program):
     machines = [Machine(name, fabric_devices=8, network=name) for name in ("gIB", "IB")]
     outcomes = all_reduce(machines, ["gIB", "IB"], 8, 16 * 2**30)
     pods = [PodResult(index, machines[index].name, code, log) for index, (code, log) in enumerate(outcomes)]
-    found = [(pod.node, item.reason.code) for pod in pods for item in fabric_use(pod, spec, True)]
+    found = [(item.node, item.reason.code) for item in fabric_use(GroupResult("job", ["gIB", "IB"], pods), spec)]
     assert found == [("IB", "transport-unproven")]
 
 

@@ -22,6 +22,7 @@ TESTBED = {"expiry.at": "2099-01-01T00:00:00Z"}
 ADDON = {"cluster.addons.gpu": {"serviceAccount": "a", "roleArn": "arn:aws:iam::123456789012:role/a"}}
 DESCRIBED = {"gpus": 4, "gpuMemoryGib": 44, "vcpus": 48, "fabricDevices": 1}
 OWN_TYPE = {"instanceTypes.gpu": DESCRIBED, "pools.gpu.instanceType": "gpu"}
+SLURM, USER = SHARED | {"recipe.platform": "slurm"}, {"uid": 2001, "sshKey": "ssh-rsa AAAA"}
 EDITS = {
     "recipe.intent": "inference",
     "recipe.os": "ubuntu",
@@ -63,6 +64,15 @@ EDITS = {
     "teams.<name>.borrow": (TEAM, 1),
     "teams.<name>.pool": (TEAM, "gpu"),
     "teams.<name>.serves": (TEAM | UBUNTU | {"recipe.intent": "inference", "recipe.platform": "dynamo"}, True),
+    "slurm.users.<name>.uid": (SLURM | {"slurm.users.gpu": USER}, 2002),
+    "slurm.users.<name>.sshKey": (SLURM | {"slurm.users.gpu": USER}, "ssh-rsa AAAB"),
+    "slurm.sssdSecret": (SLURM, "ldap"),
+    "slurm.sharedClaim": ({"recipe.platform": "slurm"}, "homes"),
+    "slurm.containers": (SLURM, False),
+    **{
+        f"slurm.accounting.{key}": (SLURM | {"slurm.accounting": {"host": "db", "passwordSecret": "db"}}, value)
+        for key, value in {"host": "other", "port": 1, "database": "a", "user": "a", "passwordSecret": "a"}.items()
+    },
     "cluster.auditLogDays": 90,
     "validation.timeout": "2h",
     "validation.nodeWait": "5m",

@@ -54,7 +54,7 @@ def test_quarantined_and_idle_nodes_go_first_and_a_busy_one_only_with_consent(st
     bench.account.auto_scaling.delays.hook = 1800
     up(bench)
     kube, nodes, ids = bench.kubelet.kube, names(bench), instances(bench)
-    start_job(kube, nodes[0], "first")
+    start_job(kube, nodes[0], "first", limits={})  # A job's launcher holds no GPU.
     start_job(kube, nodes[1], "second", limits={"nvidia.com/mig-1g.23gb": "1"})
     suspect = kube.get(f"/api/v1/nodes/{nodes[4]}")
     assert try_patch(kube, suspect, marks_patch(suspect, ["quarantine"]))

@@ -56,7 +56,7 @@ class Slurm:
 
 
 @contextmanager
-def slurm(folder, names, conf, root=None):
+def slurm(folder, names, conf, root=None, worker_settings=""):
     """With these nodes and this topology.conf: the Slurm unpacked at `root`, or else the installed one."""
     folder.mkdir()
     home = "/etc/slurm" if root else folder
@@ -66,8 +66,11 @@ def slurm(folder, names, conf, root=None):
     settings = f"""ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmctldPort={port} SlurmdPort={worker}
         CommunicationParameters=NoCtldInAddrAny,NoInAddrAny SlurmUser={"root" if root else getpass.getuser()}
         AuthType=auth/none CredType=cred/none StateSaveLocation={home} SlurmctldPidFile={home}/pid SlurmdTimeout=0
-        MailProg=/bin/true SelectType=select/cons_tres {f"TopologyPlugin=topology/{plugin}" if conf else ""}""".split()
-    settings += [f"NodeName={name} NodeAddr=127.0.0.1 Port={worker} State=IDLE" for name in sorted(names)]
+        GresTypes=gpu MailProg=/bin/true
+        SelectType=select/cons_tres {f"TopologyPlugin=topology/{plugin}" if conf else ""}""".split()
+    settings += [
+        f"NodeName={name} NodeAddr=127.0.0.1 Port={worker} State=IDLE {worker_settings}" for name in sorted(names)
+    ]
     (folder / "slurm.conf").write_text("\n".join([*settings, "PartitionName=all Nodes=ALL Default=YES"]))
     (folder / "topology.conf").write_text(conf)
     if root:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpuyard.kube.node_users import jobs_by_node, node_users
+from gpuyard.kube.node_users import node_users, unfinished_pods
 from gpuyard.rehearsal.cluster.charts import SLURM_WORKER
-from gpuyard.repair.leaving import cordon, jobs_after_cordon
+from gpuyard.repair.leaving import cordon, jobs_after_cordon, work_on
 from gpuyard.validation.nodes.status import pods_using_gpus, pool_nodes
 from tests.support import end_job, gpuyard, start_job
 from tests.validation.pools import command_line, eventually
@@ -15,6 +15,10 @@ CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "mine"}]}
 
 def users(pool):
     return node_users(pool.kube, pool_nodes(pool.kube, pool.spec()), "gpu-operator")
+
+
+def work(pool):
+    return work_on(unfinished_pods(pool.kube), pool_nodes(pool.kube, pool.spec()), "gpu-operator")
 
 
 @pytest.mark.parametrize(
@@ -33,7 +37,7 @@ def test_what_counts_as_work(pool, limits, spec, gpus):
     node = pool.add().machines[0].name
     start_job(pool.kube, node, pool.name, limits=limits, **spec)
     assert sum(user.gpus for user in users(pool).get(node, [])) == gpus
-    assert jobs_by_node(users(pool)) == ({node: [f"default/{pool.name}"]} if gpus else {})
+    assert work(pool) == {node: [f"default/{pool.name}"]}, "a pod with no GPU may be a job's launcher"
 
 
 def test_a_pending_pod_that_asks_for_a_thousand_gpus_stops_nothing(pool):
@@ -52,9 +56,9 @@ def test_a_pending_pod_that_asks_for_a_thousand_gpus_stops_nothing(pool):
 def test_a_slurm_worker_is_work_only_while_it_runs_jobs_and_always_keeps_the_gate_away(pool):
     node, kube, worker = pool.add().machines[0].name, pool.kube, f"default/{pool.name}"
     start_job(kube, node, pool.name)
-    assert jobs_by_node(users(pool)) == {node: [worker]}, "Slinky has not said yet"
+    assert work(pool) == {node: [worker]}, "Slinky has not said yet"
     kube.send("PATCH", f"/api/v1/namespaces/default/pods/{pool.name}", {"metadata": {"labels": {SLURM_WORKER: "true"}}})
-    eventually(lambda: not jobs_by_node(users(pool)))
+    eventually(lambda: not work(pool))
     assert pods_using_gpus(kube, pool.spec(), pool_nodes(kube, pool.spec())) == {node: [worker]}
     assert users(pool)[node][0].awaits_jobs
 
@@ -62,4 +66,4 @@ def test_a_slurm_worker_is_work_only_while_it_runs_jobs_and_always_keeps_the_gat
     assert jobs_after_cordon(kube, pool_nodes(kube, pool.spec()), "gpu-operator") == {}
     assert not users(pool)[node][0].awaits_jobs
     pool.kubelet.slurm_jobs.add(node)
-    assert eventually(lambda: jobs_by_node(users(pool))) == {node: [f"Slurm's jobs on {worker}"]}
+    assert eventually(lambda: work(pool)) == {node: [f"Slurm's jobs on {worker}"]}

@@ -105,7 +105,10 @@ class KubernetesBackend:
         if self.critical_pods_need_quota and release.chart == "gpu-operator" and not self._kube.items(quotas):
             raise Rejected("Timeout", "insufficient quota to match these scopes: PriorityClass In system-node-critical")
         for custom_kind in charts.CUSTOM_KINDS.get(release.chart, []):
-            self.define(*custom_kind)
+            # A definition that is there already, such as the chart's real one, stays.
+            self._kube.create(
+                "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", charts.definition(*custom_kind)
+            )
         config_maps = list(map(name_of, self._kube.items(f"/api/v1/namespaces/{release.namespace}/configmaps")))
         paths = [self._apply(item, replace=True) for item in charts.objects(release, config_maps)]
         for path in paths:

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuyard.kube.client import Object
+from gpuyard.rehearsal.cluster import dra_driver
 from gpuyard.rehearsal.cluster.machine import Machine
+from gpuyard.rehearsal.provider import Rejected
 from gpuyard.support.trees import lookup
 
 SLURM_WORKER = "rehearsal.gpuyard/slurm-worker"
@@ -37,7 +39,8 @@ CUSTOM_KINDS = {
         ("kueue.x-k8s.io/v1beta2", "WorkloadPriorityClass", "Cluster"),
         *(("kueue.x-k8s.io/v1beta2", kind, "Namespaced") for kind in ("LocalQueue", "Workload")),
     ],
-    "slurm-operator-crds": [("slinky.slurm.net/v1beta1", "NodeSet", "Namespaced")],
+    "slurm-operator-crds": [("slinky.slurm.net/v1beta1", kind, "Namespaced") for kind in ("NodeSet", "LoginSet")],
+    dra_driver.CHART: [("resource.nvidia.com/v1beta1", "ComputeDomain", "Namespaced")],
     "dynamo-crds": [("nvidia.com/v1alpha1", "DynamoGraphDeployment", "Namespaced")],
     "kai-scheduler": [("scheduling.run.ai/v2", "Queue", "Cluster")],
 }
@@ -107,6 +110,15 @@ def objects(release: Release, config_maps: list[str]) -> Iterator[Object]:
         yield validator
         policy = {"metadata": {"name": "cluster-policy"}, "status": {"state": "ready"}}
         yield {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", **policy}
+    elif release.chart == dra_driver.CHART:
+        if lookup(values, "resources.gpus.enabled", True) or release.namespace == "default":
+            raise Rejected("Invalid", "the chart refuses resources.gpus.enabled, and the default namespace")
+        yield _workload("Deployment", f"{release.chart}-controller", release)
+        tolerations = lookup(values, "kubeletPlugin.tolerations", _OPERATOR_TOLERATIONS)
+        plugin = {"serves": "channel", "driver_root": values.get("nvidiaDriverRoot", "/")}
+        selector = {"nvidia.com/gpu.present": "true"}
+        yield _workload("DaemonSet", f"{release.chart}-kubelet-plugin", release, selector, tolerations, plugin)
+        yield dra_driver.device_class()
     elif not release.chart.endswith("-crds"):
         yield _workload("Deployment", release.name, release)
 
@@ -129,12 +141,21 @@ def made_from(item: Object) -> Iterator[Object]:
         containers = [{**item["spec"]["slurmd"], "name": "slurmd"}]
         template = {"metadata": {"labels": labels}, "spec": {**pod, "containers": containers}}
         yield {"apiVersion": "v1", "kind": "PodTemplate", "metadata": item["metadata"], "template": template}
+    elif item["kind"] == "LoginSet":
+        spec, labels = item["spec"], {"app.kubernetes.io/name": "login"}
+        pod = {**spec["template"]["spec"], "containers": [{**spec["login"], "name": "login"}]}
+        replicas = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
+        yield {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": item["metadata"], "spec": replicas}
 
 
 def advertised(plugin: dict[str, Any], machine: Machine) -> dict[str, str] | None:
     """The resources that a device plugin's pod advertises on this node, or None if the pod never turns Ready."""
     if plugin["serves"] == "efa":
         return {"vpc.amazonaws.com/efa": str(machine.fabric_devices)}
+    if plugin["serves"] == "channel":
+        in_image = "/home/kubernetes/bin/nvidia" if machine.network == "gIB" else "/"
+        finds_driver = plugin["driver_root"] == (in_image if machine.has_driver else "/run/nvidia/driver")
+        return {} if finds_driver and machine.nvswitch_is_up else None
     stuck = plugin["lacks_parameters"] or (plugin["waits_for_ofed"] and machine.network == "efa")
     two_plugins = plugin["serves"] == "gpu" and machine.has_device_plugin
     if stuck or two_plugins or plugin["driver"] == machine.has_driver:

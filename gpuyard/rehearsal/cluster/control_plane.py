@@ -21,7 +21,7 @@ from gpuyard.support.processes import free_ports, server
 
 _CONTROLLERS = (
     "job,daemonset,deployment,replicaset,statefulset,serviceaccount,namespace,garbagecollector,resourcequota,"
-    "ttl-after-finished,persistentvolume-binder,pv-protection,pvc-protection,podgc"
+    "ttl-after-finished,persistentvolume-binder,pv-protection,pvc-protection,podgc,resourceclaim-controller"
 )
 _START_SECONDS = 120
 

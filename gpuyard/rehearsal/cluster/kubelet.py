@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from gpuyard.kube.client import KubeError, Object, has_finished, is_ready, labels_of, name_of
 from gpuyard.kube.watching import Watcher
 from gpuyard.labels import GATE_NAMESPACE, POOL_LABEL
-from gpuyard.rehearsal.cluster import nccl, slinky
+from gpuyard.rehearsal.cluster import dra_driver, nccl, slinky
 from gpuyard.rehearsal.cluster.charts import PLUGIN_ANNOTATION, advertised
 from gpuyard.rehearsal.cluster.control_plane import ControlPlane
 from gpuyard.rehearsal.cluster.local_pod import LocalPod
@@ -53,7 +53,7 @@ class Kubelet:
         self._policy_state, self._plane = "ready", plane
         self._port, self._logs = port, logs
         self._handled: set[str] = set()
-        self._stopped = False
+        self._stopped = self._has_dra_driver = False
 
     def join(self, machine: Machine) -> None:
         self.machines[machine.name] = machine
@@ -69,6 +69,8 @@ class Kubelet:
     def remove(self, name: str) -> None:
         self.machines.pop(name, None)
         self.kube.delete(f"/api/v1/nodes/{name}")
+        if self._has_dra_driver:
+            dra_driver.withdraw_channel(self.kube, name)
 
     def run(self, watcher: Watcher) -> None:
         def step() -> bool:
@@ -76,6 +78,8 @@ class Kubelet:
                 self._reconcile(pods := watcher.items("/api/v1/pods"))
                 slinky.reconcile(self.kube, watcher, pods, self.slurm_jobs)
                 self._report_cluster_policy(pods)
+                if self._has_dra_driver:
+                    dra_driver.reconcile(self.kube, watcher)
             except KubeError as error:
                 logging.debug("The simulated kubelet will try again: %s", error)
             return self._stopped
@@ -128,10 +132,13 @@ class Kubelet:
 
     def _start(self, pod: Object, machine: Machine) -> None:
         plugin = pod["metadata"].get("annotations", {}).get(PLUGIN_ANNOTATION)
-        machine.has_gib |= any("nccl-plugin-gib:" in item["image"] for item in pod["spec"].get("initContainers", []))
+        installer = "nccl-plugin-gib-arm64:" if machine.clique else "nccl-plugin-gib:"
+        machine.has_gib |= any(installer in item["image"] for item in pod["spec"].get("initContainers", []))
         resources = advertised(json.loads(plugin), machine) if plugin else {}
         if plugin and resources is not None and "parameters" in (settings := json.loads(plugin)):
             machine.module_parameters = self._module_parameters(pod["metadata"]["namespace"], settings["parameters"])
+        if plugin and resources is not None and machine.clique and machine.nvswitch_is_up:
+            self._join_rack(json.loads(plugin)["serves"], machine)
         if resources:
             status = {"status": {"capacity": resources, "allocatable": resources}}
             self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}/status", status)
@@ -139,6 +146,14 @@ class Kubelet:
             self._crash_validator(pod)
         else:
             self._set_status(pod, pod_status(pod, "Running", {"running": {}}, ready=resources is not None))
+
+    def _join_rack(self, serves: str, machine: Machine) -> None:
+        if serves == "channel":
+            self._has_dra_driver = True
+            dra_driver.offer_channel(self.kube, machine.name)
+        elif serves != "efa":  # GPU Feature Discovery comes with gpu-operator.
+            labels = {"labels": {"nvidia.com/gpu.clique": machine.clique}}
+            self.kube.send("PATCH", f"/api/v1/nodes/{machine.name}", {"metadata": labels})
 
     def _run_locally(self, pod: Object) -> None:
         variables = {name: value for cloud in self.cloud_variables for name, value in cloud(pod).items()}
@@ -219,16 +234,19 @@ class Kubelet:
                 item.leaf for item in list(self.machines.values()) if "slow-switch" in item.faults
             ),
         }
-        outcomes = nccl.all_reduce(machines, hosts, gpus, int(words[words.index("-e") + 1]), **links)
+        channels = [machine.gives_channel(pod) for pod, machine in zip(pods, machines, strict=True)]
+        slow_racks = {item.clique for item in list(self.machines.values()) if "slow-rack" in item.faults}
+        nvlink = nccl.RackLink.of(machines, env, channels, slow_racks)
+        outcomes = nccl.all_reduce(machines, hosts, gpus, int(words[words.index("-e") + 1]), nvlink=nvlink, **links)
         service = self.kube.get(f"/api/v1/namespaces/{namespace}/services/{spec.get('subdomain', '-')}")
         if not (service and service["spec"]["selector"].items() <= labels_of(pods[0]).items()):
             outcomes = [nccl.SimulatedTest(1, "ssh: Could not resolve hostname\n")] * len(pods)
         self.tests_run += 1
-        for pod, machine, (code, log) in zip(pods, machines, outcomes, strict=True):
+        for pod, machine, has_channel, (code, log) in zip(pods, machines, channels, outcomes, strict=True):
             alone, together = (
                 partial(nccl.side_test, machines=own, gpus=gpus, **links) for own in ([machine], machines)
             )
-            log = checks_output(env, "BEFORE", machine, gpus, alone) + log
+            log = checks_output(env, "BEFORE", machine, gpus, alone, has_channel=has_channel) + log
             log += checks_output(env, "TOGETHER", machine, gpus, together) if pod is pods[0] and code == 0 else ""
             self._end(pod, nccl.SimulatedTest(code, log + checks_output(env, "AFTER", machine, gpus, alone)))
 

@@ -44,6 +44,20 @@ class Machine:
     """The physical server, from which its GPUs take their UUIDs."""
     module_parameters: dict[str, str] = field(default_factory=dict)
     boot_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    clique: str = ""
+    """The NVLink clique of its rack, if it is in one."""
+    host_runs_imex: bool = False
+
+    @property
+    def gpu_clique(self) -> str:
+        """The clique that its GPUs report."""
+        return f"{self.clique}7" if "wrong-clique" in self.faults else self.clique
+
+    def gives_channel(self, pod: Object) -> bool:
+        container = pod["spec"]["containers"][0]
+        asks_host = any(entry["name"] == "NVIDIA_IMEX_CHANNELS" for entry in container["env"])
+        has_claim = bool(container["resources"].get("claims") and pod["status"].get("resourceClaimStatuses"))
+        return (asks_host if self.host_runs_imex else has_claim) and "no-channel" not in self.faults
 
     @property
     def working_gpus(self) -> int:

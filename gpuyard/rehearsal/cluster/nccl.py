@@ -1,6 +1,6 @@
 """What the gate's pods would print on these machines. Every figure is simulated."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuyard.rehearsal.cluster.machine import Machine
@@ -8,7 +8,12 @@ from gpuyard.rehearsal.cluster.machine import Machine
 # GB/s: about nine tenths of what the links allow, for one node, for two, for a ring, and for one GPU's share.
 _HEALTHY_NODE, _HEALTHY_PAIR, _HEALTHY_RING, _HEALTHY_RAIL = 720.0, 675.0, 376.0, 46.0
 _SLOW_NODE = 0.4
-_SHARES = {"slow-node": _SLOW_NODE, "half-fabric": 0.55}
+_SHARES = {"slow-node": _SLOW_NODE, "half-fabric": 0.55, "slow-adapters": _SLOW_NODE}
+_HEALTHY_RACK, _ACROSS_RACKS = 830.0, 790.0
+_NO_CHANNEL = (
+    "NCCL WARN MNNVL (cliqueSize {}) is available but not working on this system. Check the IMEX channel "
+    "configuration (/dev/nvidia-caps-imex-channels). Set NCCL_MNNVL_ENABLE=0 to ignore this issue."
+)
 _ERROR_802 = "Test CUDA failure common.cu:941 'system not yet initialized'"
 _WITHOUT_NVLS = 0.8
 _NVLS_LINE = (
@@ -24,6 +29,30 @@ class SimulatedTest(NamedTuple):
     log: str
 
 
+class RackLink(NamedTuple):
+    """NVLink between nodes, in a run in which NCCL chooses to use it."""
+
+    cliques: list[str]
+    channels: list[bool]
+    share: float
+
+    @classmethod
+    def of(
+        cls, machines: Sequence[Machine], env: Mapping[str, str], channels: list[bool], slow_racks: Collection[str]
+    ) -> "RackLink | None":
+        """NCCL decides for all ranks at once, and says nothing when it decides against."""
+        setting = env.get("NCCL_MNNVL_ENABLE", "2")
+        is_wanted = setting == "1" or (setting != "0" and len(machines) > 1)
+        is_able = all(machine.clique and "nvlink-fallback" not in machine.faults for machine in machines)
+        is_slow = any(machine.clique in slow_racks or "slow-node" in machine.faults for machine in machines)
+        link = cls([machine.gpu_clique for machine in machines], channels, _SLOW_NODE if is_slow else 1)
+        return link if is_wanted and is_able and env.get("NCCL_CUMEM_ENABLE") != "0" else None
+
+    def line(self, index: int, gpus: int) -> str:
+        size = self.cliques.count(self.cliques[index]) * gpus
+        return f"MNNVL 1 cliqueId 1 cliqueSize {size}" if self.channels[index] else _NO_CHANNEL.format(size)
+
+
 def all_reduce(
     machines: Sequence[Machine],
     hosts: Sequence[str],
@@ -32,12 +61,16 @@ def all_reduce(
     *,
     has_devices: bool = True,
     slow_leaves: frozenset[str] = frozenset(),
+    nvlink: RackLink | None = None,
 ) -> list[SimulatedTest]:
     """One outcome for each pod, the launcher first."""
     on_tcp = [_is_on_tcp(machine, has_devices) for machine in machines]
     faults = {fault for machine in machines for fault in machine.faults}
     spans_nodes = len(machines) > 1
-    if spans_nodes:
+    uses_network = len(set(nvlink.cliques)) > 1 if nvlink else spans_nodes
+    if nvlink and spans_nodes and not (uses_network and any(on_tcp)):
+        busbw = nvlink.share * (_ACROSS_RACKS * _fabric_share(machines, slow_leaves) if uses_network else _HEALTHY_RACK)
+    elif spans_nodes:
         # On links that are faster than usual, NVLink limits a pair first. With one GPU a node, a pair gains nothing.
         is_flattered = len(machines) == 2 and gpus > 1
         speed = min(1, machines[0].link_speed) if is_flattered else machines[0].link_speed
@@ -52,7 +85,9 @@ def all_reduce(
     header = table[: 3 + len(hosts) * gpus]
     if not all(machine.nvswitch_is_up for machine in machines):
         code, table = 2, [f"{hosts[0]}: {_ERROR_802}"]
-    elif spans_nodes and not any(on_tcp) and not all(machine.fabric_is_open() for machine in machines):
+    elif nvlink and not all(nvlink.channels):
+        code, table = 3, [*header, f"{hosts[0]}: Test NCCL failure common.cu:1102 'unhandled system error / '"]
+    elif uses_network and not any(on_tcp) and not all(machine.fabric_is_open() for machine in machines):
         warning = "NCCL WARN NET/OFI Request 0x7f completed with error. RC: 5. Error: 15 (Unresponsive receiver)"
         code, table = 3, [*header, f"{hosts[0]}: Test NCCL failure common.cu:401 'unhandled system error / '"]
     elif "hang" in faults:
@@ -64,7 +99,8 @@ def all_reduce(
         lines = [*(table if index == 0 else []), "NCCL version 2.27.7+simulated"]
         lines += [_NVLS_LINE] * ("nvls-broken" in machine.faults)
         if code != 2:
-            lines += ["Using network Socket"] if tcp else [*_network_lines(machine, spans_nodes), warning]
+            lines += ["Using network Socket"] if tcp else [*_network_lines(machine, uses_network), warning]
+            lines += [nvlink.line(index, gpus)] if nvlink else []
         outcomes.append(SimulatedTest(code if index == 0 else 0, "\n".join(lines) + "\n"))
     return outcomes
 
@@ -113,14 +149,14 @@ def _fabric_share(machines: Sequence[Machine], slow_leaves: frozenset[str]) -> f
     return min(shares) * (_SLOW_NODE if len(leaves) > 1 and leaves & slow_leaves else 1)
 
 
-def _network_lines(machine: Machine, spans_nodes: bool) -> list[str]:
+def _network_lines(machine: Machine, is_used: bool) -> list[str]:
     name = "Libfabric" if machine.network == "efa" else machine.network
     lines = {
         "efa": [f"Selected provider is efa, fabric is efa-direct (found {machine.opened_adapters} nics)"],
         "gIB": ["NCCL INFO NET/gIB : Initializing gIB (simulated)"],
     }.get(machine.network, [])
     direct = "/GDRDMA" if machine.gpudirect and "gpudirect-off" not in machine.faults else ""
-    return [*lines, f"Using network {name}", *([f"via NET/{name}/0{direct}"] if spans_nodes else [])]
+    return [*lines, f"Using network {name}", *([f"via NET/{name}/0{direct}"] if is_used else [])]
 
 
 def nccl_tests_log(

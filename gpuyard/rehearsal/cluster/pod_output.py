@@ -16,7 +16,7 @@ _GPU = """\
 <fabric>
 <state>{state}</state>
 <status>{status}</status>
-</fabric>
+{clique}</fabric>
 <max_link_width>16x</max_link_width>
 <current_link_width>16x</current_link_width>
 <clocks_event_reason_hw_slowdown>Not Active</clocks_event_reason_hw_slowdown>
@@ -34,12 +34,21 @@ _GPU = """\
 
 
 def checks_output(
-    env: Mapping[str, str], phase: str, machine: Machine, gpus: int, run_nccl: Callable[[str], SimulatedTest]
+    env: Mapping[str, str],
+    phase: str,
+    machine: Machine,
+    gpus: int,
+    run_nccl: Callable[[str], SimulatedTest],
+    *,
+    has_channel: bool = False,
 ) -> str:
     output = ""
     for name in (env.get(f"GPUYARD_{phase}") or "").split():
         command = env[f"GPUYARD_CHECK_{name}"]
-        code, text = run_nccl(command) if "$binary" in command else _run(command, machine, gpus, phase)
+        if "/dev/nvidia-caps-imex-channels/channel0" in command:
+            code, text = int(not has_channel), ""
+        else:
+            code, text = run_nccl(command) if "$binary" in command else _run(command, machine, gpus, phase)
         output += f"gpuyard-begin: {name}\n{text}\ngpuyard-end: {name} {code}\n"
     return output
 
@@ -60,9 +69,11 @@ def _run(command: str, machine: Machine, gpus: int, phase: str) -> SimulatedTest
 
 def gpu_report(machine: Machine, gpus: int, *, after_load: bool = False) -> str:
     state, status = ("Completed", "Success") if machine.nvswitch_is_up else ("In Progress", "N/A")
+    cluster, _, clique = machine.gpu_clique.partition(".")
     entries = [
         _GPU.format(
             index=index,
+            clique=f"<cliqueId>{clique}</cliqueId>\n<clusterUuid>{cluster}</clusterUuid>\n" if cluster else "",
             uuid=uuid.uuid5(uuid.UUID(machine.host), str(index)),
             recovery="Reset" if "gpu-needs-reset" in machine.faults and index == gpus // 2 else "None",
             failure="Yes" if "bad-gpu" in machine.faults and index == gpus // 2 else "No",

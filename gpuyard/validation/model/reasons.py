@@ -143,6 +143,39 @@ CODES = {
         "none",
     ),
     "missing-adapter": Code("NCCL opened fewer fabric adapters than the node advertises", _REBOOT, "reboot"),
+    # Racks.
+    "no-rack": Code(
+        "A node lacks the label that names its rack",
+        "GPU Feature Discovery sets the clique's label once the node has joined its NVLink fabric. Read its log there.",
+        "none",
+    ),
+    "no-channel": Code(
+        "A node gives its pods no IMEX channel, without which NVLink cannot leave the node",
+        "Read the log of the DRA driver's plugin on that node. Where the host supplies the channel, check its IMEX "
+        "service.",
+        "none",
+    ),
+    "imex-down": Code(
+        "The IMEX daemons of a rack cannot share memory",
+        "Run `nvidia-imex-ctl -N` on a node. With the DRA driver, the host's own nvidia-imex service must be off.",
+    ),
+    "wrong-clique": Code(
+        "A node's GPUs are not in the NVLink clique of its rack",
+        "Reboot the node. If this comes back, have the rack's owner check its NVLink partition.",
+        "reboot",
+    ),
+    "nvlink-fallback": Code(
+        "NCCL did not use NVLink between all the nodes of a rack, and gave no error",
+        "Check each GPU's fabric state, and that nothing sets NCCL_CUMEM_ENABLE=0 or NCCL_MNNVL_ENABLE=0.",
+    ),
+    "slow-rack-fabric": Code(
+        "Over the adapters alone, a rack is far slower than the other racks",
+        "If no node is named, report the rack and its switches to the cloud provider.",
+    ),
+    "slow-across-racks": Code(
+        "The racks together are far slower than each rack over its adapters alone",
+        "Report the network between the racks to the cloud provider.",
+    ),
     # The run.
     "low-bandwidth": Code("The bus bandwidth is below the threshold"),
     "wrong-values": Code(
@@ -256,7 +289,7 @@ CODES = {
         "The slow pairs are the ones that cross a switch", "Report these switches to the cloud provider."
     ),
     "common-fault": Code(
-        "Every node, or every pair, shows the same fault",
+        "Every node or every pair, of the pool or of one rack, shows the same fault",
         "Look at what the nodes share: security group, image, driver and plugin.",
     ),
     "inconclusive": Code("The runs neither clear nor blame a node", _AGAIN),

@@ -217,4 +217,6 @@ class GateSpec(PoolShape, frozen=True):
             "simulation": self.simulated,
             "DCGM level": self.dcgm_level,
         }
+        if self.racks:
+            inputs["racks"] = [self.racks.label, self.racks.claims_channel]
         return {name: digest(value) for name, value in inputs.items()}

@@ -49,6 +49,18 @@ class NodeResult(BaseModel):
     """An all-reduce among the node's own GPUs, forced through its fabric adapters."""
     gpu_uuid: str | None = None
     """The lowest of the node's GPU UUIDs. It identifies a physical host that returns under another name."""
+    tray: str | None = None
+    """Where in its rack the node sits, for a support case."""
+
+
+class Rack(BaseModel):
+    """Nodes that share NVLink, and their all-reduce in GB/s. A rack of one node has no figures."""
+
+    name: str
+    nodes: list[str]
+    nvlink_busbw: float | None = None
+    fabric_busbw: float | None = None
+    """Over the fabric adapters alone, with NVLink between the nodes turned off."""
 
 
 class PastVerdict(BaseModel):
@@ -94,6 +106,9 @@ class Verdict(BaseModel, frozen=True):
     quarantined: list[str] = []
     is_partial: bool = False
     """Whether the verdict covers only `nodes`, and not their whole pool."""
+    racks: list[Rack] = []
+    """On racks, `busbw` and `curve` are those of the rack with the slowest NVLink."""
+    across_racks_busbw: float | None = None
     history: list[PastVerdict] = Field(default=[], exclude=True)
     """Filled in for a report, and never stored with the verdict."""
 

@@ -11,6 +11,7 @@ from gpuyard.validation.model.verdict import Action, Reason, Verdict
 from gpuyard.validation.nccl.run import Evidence, Half, Run
 from gpuyard.validation.nccl.signatures import SIGNATURES
 
+OFF_FABRIC = {"tcp-fallback", "transport-unproven", "wrong-transport"}
 _WELL_BELOW_PUBLISHED = 0.85
 _SUGGESTED_MARGIN = 0.95
 
@@ -131,7 +132,7 @@ def judge_log(runs: Iterable[Run], expected: Expectation, published: Published) 
 def with_figures(verdict: Verdict, run: Run, nodes: int, published: Published) -> Verdict:
     """Add the figures of a run to a verdict whose status and reasons are settled."""
     busbw, reference = run.busbw if run.complete else None, published.for_nodes(nodes)
-    off_fabric = {"tcp-fallback", "transport-unproven", "wrong-transport"} & verdict.codes
+    off_fabric = OFF_FABRIC & verdict.codes
     on_fabric = run.evidence.transport in ("efa", "ib") and not off_fabric
     is_measured = busbw is not None and (run.nodes or 0) > 1 and on_fabric
     curve = sorted(run.curve.items())

@@ -8,6 +8,7 @@ from gpuyard.validation.nccl.signatures import signatures_in
 _HOST = re.compile(r"([\w.-]{1,253}):\d+:\d+ \[")
 _ADAPTERS = re.compile(r"found ([0-9]{1,4}) nics")
 _NCCL_VERSION = re.compile(r"NCCL version ([\w.+]{1,40})")
+_CLIQUE = re.compile(r"MNNVL 1 cliqueId [0-9a-f]{1,16} cliqueSize ([0-9]{1,6})")
 _NETWORKS = {
     "socket": re.compile(r"Using network Socket|via NET/Socket|Selected [Pp]rovider is (tcp|sockets)"),
     "ib": re.compile(r"(Using network |via NET/)(g?IB|NCCL RDMA Plugin)"),
@@ -27,6 +28,8 @@ def read_remark(line: str, evidence: Evidence) -> None:
             evidence.add(Evidence(adapters=int(adapters[1])))
     elif version := _NCCL_VERSION.search(line):
         evidence.nccl_version = version[1]
+    elif clique := _CLIQUE.search(line):
+        evidence.clique_sizes.add(int(clique[1]))
     known = signatures_in(line)
     if not known and (start := line.find("NCCL WARN")) >= 0:
         evidence.add(Evidence(warnings=(line[start:].strip()[:_LONGEST_QUOTE],)))

@@ -52,11 +52,14 @@ class Evidence:
     nccl_version: str | None = None
     warnings: tuple[str, ...] = ()
     """The last few `NCCL WARN` texts that no signature knows."""
+    clique_sizes: set[int] = field(default_factory=set)
+    """For ranks that used NVLink between nodes, how many ranks they shared it with."""
 
     def add(self, other: "Evidence") -> None:
         self.networks |= other.networks
         self.signatures = other.signatures | self.signatures
         self.explained |= other.explained
+        self.clique_sizes |= other.clique_sizes
         self.channels = other.channels | self.channels
         self.adapters = min(filter(None, [self.adapters, other.adapters]), default=None)
         self.nccl_version = self.nccl_version or other.nccl_version

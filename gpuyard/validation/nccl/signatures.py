@@ -19,6 +19,8 @@ SIGNATURES = (
     Signature("nvls-broken", ("Proceeding without NVLS support",), explains=("fabric-manager",)),
     Signature("fabric-manager", ("system not yet initialized", "Failed to bind NVLink SHARP"), explains=("gpu-error",)),
     Signature("fabric-manager", ("nvls.cc",), r"WARN Cuda failure (?!2 |'out of memory)", ("gpu-error",)),
+    Signature("no-channel", ("Check the IMEX channel configuration",), explains=("gpu-error",)),
+    Signature("imex-down", ("nvidia-imex-ctl",), "available but not working", ("gpu-error",)),
     Signature("no-gpu-code", ("no kernel image is available",), explains=("gpu-error",)),
     Signature("driver-too-old", ("CUDA driver version is insufficient",), explains=("gpu-error",)),
     Signature(

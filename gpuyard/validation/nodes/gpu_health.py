@@ -53,11 +53,15 @@ _READINGS = (
     Reading("ECC errors", tuple(f"volatile/{name}" for name in _ECC), _ZERO, "gpu-ecc"),
     Reading("hardware slowdown", _SLOWDOWNS, _INACTIVE, "gpu-slowdown"),
 )
+_CLIQUE = ("fabric/clusterUuid", "fabric/cliqueId")
+_TRAY = {"chassis": "chassis_serial_number", "slot": "slot_number", "tray": "tray_index"}
 _OTHER_PATHS = (
     *("uuid", "serial", "product_name", "max_link_width", "current_link_width", "max_link_gen", "current_link_gen"),
     *("performance_state", *_SLOWED_MICROSECONDS),
     *(f"fabric/health/{part}" for part in ("route_unhealthy", "route_recovery_in_progress", "bandwidth")),
     *(
+        *_CLIQUE,
+        *_TRAY.values(),
         "fabric/state",
         "fabric/status",
         "fabric/health/summary",
@@ -99,6 +103,19 @@ class GpuReport:
     @property
     def uuids(self) -> list[str]:
         return sorted(gpu["uuid"] for gpu in self.gpus if "uuid" in gpu)
+
+    @property
+    def cliques(self) -> set[str]:
+        """The NVLink cliques of the GPUs, spelt as in the clique's label."""
+        known = (gpu for gpu in self.gpus if all(path in gpu for path in _CLIQUE))
+        return {".".join(gpu[path] for path in _CLIQUE).lower() for gpu in known}
+
+    @property
+    def tray(self) -> str | None:
+        return (
+            ", ".join(f"{word} {gpu[path]}" for gpu in self.gpus[:1] for word, path in _TRAY.items() if path in gpu)
+            or None
+        )
 
     @property
     def widest_link(self) -> int:

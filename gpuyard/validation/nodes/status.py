@@ -11,7 +11,7 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.nodes.quarantine import is_cordoned
 
 DRIVER_VERSION = "nvidia.com/cuda.driver-version.full"
-STATUS_FAULTS = {"node-not-ready", "disk-pressure", "node-condition", "missing-gpu", "fabric-devices"}
+STATUS_FAULTS = {"node-not-ready", "disk-pressure", "node-condition", "missing-gpu", "fabric-devices", "no-rack"}
 """A node's own status shows these, and also shows when they have passed."""
 _DRIVER_UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 
@@ -40,6 +40,8 @@ def _faults_of(node: Object, spec: GateSpec) -> Iterator[GateFinding]:
     if condition(node, "DiskPressure").get("status") == "True":
         yield fault("disk-pressure", "short of disk", name)
     yield from (found for found in agent_findings(node) if not found.is_warning)
+    if spec.racks and not spec.racks.of(node):
+        yield fault("no-rack", f"it has no label {spec.racks.label}", name)
     is_shared = _shares_gpus(node, spec)
     if is_shared:
         yield fault("gpus-shared", "its GPUs are time-sliced or split with MIG", name)

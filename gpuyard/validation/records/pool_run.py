@@ -20,7 +20,9 @@ class Measured(BaseModel):
 
     @classmethod
     def of(cls, spec: GateSpec, nodes: list[Object]) -> "Measured":
-        return cls(inputs=spec.measured_inputs(), nodes={name_of(node): identity(node) for node in nodes})
+        racks = spec.racks
+        known = {name_of(node): identity(node) | ({"rack": racks.of(node)} if racks else {}) for node in nodes}
+        return cls(inputs=spec.measured_inputs(), nodes=known)
 
     @property
     def fingerprint(self) -> str:
@@ -32,7 +34,9 @@ class Measured(BaseModel):
         changes += [f"{name} is new" for name in sorted(now.nodes.keys() - self.nodes.keys())]
         for name in sorted(self.nodes.keys() & now.nodes.keys()):
             changes += [
-                f"{name} has another {part}" for part, old in self.nodes[name].items() if now.nodes[name][part] != old
+                f"{name} has another {part}"
+                for part, old in self.nodes[name].items()
+                if now.nodes[name].get(part) != old
             ]
         return changes
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from gpuyard.errors import some
 from gpuyard.validation.model.reasons import NODE_REMEDIES
-from gpuyard.validation.model.verdict import Reason, Suspect, Verdict
+from gpuyard.validation.model.verdict import Rack, Reason, Suspect, Verdict
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _BRIEF_ITEMS, _BRIEF_LENGTH = 2, 160
@@ -42,6 +42,8 @@ def headline(verdict: Verdict) -> str:
     line = f"{subject} {outcome}"
     if verdict.busbw is not None:
         line += f": {verdict.busbw:g} GB/s"
+        if verdict.racks and len(verdict.nodes) > 1:
+            line += " over NVLink" + " in its slowest rack" * (len(verdict.racks) > 1)
         if verdict.threshold is not None:
             line += f" against a threshold of {verdict.threshold:g}"
     if verdict.usable:
@@ -69,6 +71,20 @@ def by_switch(verdict: Verdict) -> dict[str, list[str]]:
     for node, path in sorted(verdict.placement.items(), key=lambda item: item[::-1]):
         groups.setdefault(" > ".join(path), []).append(node)
     return groups
+
+
+def rack_figures(rack: Rack) -> str:
+    if len(rack.nodes) == 1:
+        return "1 node"
+    runs = {"over NVLink": rack.nvlink_busbw, "over the adapters": rack.fabric_busbw}
+    figures = (f"{busbw:g} GB/s {how}" if busbw else f"no figure {how}" for how, busbw in runs.items())
+    return ", ".join([f"{len(rack.nodes)} nodes", *figures])
+
+
+def place_of(node: str, verdict: Verdict) -> str:
+    """A node's rack and its place in that rack. Empty in a pool without racks."""
+    tray = verdict.node_results[node].tray if node in verdict.node_results else None
+    return ", ".join(filter(None, [*(f"rack {rack.name}" for rack in verdict.racks if node in rack.nodes), tray]))
 
 
 def size_label(size: int) -> str:
@@ -111,7 +127,9 @@ def repair_lines(verdict: Verdict, repair: str) -> list[str]:
 
 def details(verdict: Verdict, repair: str = "") -> list[str]:
     """What follows the headline. The suspects come last, next to the command that deals with them."""
-    lines = [f"  {code}: {words}" for code, words in findings(verdict)]
+    lines = [f"  Rack {rack.name}: {rack_figures(rack)}" for rack in verdict.racks if verdict.rounds]
+    lines += [f"  Across the racks: {verdict.across_racks_busbw:g} GB/s"] if verdict.across_racks_busbw else []
+    lines += [f"  {code}: {words}" for code, words in findings(verdict)]
     lines += [f"  Warning: {explain(warning)}" for warning in verdict.warnings]
     if verdict.suggested_constraint:
         lines.append(f"  {suggestion(verdict)}")
@@ -119,6 +137,7 @@ def details(verdict: Verdict, repair: str = "") -> list[str]:
         lines.append(f"  Logs: {verdict.logs}")
     for suspect in verdict.suspect_details:
         lines.append(f"  Suspect {suspect.node} ({suspect.instance_id}): {suspect.evidence}")
+        lines += [f"    It is in {place}."] if (place := place_of(suspect.node, verdict)) else []
         lines += ["    It is quarantined: it takes no new pod until it passes."] * (suspect.node in verdict.quarantined)
         manner = " (by hand)" if repair else ""
         lines += [Unbroken(f"    {label}{manner}: {command}") for label, command in next_steps(suspect)]

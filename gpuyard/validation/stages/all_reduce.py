@@ -1,6 +1,6 @@
 """Judge the all-reduce itself: across the pool, or inside each node."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from gpuyard.validation.model.findings import GateFinding, fault, warning
 from gpuyard.validation.model.reasons import CODES, reason
@@ -19,6 +19,8 @@ _SLOW_RAIL = 0.7
 
 def judge_all_reduce(inspection: Inspection) -> Iterator[GateFinding]:
     spec, readings, runs = inspection.spec, inspection.readings, []
+    if spec.racks and spec.crosses_fabric:
+        return  # Each rack has its own run, which racks.py judges.
     for group in inspection.groups:
         run, reasons = judge_group(group, spec, spec.bar_for(len(group.nodes)))
         runs.append(run)
@@ -45,8 +47,13 @@ def judge_all_reduce(inspection: Inspection) -> Iterator[GateFinding]:
             )
 
 
-def judge_group(group: GroupResult, spec: GateSpec, threshold: Threshold | None) -> tuple[Run, list[Reason]]:
-    """A Job's run, and why it does not pass. Without the launcher's log, nothing can be said either way."""
+def judge_group(
+    group: GroupResult, spec: GateSpec, threshold: Threshold | None, racks: Collection[list[str]] = ()
+) -> tuple[Run, list[Reason]]:
+    """A Job's run, and why it does not pass. Without the launcher's log, nothing can be said either way.
+
+    `racks` gives each rack's nodes, for a run across racks.
+    """
     launcher = next((pod for pod in group.pods if pod.index == 0), None)
     if launcher and launcher.log_error:
         return Run(), []
@@ -68,5 +75,17 @@ def judge_group(group: GroupResult, spec: GateSpec, threshold: Threshold | None)
         run.evidence.networks.add(spec.fabric.transport)
     if not spec.hardware.gpudirect:
         evidence.signatures.pop("gpudirect-off", None)
+    if spec.racks and len(group.nodes) > 1 and run.complete:
+        reasons[:0] = _nvlink_proof(group, spec.gpus_per_node, racks or [group.nodes])
     causes = judge.causes(evidence, run, uses_network=len(group.nodes) > 1)
     return run, judge.distinct([*causes, *reasons]) if reasons else []
+
+
+def _nvlink_proof(group: GroupResult, gpus: int, racks: Collection[list[str]]) -> list[Reason]:
+    """If one rank's fabric is not ready, NCCL drops multi-node NVLink for every rank, and logs nothing."""
+    ranks = {node: len(rack) * gpus for rack in racks if len(rack) > 1 for node in rack}
+    for pod in (pod for pod in group.pods if pod.node in ranks and not pod.log_error):
+        if (sizes := pod.evidence.clique_sizes) != {ranks[pod.node]}:
+            shown = f"joins only {min(sizes)} of {ranks[pod.node]} GPUs by" if sizes else "does not show multi-node"
+            return [reason("nvlink-fallback", f"NCCL's log {shown} NVLink.")]
+    return []

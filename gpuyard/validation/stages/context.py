@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuyard.kube.client import Kube, Object, name_of
+from gpuyard.kube.client import Kube, Object, labels_of, name_of
 from gpuyard.kube.watching import Watcher
+from gpuyard.topology.labels import switches_of
 from gpuyard.validation.model.findings import GateFinding
-from gpuyard.validation.model.verdict import Check, NodeResult, Pair
+from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.model.verdict import Check, NodeResult, Pair, Rack
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.records.pool_run import Measured
 from gpuyard.validation.test_pods.jobs import GroupResult, PodResult, Rounds
@@ -32,6 +34,23 @@ class Readings:
     gpu_uuids: dict[str, list[str]] = field(default_factory=dict)
     pairs: list[Pair] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
+    racks: dict[str, Rack] = field(default_factory=dict)
+    across_racks_busbw: float | None = None
+
+    @classmethod
+    def of_nodes(cls, spec: GateSpec, nodes: list[Object]) -> "Readings":
+        """What the nodes' labels and status give."""
+        members = spec.racks.members(nodes) if spec.racks else {}
+        return cls(
+            nodes=list(map(name_of, nodes)),
+            measured=Measured.of(spec, nodes),
+            placement={name_of(node): list(path) for node in nodes if (path := switches_of(labels_of(node)))},
+            racks={name: Rack(name=name, nodes=own) for name, own in members.items()},
+        )
+
+    @property
+    def rack_members(self) -> dict[str, list[str]]:
+        return {name: rack.nodes for name, rack in self.racks.items()}
 
     def of(self, node: str) -> NodeResult:
         return self.node_results.setdefault(node, NodeResult())

@@ -11,7 +11,7 @@ from gpuyard.validation.nccl import judge
 from gpuyard.validation.nodes.gpu_health import before_and_after, gpu_findings, nvlink_findings, throttling_between
 from gpuyard.validation.nodes.recipe_checks import NVIDIA_SMI
 from gpuyard.validation.stages.context import Inspection
-from gpuyard.validation.test_pods.jobs import PodResult
+from gpuyard.validation.test_pods.jobs import GroupResult, PodResult
 from gpuyard.validation.test_pods.pod_checks import GPUS_AFTER, GPUS_BEFORE, NVLINKS
 
 
@@ -22,17 +22,12 @@ def judge_nodes(inspection: Inspection) -> list[GateFinding]:
     widest = max((report.widest_link for report in reports.values() if spec.hardware.nvlinks), default=0)
     for node, report in reports.items():
         readings.gpu_uuids[node], readings.of(node).gpu_uuid = report.uuids, min(report.uuids, default=None)
+        readings.of(node).tray = report.tray if spec.racks else None
     of_gpus = [replace(found, node=pod.node) for pod in pods for found in gpu_health(pod, spec, widest)]
     unread = [pod for group in inspection.groups for pod in group.pods if pod.log_error]
     if (has_faults := any(not found.is_warning for found in of_gpus)) or not unread:
         readings.checks[NVIDIA_SMI] = Check(name=NVIDIA_SMI, status="failed" if has_faults else "passed")
-    finished = any(pod.index == 0 and pod.exit_code == 0 for group in inspection.groups for pod in group.pods)
-    of_fabric = [
-        replace(found, node=pod.node)
-        for pod in pods
-        if spec.crosses_fabric
-        for found in fabric_use(pod, spec, finished)
-    ]
+    of_fabric = [found for group in inspection.groups if len(group.nodes) > 1 for found in fabric_use(group, spec)]
     return [*of_gpus, *of_fabric, *(fault("log-unread", pod.log_error, pod.node) for pod in unread)]
 
 
@@ -63,7 +58,14 @@ def gpu_health(pod: PodResult, spec: GateSpec, widest: int = 0) -> Iterator[Gate
         yield from nvlink_findings(links, spec.hardware.nvlinks)
 
 
-def fabric_use(pod: PodResult, spec: GateSpec, finished: bool) -> Iterator[GateFinding]:
+def fabric_use(group: GroupResult, spec: GateSpec) -> list[GateFinding]:
+    """The faults in how each node of a run reached the fabric."""
+    finished = any(pod.index == 0 and pod.exit_code == 0 for pod in group.pods)
+    read = (pod for pod in group.pods if not pod.log_error)
+    return [replace(found, node=pod.node) for pod in read for found in _fabric_faults(pod, spec, finished)]
+
+
+def _fabric_faults(pod: PodResult, spec: GateSpec, finished: bool) -> Iterator[GateFinding]:
     """A run that did not finish may have ended before NCCL chose a network."""
     fabric, evidence = spec.fabric, pod.evidence
     if not fabric.proof or evidence.transport == "socket":

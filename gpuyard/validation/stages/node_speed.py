@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping
 
-from gpuyard.validation.model.findings import GateFinding, fault, warning
+from gpuyard.validation.model.findings import GateFinding, fault, warning, whole_racks
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.run import Run
 from gpuyard.validation.stages.context import Inspection
@@ -43,8 +43,10 @@ def compare_nodes(inspection: Inspection) -> list[GateFinding]:
     found = [item for item in found if item.node not in explained]
     # A test that did not finish has its cause's action, which `bad-node` would turn into a replacement.
     named = sorted({item.node for item in found if item.node and not (item.is_warning or item.action)})
+    shared = {node for own in whole_racks(set(named), readings.rack_members).values() for node in own}
     if len(named) < len(readings.nodes):
-        found += [fault("bad-node", "it fails a test of its own that its peers pass", node) for node in named]
+        own = (node for node in named if node not in shared)
+        found += [fault("bad-node", "it fails a test of its own that its peers pass", node) for node in own]
     return found
 
 

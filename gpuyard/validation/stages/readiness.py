@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
-from gpuyard.kube.client import KubeError, Object, labels_of, name_of
+from gpuyard.fabric.racks import DRA_DRIVER
+from gpuyard.kube.client import KubeError, Object, name_of
 from gpuyard.labels import GATE_NAMESPACE
-from gpuyard.topology.labels import switches_of
 from gpuyard.validation.model.findings import GateFinding, fault
 from gpuyard.validation.nccl import judge
 from gpuyard.validation.nccl.log import read_evidence
 from gpuyard.validation.nodes.quarantine import cordon_marks, marks_of, set_mark
 from gpuyard.validation.nodes.recipe_checks import OF_VERSIONS, Cluster, run_checks
 from gpuyard.validation.nodes.status import agent_findings, count_fault, lasting_faults, node_faults
-from gpuyard.validation.records.pool_run import Measured
-from gpuyard.validation.stages.context import Inspection
+from gpuyard.validation.stages.context import Inspection, Readings
 from gpuyard.validation.test_pods.pod_failures import Patience, events_by_object, stuck_before_start
+
+_SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 
 
 def await_readiness(inspection: Inspection) -> list[GateFinding]:
     """A lasting fault ends the wait early. Only that fault is reported, since other nodes may still be starting."""
-    spec, readings, wait = inspection.spec, inspection.readings, _Wait(inspection)
+    spec, wait = inspection.spec, _Wait(inspection)
     # With nothing to wait for, the test's own pods pull the image just as soon.
     if not wait.is_over():
         inspection.kube.create(
@@ -27,8 +29,7 @@ def await_readiness(inspection: Inspection) -> list[GateFinding]:
         )
         inspection.watcher.wait(wait.is_over, inspection.started + min(spec.node_wait_seconds, spec.timeout_seconds))
     nodes = inspection.live_nodes()
-    readings.nodes, readings.measured = list(map(name_of, nodes)), Measured.of(spec, nodes)
-    readings.placement = {name_of(node): list(path) for node in nodes if (path := switches_of(labels_of(node)))}
+    inspection.readings = replace(Readings.of_nodes(spec, nodes), checks=inspection.readings.checks)
     warnings = [found for node in nodes for found in agent_findings(node) if found.is_warning]
     return [*wait.faults, *warnings]
 
@@ -45,6 +46,7 @@ class _Wait:
             if "untested" in marks_of(node) - cordon_marks(node):
                 set_mark(self._inspection.kube, node, "untested")
         names, of_nodes = set(map(name_of, nodes)), node_faults(nodes, spec)
+        of_nodes += self._without_channel(names - {found.node for found in of_nodes})
         faults = [*filter(None, [count_fault(nodes, spec)]), *of_nodes]
         complete = len(nodes) - len({found.node for found in of_nodes})
         status = f"{complete} of {spec.nodes} nodes have all their GPUs and fabric devices"
@@ -72,6 +74,14 @@ class _Wait:
             return True
         self.faults = roots + [found for found in of_others if not (roots and found.reason.code == "check-failed")]
         return not faults
+
+    def _without_channel(self, names: set[str]) -> list[GateFinding]:
+        """The driver's plugin refuses to start on a node whose NVLink fabric has failed. A pod would wait for ever."""
+        if not self._inspection.spec.claims_channel:
+            return []
+        slices = self._inspection.watcher.items(_SLICES, fieldSelector=f"spec.driver={DRA_DRIVER}")
+        lacking = names - {item["spec"].get("nodeName") for item in slices}
+        return [fault("no-channel", "the DRA driver offers no IMEX channel there", name) for name in sorted(lacking)]
 
     def _failed_checks(self, nodes: list[Object]) -> list[GateFinding]:
         results = run_checks(Cluster(self._inspection.watcher, self._inspection.spec, nodes))

@@ -27,6 +27,7 @@ from gpuyard.validation.stages.node_health import judge_nodes
 from gpuyard.validation.stages.node_speed import compare_nodes
 from gpuyard.validation.stages.occupancy import require_idle
 from gpuyard.validation.stages.pair_search import search_pairs
+from gpuyard.validation.stages.racks import judge_membership, judge_nvlink, measure_across_racks, measure_adapters
 from gpuyard.validation.stages.readiness import await_readiness
 from gpuyard.validation.stages.same_nodes import confirm_same_nodes
 from gpuyard.validation.stages.storage import claim_volumes, judge_mounts
@@ -49,8 +50,12 @@ STAGES = (
     Stage(run_load, is_needed=True),
     Stage(note_environment),
     Stage(judge_nodes),
+    Stage(judge_membership),
     Stage(judge_all_reduce),
+    Stage(judge_nvlink),
     Stage(compare_nodes),
+    Stage(measure_adapters),
+    Stage(measure_across_racks),
     Stage(confirm_same_nodes),
     Stage(search_pairs),
     Stage(judge_mounts),
@@ -102,12 +107,15 @@ def _keep_logs(inspection: Inspection, folder: Path) -> bool:
 
 def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) -> Verdict:
     """Build a verdict from findings, without the figures that test pods measure."""
-    conclusion = conclude(findings, max(spec.nodes, len(readings.nodes)), is_partial=bool(spec.only))
+    conclusion = conclude(
+        findings, max(spec.nodes, len(readings.nodes)), is_partial=bool(spec.only), racks=readings.rack_members
+    )
     suspects = sorted(conclusion.against)
     return unmeasured(spec, conclusion.status, conclusion.reasons).replacing(
         warnings=conclusion.warnings,
         nodes=readings.nodes,
         placement=readings.placement,
+        racks=list(readings.racks.values()),
         suspects=suspects,
         suspect_details=[_suspect(node, conclusion, readings, spec) for node in suspects],
         is_partial=bool(spec.only),
@@ -117,8 +125,16 @@ def verdict_of(spec: GateSpec, findings: list[GateFinding], readings: Readings) 
 
 def _usable(inspection: Inspection, verdict: Verdict) -> list[str]:
     """The nodes with no fault, if the pool-wide tests passed. Empty if DCGM is required, since a fault skips DCGM."""
-    faulty = {found.node for found in inspection.faults}
-    is_shown = verdict.suspects and inspection.groups and None not in faulty and not inspection.spec.dcgm_level
+    racks = inspection.readings.racks
+    faulty = {node for found in inspection.faults for node in (racks[found.rack].nodes if found.rack else [found.node])}
+    # A rack of one node meets other nodes only in the run across racks, which any fault skips.
+    faulty |= {node for rack in racks.values() if not rack.fabric_busbw for node in rack.nodes}
+    is_shown = (
+        (verdict.suspects or (racks and verdict.found_a_fault))
+        and inspection.groups
+        and None not in faulty
+        and not inspection.spec.dcgm_level
+    )
     return [node for node in verdict.nodes if node not in faulty] if is_shown else []
 
 
@@ -141,6 +157,10 @@ def _verdict(inspection: Inspection) -> Verdict:
     )
     if readings.run:
         verdict = judge.with_figures(verdict, readings.run, len(inspection.groups[0].nodes), spec.published)
+    if readings.racks:
+        figures = [readings.across_racks_busbw, *(rack.fabric_busbw for rack in verdict.racks)]
+        is_measured = any(figures) and not verdict.codes & judge.OFF_FABRIC
+        verdict = verdict.replacing(fabric_measured=is_measured, across_racks_busbw=readings.across_racks_busbw)
     missed = [check.name for check in verdict.checks if check.status == "not-run"]
     if verdict.status == "passed" and missed and not spec.only:
         message = f"These checks were not run, and the pass says nothing about them: {', '.join(missed)}."

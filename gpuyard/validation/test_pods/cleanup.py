@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gpuyard.fabric.racks import domains_path
 from gpuyard.kube.client import Kube, KubeError, name_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.validation.test_pods.log_files import save_logs
@@ -23,18 +24,19 @@ _COLLECTIONS = (
     "/api/v1/namespaces/{}/secrets",
     "/api/v1/namespaces/{}/services",
 )
+# A user who may not delete these has created none. They go after the pods that use them.
+_IF_ALLOWED = ("/api/v1/namespaces/{}/persistentvolumeclaims", "/api/v1/persistentvolumes", domains_path("{}"))
 
 
 def delete_objects(kube: Kube, selector: str) -> None:
     for collection in _COLLECTIONS:
         kube.delete(collection.format(GATE_NAMESPACE), labelSelector=selector)
-    try:
-        kube.delete(f"/api/v1/namespaces/{GATE_NAMESPACE}/persistentvolumeclaims", labelSelector=selector)
-        kube.delete("/api/v1/persistentvolumes", labelSelector=selector)
-    except KubeError as error:
-        # A user who may not delete volumes has created none.
-        if error.status != 403:
-            raise
+    for collection in _IF_ALLOWED:
+        try:
+            kube.delete(collection.format(GATE_NAMESPACE), labelSelector=selector)
+        except KubeError as error:
+            if error.status != 403:
+                raise
 
 
 def _save_pod_logs(kube: Kube, selector: str, folder: Path) -> None:

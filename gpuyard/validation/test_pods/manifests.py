@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gpuyard.fabric.mounts import Mount, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
+from gpuyard.fabric.racks import compute_domain
 from gpuyard.kube.client import Object
 from gpuyard.labels import GATE_NAMESPACE, GPU_TOLERATION, POOL_LABEL, QUARANTINE_TAINT, UNTESTED_TAINT, toleration
 from gpuyard.validation.model.spec import GateSpec
@@ -29,6 +30,7 @@ _PEER_WAIT = 900
 _RUN_LIMIT = 600
 _CHECK_LIMIT = 120
 _FABRIC_WAIT = 300
+_IMEX_WAIT = 30
 
 
 def namespace() -> Object:
@@ -69,6 +71,10 @@ class RunManifests:
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": selector}
         return {"metadata": self.metadata(self.run), "spec": spec}
 
+    def domain(self) -> Object:
+        """One for the whole run, since a node can be in only one ComputeDomain at a time."""
+        return compute_domain(self.metadata(self.run))
+
     @property
     def mounts(self) -> list[Mount]:
         """The pool's mounts, renamed for this run, since a volume whose claim has gone never binds again."""
@@ -104,7 +110,7 @@ class RunManifests:
     ) -> Object:
         """An all-reduce across the nodes."""
         container = self._container(name, len(nodes), seconds_left, checks)
-        return self._job(name, nodes, seconds_left, container, self.mounts if MOUNTS in checks else [])
+        return self._job(name, nodes, seconds_left, container, self.mounts if MOUNTS in checks else [], self.run)
 
     def dcgm_job(self, name: str, nodes: list[str], seconds_left: float) -> Object:
         limit = max(1, int(seconds_left * 0.9))
@@ -119,7 +125,9 @@ class RunManifests:
         }
         return self._job(name, nodes, seconds_left, container, [])
 
-    def _job(self, name: str, nodes: list[str], seconds_left: float, container: Object, mounts: list[Mount]) -> Object:
+    def _job(
+        self, name: str, nodes: list[str], seconds_left: float, container: Object, mounts: list[Mount], domain: str = ""
+    ) -> Object:
         pod = {
             **_POD,
             "restartPolicy": "Never",
@@ -131,7 +139,7 @@ class RunManifests:
         if self.spec.only or len(nodes) < self.spec.nodes:
             # Every pod gets the whole template, so a long list of nodes is left out. See `placement_patch`.
             pod |= _pinned_to(nodes) if len(nodes) <= 2 else {"schedulingGates": [{"name": PLACEMENT_GATE}]}
-        template = fabric_pod(self.spec.model_copy(update={"mounts": mounts}), container, pod)
+        template = fabric_pod(self.spec.model_copy(update={"mounts": mounts}), container, pod, domain)
         template["metadata"]["labels"] = {**self.labels, TEST_LABEL: self.run}
         spec = {
             "completionMode": "Indexed",
@@ -161,6 +169,7 @@ class RunManifests:
             "GPUYARD_SETUP": fabric.setup_script,
             "GPUYARD_PROOF": fabric.proof,
             "GPUYARD_FABRIC_WAIT": _FABRIC_WAIT,
+            **({"GPUYARD_IMEX_WAIT": _IMEX_WAIT} if self.spec.racks else {}),
             "GPUYARD_PEER_WAIT": _PEER_WAIT,
             # Short enough that a hung test stops itself, and says so, before the gate's deadline.
             "GPUYARD_RUN_LIMIT": max(1, int(min(_RUN_LIMIT, seconds_left * 0.8))),

@@ -50,6 +50,7 @@ report_nccl() {
   # NCCL's debug lines go to files: on stdout they would split rows, and a large pool's would rotate the log away.
   local pattern
   for pattern in 'Selected [Pp]rovider.*|Using network.*|NCCL version.*' 'via NET/.*' \
+    'MNNVL 1 cliqueId [0-9a-f]+ cliqueSize [0-9]+' \
     'Failed to bind NVLink SHARP.*|Proceeding without NVLS support.*' \
     '[^ ]* ?NCCL WARN.*|NET/Plugin: Could not find.*'; do
     cat "$state"/nccl/* 2>/dev/null | grep -aoE "$pattern" | sort -u | head -n 60
@@ -175,7 +176,13 @@ on_all_nodes() {
   NCCL_DEBUG=WARN across_nodes "$GPUYARD_CHECK_LIMIT" "$@"
 }
 
+await_imex() {
+  # SSH can answer before a rack's IMEX daemons have found each other. So the first run there is small, and discarded.
+  [[ -z ${GPUYARD_IMEX_WAIT:-} ]] || on_all_nodes "$binary" -b 8 -e 8 -g 1 >/dev/null || sleep "$GPUYARD_IMEX_WAIT"
+}
+
 launch() {
+  await_imex
   NCCL_DEBUG=INFO NCCL_DEBUG_FILE="$state/nccl/%h.%p" across_nodes "$GPUYARD_RUN_LIMIT" "$@" || return
   run_checks "$GPUYARD_TOGETHER"
 }

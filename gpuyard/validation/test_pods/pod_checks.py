@@ -50,22 +50,26 @@ def _two_sizes(largest: int) -> str:
     return f'"$binary" -b {largest // 2} -e {largest} -f 2 -g 1 -c 1 -n 10'
 
 
+def _on_this_node(spec: GateSpec, largest: int) -> str:
+    return f"{'NCCL_MNNVL_ENABLE=0 ' if spec.racks else ''}on_this_node {_two_sizes(largest)}"
+
+
 def _in_node(spec: GateSpec) -> str | None:
     """An all-reduce inside the node. Skipped if nodes are tested alone, since that is then the main run."""
     applies = spec.crosses_fabric and spec.gpus_per_node > 1
-    return f"on_this_node {_two_sizes(spec.hardware.largest_bytes)}" if applies else None
+    return _on_this_node(spec, spec.hardware.largest_bytes) if applies else None
 
 
 def _own_fabric(spec: GateSpec) -> str | None:
     without_nvlink = "NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1 NCCL_NVLS_ENABLE=0"
     size, applies = min(_GIB, spec.hardware.largest_bytes), spec.needs_fabric and spec.gpus_per_node > 1
-    return f"{without_nvlink} on_this_node {_two_sizes(size)}" if applies else None
+    return f"{without_nvlink} {_on_this_node(spec, size)}" if applies else None
 
 
 def _rails(spec: GateSpec) -> str | None:
-    """One group for each GPU index, timed by the slowest (-a 3)."""
+    """One group for each GPU index, timed by the slowest (-a 3). Racks get a whole run over the adapters instead."""
     gpus, size = spec.gpus_per_node, min(_GIB, spec.hardware.largest_bytes)
-    applies = _in_node(spec) and gpus.bit_count() == 1
+    applies = _in_node(spec) and gpus.bit_count() == 1 and not spec.racks
     return f"NCCL_TESTS_SPLIT_MASK={gpus - 1:#x} on_all_nodes {_two_sizes(size)} -a 3" if applies else None
 
 
@@ -105,8 +109,14 @@ IN_NODE = PodCheck("in_node", "before", _in_node, _read_run)
 OWN_FABRIC = PodCheck("own_fabric", "before", _own_fabric, _read_run)
 RAILS = PodCheck("rails", "together", _rails, _read_run)
 MOUNTS = PodCheck("mounts", "before", _mounts, lambda section: section.text.splitlines())
+CHANNEL = PodCheck(
+    "channel",
+    "before",
+    lambda spec: "test -e /dev/nvidia-caps-imex-channels/channel0" if spec.racks else None,
+    lambda section: section.status,
+)
 
-POD_CHECKS = (GPUS_BEFORE, MOUNTS, MODULE_PARAMETERS, IN_NODE, OWN_FABRIC, RAILS, GPUS_AFTER, NVLINKS)
+POD_CHECKS = (GPUS_BEFORE, CHANNEL, MOUNTS, MODULE_PARAMETERS, IN_NODE, OWN_FABRIC, RAILS, GPUS_AFTER, NVLINKS)
 
 
 def check_variables(spec: GateSpec, checks: tuple[PodCheck, ...]) -> dict[str, str]:

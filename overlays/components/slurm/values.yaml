@@ -24,7 +24,7 @@ partitions:
     enabled: true
 nodesetDefaults:
   slurmd:
-    # It has no CUDA, libfabric or NCCL. Jobs on EFA need an image of your own.
+    # It has no CUDA, libfabric or NCCL. With slurm.containers the stack takes its Pyxis build, and jobs bring those.
     image: {repository: ghcr.io/slinkyproject/slurmd, tag: 26.05-ubuntu26.04}
   logfile: *logfile
   # Its disruption budget would hold up the deletion of a pool that runs jobs.

@@ -8,10 +8,17 @@ from pydantic import BaseModel
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, name_of
-from gpuyard.kube.node_users import jobs_by_node, node_users, unfinished_pods
+from gpuyard.kube.node_users import unfinished_pods
 from gpuyard.labels import POOL_LABEL
 from gpuyard.repair.drain import must_go
-from gpuyard.repair.leaving import cordon, cordoned_by_an_update, first_to_leave, jobs_after_cordon, leave_cordoned
+from gpuyard.repair.leaving import (
+    cordon,
+    cordoned_by_an_update,
+    first_to_leave,
+    jobs_after_cordon,
+    leave_cordoned,
+    work_on,
+)
 from gpuyard.stacks.eks.account.scaling_group import ScalingGroup
 from gpuyard.stacks.eks.node_actions import clients_for
 from gpuyard.validation.nodes.status import instance_of
@@ -50,7 +57,7 @@ class ScaleIn:
             kube = Kube(self._shrink.kubeconfig)
             found = kube.items("/api/v1/nodes", labelSelector=f"{POOL_LABEL}={self._shrink.pool}")
             nodes = {name_of(node): node for node in found}
-            jobs = jobs_by_node(node_users(kube, nodes, self._shrink.operator_namespace))
+            jobs = work_on(unfinished_pods(kube), nodes, self._shrink.operator_namespace)
         chosen = first_to_leave(members, nodes, jobs)[:surplus]
         leaving = {name: node for name, node in nodes.items() if instance_of(node) in chosen}
         self._require_idle({name: own for name, own in jobs.items() if name in leaving})

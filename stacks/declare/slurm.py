@@ -1,0 +1,73 @@
+"""What Slurm's chart gets beyond the recipe, and the login pod with the rights to reach it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pulumi
+import yaml
+
+from gpuyard.components.kubernetes.gate_rights_provider import GateRights
+from gpuyard.components.kubernetes.objects import kubernetes_object
+from gpuyard.components.kubernetes.slurm_pod_sets import login_set
+from gpuyard.components.kubernetes.with_mounts import Mounts
+from gpuyard.fabric.pool_shape import PoolShape
+from gpuyard.kube.rbac import RBAC, role_and_binding, rule
+from gpuyard.labels import GATE_NAMESPACE
+from gpuyard.recipes.installation import Step
+from gpuyard.stacks.config.loading import Stack
+from gpuyard.stacks.contract.cloud import ClusterHandle
+from gpuyard.stacks.declare.slurm_pods import files_for_pods, runs_containers, with_pod_settings
+from gpuyard.support.trees import extended
+from gpuyard.topology.slurm_files import empty_blocks
+
+_GROUP = "gpuyard-slurm"
+"""The Kubernetes group of the people who log in. Whoever may exec into the login pod could act as any of them."""
+_MEMBERS = [{"apiGroup": RBAC, "kind": "Group", "name": _GROUP}]
+_TO_FORWARD = [rule("", "services pods", "get list"), rule("", "pods/portforward", "get create")]
+
+
+def with_chart_settings(stack: Stack, step: Step, pools: Mapping[str, PoolShape]) -> Step:
+    accounting, racks = stack.config.slurm.accounting, [pool.racks for _, pool in sorted(pools.items()) if pool.racks]
+    # The chart would give a LoginSet of the user's own a public load balancer.
+    added: dict[str, Any] = {"loginsetDefaults": {"service": {"spec": {"type": "ClusterIP"}}}}
+    lines = {"SwitchType": "switch/nvidia_imex"} if racks else {}
+    if runs_containers(stack, step):
+        # A glob, since the controller's image has no such file.
+        added["configFiles"] = {"plugstack.conf": "include /usr/share/pyxis/*\n"}
+    if accounting.host:
+        database = accounting.model_dump(include={"host", "port", "database"}) | {"username": accounting.user}
+        password = {"name": accounting.password_secret, "key": "password"}
+        added["accounting"] = {"enabled": True, "storageConfig": database | {"passwordKeyRef": password}}
+        lines["AccountingStorageTRES"] = "gres/gpu"
+    values = extended(added | {"controller": {"extraConfMap": lines}}, step.values)
+    if racks:
+        blocks = [name for own in racks for name in own.slurm_blocks]
+        document = empty_blocks(blocks, max(own.slurm_block_size for own in racks))
+        values["configFiles"]["topology.yaml"] = yaml.safe_dump(document, sort_keys=False)
+    rights = [
+        *role_and_binding(_GROUP, step.namespace, _TO_FORWARD, _MEMBERS),
+        *role_and_binding(_GROUP, None, [rule("", "nodes", "list")], _MEMBERS),
+    ]
+    manifests = [*step.manifests, *files_for_pods(stack, step), *(rights if stack.config.slurm.has_people else [])]
+    return replace(step, values=values, manifests=manifests)
+
+
+def declare_login(
+    stack: Stack,
+    step: Step,
+    cluster: ClusterHandle,
+    mounts: Mounts,
+    after: Sequence[pulumi.Resource],
+    *,
+    is_secret: bool,
+) -> pulumi.Resource:
+    """It is no part of the chart, since it must be deleted before the volume claims that it mounts."""
+    pods = with_pod_settings(stack, step)
+    spec = pulumi.Output.all(*mounts).apply(lambda known: login_set(pods, known)["spec"])
+    item = login_set(pods, []) | {"spec": pulumi.Output.secret(spec) if is_secret else spec}
+    if stack.config.slurm.has_people:  # `gpuyard plan` reads the pools' records.
+        records = role_and_binding(_GROUP, GATE_NAMESPACE, [rule("", "configmaps", "get list")], _MEMBERS)
+        GateRights(_GROUP, cluster.kubeconfig, records, pulumi.ResourceOptions(depends_on=list(after)))
+    opts = pulumi.ResourceOptions(provider=cluster.provider, deleted_with=cluster.owned, depends_on=list(after))
+    return kubernetes_object("gpuyard-slurm-login", item, opts)
