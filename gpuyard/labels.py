@@ -37,3 +37,7 @@ def pool_labels(pool: str) -> dict[str, str]:
 
 def toleration(taint: str) -> dict[str, str]:
     return {"key": taint, "operator": "Exists", "effect": "NoSchedule"}
+
+
+PYXIS_FEATURE = "pyxis"
+"""The Slurm feature of a worker that can run containers."""

@@ -39,6 +39,7 @@ def node_set(spec: PoolShape, slurm: Step) -> dict[str, Any]:
             "slurmd": slurmd,
             "logfile": _container(defaults["logfile"]),
             "template": template,
+            **({"ssh": {"enabled": False, "sssdConfRef": secret}} if (secret := defaults.get("sssdConfRef")) else {}),
             **{key: defaults[key] for key in _PASSED_ON if key in defaults},
         },
     }

@@ -47,6 +47,12 @@ def run_on_nodes(
     free.sort(key=lambda name: not health.nodes[name].has_passed)
     for rack, count in Counter(map(health.rack_of, chosen)).items() if spec.crosses_fabric else ():
         chosen += [name for name in free if health.rack_of(name) == rack][: max(0, _PARTNERS + 1 - count)]
+    if (
+        len(chosen) == 1
+        and spec.racks
+        and list(map(health.rack_of, health.nodes)).count(health.rack_of(chosen[0])) == 1
+    ):
+        chosen += [name for name in free if health.rack_of(name) == health.rack_of(free[0])][:_PARTNERS]
     waiting = health.lacking_a_partner(chosen)
     chosen = [name for name in chosen if name not in waiting] or chosen[:1]
     return gate.validate(kube, spec.narrowed_to(sorted(chosen)), say, log_folder, own_spec=spec)

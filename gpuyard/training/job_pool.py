@@ -7,13 +7,14 @@ from datetime import datetime
 from gpuyard.errors import GpuyardError, InputError, suggest
 from gpuyard.fabric.job_settings import JobSettings, TeamShare
 from gpuyard.fabric.pool_shape import PoolShape
-from gpuyard.kube.client import Kube, KubeError
+from gpuyard.kube.client import Kube, KubeError, is_ready
 from gpuyard.kube.kubeconfig import namespace_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.topology.kueue import TEAM_QUEUE
 from gpuyard.training.kubernetes import JobTarget
 from gpuyard.validation.health import PoolHealth, read_health
 from gpuyard.validation.model.spec import GateSpec
+from gpuyard.validation.nodes.quarantine import takes_jobs
 from gpuyard.validation.records.config_maps import read_records
 
 Warn = Callable[[str], None]
@@ -101,9 +102,11 @@ def _full_racks(spec: PoolShape) -> dict[str, int]:
 
 
 def _rack_sizes(health: PoolHealth, needed: int) -> dict[str, int]:
-    """Suspects are left out, unless the job is so large that it must wait for them."""
+    """Nodes that have failed or take no jobs are left out, unless the job is so large that it must wait for them."""
     members = health.spec.racks.members(health.objects.values()) if health.spec.racks else {}
-    sound = {rack: len(set(own) - set(health.verdict.suspects)) for rack, own in members.items()}
+    failed = {name for name, own in health.nodes.items() if own.suspect or (own.test and own.test.group_failure)}
+    working = {name for name, node in health.objects.items() if is_ready(node) and takes_jobs(node)} - failed
+    sound = {rack: len(working.intersection(own)) for rack, own in members.items()}
     return sound if sum(sound.values()) >= needed else {rack: len(own) for rack, own in members.items()}
 
 

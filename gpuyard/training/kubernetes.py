@@ -147,7 +147,7 @@ class Launch:
 
     def _pod(self, container: Object, settings: Object) -> Object:
         placement = self.target.placement
-        affinity = placement.affinity(self.name) if placement and not self.target.queue else {}
+        affinity = placement.affinity(self.name, by_kueue=bool(self.target.queue)) if placement else {}
         template = fabric_pod(self.target.spec, container, settings | affinity, self.name + self.domain_suffix)
         template["metadata"]["annotations"] |= self._placement()
         template["metadata"] |= {"labels": {JOB_NAME_LABEL: self.name}} if affinity else {}

@@ -40,17 +40,14 @@ class RackPlacement:
             return {REQUIRED_LEVEL: self.label}
         return {SLICE_LEVEL: self.label, SLICE_SIZE: str(self.segment)}
 
-    def affinity(self, job: str) -> Object:
+    def affinity(self, job: str, *, by_kueue: bool) -> Object:
         """Without Kueue, the first pod picks the rack, and the others follow it."""
-        if not self.is_in_one_rack:
-            return {}
-        together = {"labelSelector": {"matchLabels": {JOB_NAME_LABEL: job}}, "topologyKey": self.label}
-        roomy = [{"key": self.label, "operator": "Exists"}]
-        roomy += [{"key": self.label, "operator": "NotIn", "values": self.too_small}] if self.too_small else []
-        required = "requiredDuringSchedulingIgnoredDuringExecution"
-        return {
-            "affinity": {
-                "podAffinity": {required: [together]},
-                "nodeAffinity": {required: {"nodeSelectorTerms": [{"matchExpressions": roomy}]}},
-            }
-        }
+        required, rules = "requiredDuringSchedulingIgnoredDuringExecution", {}
+        if self.is_in_one_rack and not by_kueue:
+            together = {"labelSelector": {"matchLabels": {JOB_NAME_LABEL: job}}, "topologyKey": self.label}
+            rules["podAffinity"] = {required: [together]}
+        if rules or self.too_small:
+            roomy = [{"key": self.label, "operator": "Exists"}]
+            roomy += [{"key": self.label, "operator": "NotIn", "values": self.too_small}] if self.too_small else []
+            rules["nodeAffinity"] = {required: {"nodeSelectorTerms": [{"matchExpressions": roomy}]}}
+        return {"affinity": rules} if rules else {}

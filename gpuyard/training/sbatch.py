@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from gpuyard.fabric.mounts import SHARED_PATH
+from gpuyard.labels import PYXIS_FEATURE
 from gpuyard.training.kubernetes import MASTER_PORT, Launch
 
 # Slurm numbers a job's nodes by name. In the order of their places, neighbouring ranks share a rack or a switch.
@@ -14,10 +15,12 @@ export GPUYARD_HOSTS MASTER_ADDR=${GPUYARD_HOSTS%%$'\n'*}
 export PET_MASTER_ADDR=$MASTER_ADDR"""
 _RANK = """NODE_RANK=0
 for host in $GPUYARD_HOSTS; do [ "$host" = "$SLURMD_NODENAME" ] && break; NODE_RANK=$((NODE_RANK + 1)); done
-export NODE_RANK PET_NODE_RANK=$NODE_RANK"""
+export NODE_RANK PET_NODE_RANK=$NODE_RANK
+unset RANK LOCAL_RANK WORLD_SIZE # Enroot's hook for PyTorch counts nodes in these, not GPUs."""
 _ACCELERATE = '--machine_rank="$NODE_RANK" --main_process_ip="$MASTER_ADDR"'
 # Enroot gives a container its GPUs only if these are set, and not every image sets them.
 _FOR_ENROOT = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+_DRIVER_FOLDER = "/usr/local/nvidia"
 
 
 def batch_script(launch: Launch, *, has_shared: bool) -> str:
@@ -26,6 +29,8 @@ def batch_script(launch: Launch, *, has_shared: bool) -> str:
     place = {"NNODES": launch.nodes, "NPROC_PER_NODE": spec.gpus_per_node, "MASTER_PORT": MASTER_PORT}
     variables = {
         **(_FOR_ENROOT if launch.image else {}),
+        # Where the fabric mounts the driver, Enroot's own search for it would fail.
+        **({"NVIDIA_VISIBLE_DEVICES": "void"} if launch.image and _DRIVER_FOLDER in spec.fabric.host_paths else {}),
         **spec.fabric.env,
         **launch.planned,
         **{prefix + name: str(value) for name, value in place.items() for prefix in ("", "PET_")},
@@ -44,7 +49,8 @@ def batch_script(launch: Launch, *, has_shared: bool) -> str:
 
 def _request(launch: Launch) -> Iterator[str]:
     spec, placement = launch.target.spec, launch.target.placement
-    yield from (f"--job-name={launch.name}", f"--constraint={spec.pool}", f"--nodes={launch.nodes}")
+    features = f"{spec.pool}&{PYXIS_FEATURE}" if launch.image else spec.pool
+    yield from (f"--job-name={launch.name}", f"--constraint={features}", f"--nodes={launch.nodes}")
     yield from [f"--segment={placement.segment}"] if placement else []
     yield from ("--ntasks-per-node=1", f"--gpus-per-node={spec.gpus_per_node}", "--exclusive", "--mem=0")
     yield from ("--no-requeue",) if launch.restarts is None else ("--requeue", "--open-mode=append")
@@ -59,8 +65,8 @@ def _container_flags(launch: Launch, variables: list[str], *, has_shared: bool) 
     registry, slash, rest = launch.image.partition("/")
     is_registry = slash and any(mark in registry for mark in ".:") and "#" not in launch.image and registry.strip(".")
     yield shlex.quote(f"--container-image={f'{registry}#{rest}' if is_registry else launch.image}")
-    # Otherwise the image's own values would win.
-    yield f"--container-env={','.join(variables)}"
+    # Otherwise the values of the image, or of Enroot's hook for PyTorch, would win.
+    yield f"--container-env=MASTER_ADDR,{','.join(variables)}"
     if folders:
         yield shlex.quote(f"--container-mounts={','.join(f'{path}:{path}' for path in dict.fromkeys(folders))}")
     if has_shared:

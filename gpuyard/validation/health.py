@@ -110,8 +110,10 @@ class PoolHealth:
 
     def lacking_a_partner(self, names: Collection[str]) -> list[str]:
         """The suspects among several nodes that a run on these could wrongly clear, being alone in their racks."""
-        together = Counter(map(self.rack_of, names))
-        alone = (name for name in names if len(names) > 1 and together[self.rack_of(name)] == 1)
+        together, sizes = Counter(map(self.rack_of, names)), Counter(map(self.rack_of, self.nodes))
+        alone = (
+            name for name in names if len(names) > 1 and together[self.rack_of(name)] == 1 < sizes[self.rack_of(name)]
+        )
         return [name for name in alone if self.evidence.tests.needs_partner(name, self.objects[name])]
 
     def has_had_time_to_start(self, node: Object) -> bool:

@@ -17,6 +17,7 @@ from gpuyard.stacks.config.instance_types import presumed_instance_type
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import PoolPlan
 from gpuyard.stacks.declare.schedulers import SLURM
+from gpuyard.support.trees import lookup
 
 _DRIVER, _GPU_CLASS = "dra-driver", "gpu.nvidia.com"
 
@@ -42,7 +43,14 @@ def on_racks(stack: Stack, plans: Mapping[str, PoolPlan], existing: Survey) -> t
     if not comes_in_racks(stack.config.recipe.accelerator):
         return stack, plans
     namespace = stack.recipe.components.get(_DRIVER, {}).get("namespace", _DRIVER)
-    is_theirs = CHANNEL_CLASS in existing.device_classes and not has_installed(stack, _DRIVER, namespace)
+    is_ours = has_installed(stack, _DRIVER, namespace)
+    is_theirs = CHANNEL_CLASS in existing.device_classes and not is_ours
+    is_chosen = lookup(stack.config.recipe.overrides, f"{_DRIVER}.enabled") is not None
+    if any(spec.claims_channel for spec in stack.deployed.specs.values()) and not (is_ours or is_theirs or is_chosen):
+        raise InputError(
+            f"recipe.overrides.{_DRIVER}.enabled: the cluster's own DRA driver is gone. Wait until its owner has "
+            "installed it again. Or set this to true, and the stack installs one."
+        )
     if is_theirs:
         kept = (step for step in stack.steps if step.name != _DRIVER)
         steps = [replace(step, needs=[name for name in step.needs if name != _DRIVER]) for step in kept]

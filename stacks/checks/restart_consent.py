@@ -19,12 +19,12 @@ from gpuyard.labels import POOL_LABEL
 from gpuyard.project.state import RESTART_GUARD, is_ours
 from gpuyard.recipes.recipe import OPERATOR
 from gpuyard.stacks.checks.chart_conflicts import uninstall_losses
+from gpuyard.stacks.checks.losses_to_people import JOBS_NAMED, losses_to_people, unanswered
 from gpuyard.stacks.checks.running_jobs import RunningJobs
 from gpuyard.stacks.config.loading import NAMESPACE, Stack
 from gpuyard.stacks.contract.cloud import (
     Cloud,
     FindsItsCluster,
-    KeepsData,
     KeepsNodes,
     PoolHandle,
     PoolPlan,
@@ -35,7 +35,6 @@ from gpuyard.stacks.contract.cloud import (
 )
 from gpuyard.stacks.declare.outputs import stack_name
 from gpuyard.stacks.declare.schedulers import SLURM
-from gpuyard.stacks.declare.teams import TEAM
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
 
@@ -43,7 +42,6 @@ from gpuyard.support.trees import lookup
 _MAKER = "recipe.service or attach.kubeconfig"
 # gpu-operator's values that shape the driver and toolkit pods. The upgrade policy is not one of them.
 _DRIVER_VALUES = ("driver", "toolkit", "daemonsets", "gds", "gdrcopy", "cdi", "hostPaths")
-_JOBS_NAMED = 20
 
 
 class Guard:
@@ -79,8 +77,7 @@ class Guard:
             losses=[
                 *self._removed_nodes(),
                 *map(Loss, uninstall_losses(stack)),
-                *self._storage_losses(),
-                *self._removed_teams(),
+                *losses_to_people(stack, cloud, plans, self._jobs),
             ],
             departing=self.departing,
             cluster_settings=self._cluster_settings(),
@@ -181,7 +178,7 @@ class Guard:
                 needs_consent = len(busy) > (staying if isinstance(cloud, RemovesIdleNodes) else 0)
                 detail = _busy_nodes(busy)
             except GpuyardError as error:
-                needs_consent, detail = True, _unanswered(error)
+                needs_consent, detail = True, unanswered(error)
             # Removing one pool while adding another is a rename, whose cost users seldom expect.
             is_renamed = plan is None and has_new_pool and not old[name].get("departing")
             what = f"{running - staying} of {running} nodes in pool {name}, because {cause}"
@@ -190,26 +187,6 @@ class Guard:
     def _jobs_on(self, pool: str) -> dict[str, list[str]]:
         measured = self._stack.deployed.specs.get(pool) or self._plans.get(pool)
         return self._jobs.on_nodes(measured.selector if measured else {POOL_LABEL: pool})
-
-    def _storage_losses(self) -> Iterator[Loss]:
-        if not isinstance(self._cloud, KeepsData):
-            return
-        yield from self._cloud.losses()
-        for access in self._cloud.withdrawn_storage():
-            try:
-                jobs = self._jobs.using(access)
-                yield Loss(access.what, f"In use by {some(jobs, _JOBS_NAMED) or 'no job now'}.", bool(jobs))
-            except GpuyardError as error:
-                yield Loss(access.what, _unanswered(error))
-
-    def _removed_teams(self) -> Iterator[Loss]:
-        for team in sorted(self._stack.deployed.all(TEAM).keys() - self._stack.config.teams.keys()):
-            what = f"the queue, the storage and the members' access of team {team}"
-            try:
-                owned = self._jobs.in_namespace(team)
-                yield Loss(what, f"It has {some(owned, _JOBS_NAMED) or 'no job or claim now'}.", bool(owned))
-            except GpuyardError as error:
-                yield Loss(what, _unanswered(error))
 
     def _refusal(self) -> str:
         restarts = []
@@ -253,11 +230,7 @@ def _busy_nodes(busy: Mapping[str, list[str]]) -> str:
     if not busy:
         return "The pool runs no job now."
     jobs = sorted({job for own in busy.values() for job in own})
-    return f"{len(busy)} of the pool's nodes {'is' if len(busy) == 1 else 'are'} busy, with {some(jobs, _JOBS_NAMED)}."
-
-
-def _unanswered(error: GpuyardError) -> str:
-    return f"The cluster could not be asked for its jobs, so it counts as busy. {error}"
+    return f"{len(busy)} of the pool's nodes {'is' if len(busy) == 1 else 'are'} busy, with {some(jobs, JOBS_NAMED)}."
 
 
 def _driver_settings(stack: Stack) -> Mapping[str, Choice]:

@@ -1,14 +1,15 @@
 """Ask the cluster which jobs an update would hurt. Most updates take nothing away, and never connect."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 
 from gpuyard.errors import GpuyardError
-from gpuyard.kube.client import Kube, Object, name_of, qualified_name
-from gpuyard.kube.node_users import is_idle_worker, job_of, unfinished_pods
+from gpuyard.kube.client import Kube, Object, labels_of, name_of, qualified_name
+from gpuyard.kube.node_users import gpus_of, is_idle_worker, job_of, unfinished_pods
 from gpuyard.repair.leaving import work_on
 from gpuyard.stacks.contract.cloud import StorageAccess
 from gpuyard.support.trees import lookup
+from gpuyard.topology.kueue import PODSET_LABEL
 
 
 class RunningJobs:
@@ -36,6 +37,20 @@ class RunningJobs:
         }
         claims = self._kube.items(f"/api/v1/{scope}/persistentvolumeclaims")
         return [*sorted(jobs), *(f"the claim {name_of(claim)}" for claim in claims)]
+
+    def above_guarantee(self, gpus: int, team: str | None, teams: Collection[str]) -> list[str]:
+        """The running jobs of a team, or those that Kueue admitted outside the teams, if they have more GPUs."""
+
+        def is_own(pod: Object) -> bool:
+            namespace = pod["metadata"]["namespace"]
+            return namespace == team if team else namespace not in teams and PODSET_LABEL in labels_of(pod)
+
+        own = [pod for pod in self._pods if is_own(pod) and pod["spec"].get("nodeName") and gpus_of(pod)]
+        return sorted(set(map(job_of, own))) if sum(map(gpus_of, own)) > gpus else []
+
+    def of_slurm(self, namespace: str) -> list[str]:
+        workers = (pod for pod in self._pods if pod["metadata"]["namespace"] == namespace and gpus_of(pod))
+        return sorted(job_of(pod) for pod in workers if not is_idle_worker(pod))
 
     @cached_property
     def _kube(self) -> Kube:

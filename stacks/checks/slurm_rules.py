@@ -38,9 +38,12 @@ def slurm_problems(stack: Stack) -> Iterator[str]:
 
 def _user_problems(stack: Stack) -> Iterator[str]:
     users, earlier, owners = stack.config.slurm.users, deployed_uids(stack), {}
+    first_owners = {uid: name for name, uid in earlier.items()}
     for name, user in sorted(users.items()):
         if (other := owners.setdefault(user.uid, name)) != name:
             yield f"slurm.users.{name}.uid: {other} has {user.uid} too, and each would own the other's files."
+        elif (other := first_owners.get(user.uid, name)) != name:
+            yield f"slurm.users.{name}.uid: {user.uid} owns the home of {other}, with their keys. Give another uid."
         if earlier.get(name, user.uid) != user.uid:
             yield f"slurm.users.{name}.uid: their home and their jobs belong to {earlier[name]}. Keep that uid."
     if sum(len(user.ssh_key.encode()) + 100 for user in users.values()) > _MOST_KEY_BYTES:

@@ -7,7 +7,7 @@ import pulumi
 
 from gpuyard.components.kubernetes.operands import Operands, OperandsArgs
 from gpuyard.components.kubernetes.platform import Platform
-from gpuyard.components.kubernetes.prometheus_volume import PrometheusVolume
+from gpuyard.components.kubernetes.prometheus_volume import PrometheusVolume, SlurmVolume
 from gpuyard.components.kubernetes.volumes import Volumes
 from gpuyard.digest import digest
 from gpuyard.fabric.mounts import Mount
@@ -55,9 +55,12 @@ def install_charts(
     steps = [with_monitoring(stack, step, has_volume=has_volume) if step is monitoring else step for step in steps]
     steps = [with_chart_settings(stack, step, specs) if step.name == SLURM else step for step in steps]
     before_charts = list(ready)
-    if monitoring and has_volume:  # Before its chart, so that an update that fails halfway leaves no volume unowned.
-        when_ready = pulumi.ResourceOptions(depends_on=ready)
+    # Before their charts, so that an update that fails halfway leaves no volume unowned.
+    when_ready, slurm = pulumi.ResourceOptions(depends_on=ready), slurm_step(stack)
+    if monitoring and has_volume:
         before_charts.append(PrometheusVolume(_NAME, cluster.kubeconfig, monitoring.namespace, when_ready))
+    if slurm and cluster.owned is not None:
+        before_charts.append(SlurmVolume(_NAME, cluster.kubeconfig, slurm.namespace, when_ready))
     platform = Platform(
         _NAME,
         {"steps": steps, "secret_components": secret_components(stack), "deleted_with": cluster.owned},
@@ -80,7 +83,7 @@ def install_charts(
         )
         before_pools.append(volumes)
     started: list[pulumi.Resource] = [platform]
-    if slurm := slurm_step(stack):
+    if slurm:
         is_secret = SLURM in secret_components(stack)
         started.append(declare_login(stack, slurm, cluster, mounts, before_pools, is_secret=is_secret))
     if charts := _charts_with_operands(stack):

@@ -36,10 +36,9 @@ def with_pool_objects(
         for name, spec in specs.items()
     ]
     teams = stack.config.teams
-    shares = {name: Share(stack.config.pool_of(name), team.nodes, team.borrow) for name, team in teams.items()}
     not_serving = sorted(name for name, team in teams.items() if not team.serves)
     added = {
-        KUEUE: queue_objects(pools, shares),
+        KUEUE: queue_objects(pools, team_shares(stack)),
         DYNAMO: [closed_to(not_serving)] if not_serving else [],
         TRAINER: [
             training_runtime(spec, image)
@@ -55,6 +54,11 @@ def with_pool_objects(
         else step
         for step in steps
     ]
+
+
+def team_shares(stack: Stack) -> dict[str, Share]:
+    config = stack.config
+    return {name: Share(config.pool_of(name), team.nodes, team.borrow) for name, team in config.teams.items()}
 
 
 def job_namespaces(stack: Stack) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 from gpuyard.components.kubernetes.slurm_pod_sets import CONTAINERS_MARK, LOGIN
 from gpuyard.fabric.mounts import SHARED_PATH
 from gpuyard.kube.client import Object
+from gpuyard.labels import PYXIS_FEATURE
 from gpuyard.recipes.installation import Step
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.declare.schedulers import SLURM
@@ -27,7 +28,8 @@ stdout_logfile=/dev/stdout
 stdout_logfile_maxbytes=0
 """
 # By default Enroot uses a folder that only root can write to, and the user's home, which every node shares.
-_ENROOT = "".join(f"ENROOT_{kind}_PATH {_SCRATCH}/{kind.lower()}-$(id -u)\n" for kind in ("RUNTIME", "CACHE", "DATA"))
+_FOLDERS = {"RUNTIME": "runtime", "CACHE": "cache", "DATA": "data", "TEMP": ""}
+_ENROOT = "".join(f"ENROOT_{kind}_PATH {_SCRATCH}/$(id -u)/{folder}\n" for kind, folder in _FOLDERS.items())
 _LOCAL_ACCOUNTS = (
     "[sssd]\nservices = nss\ndomains = local\n[domain/local]\nid_provider = proxy\nproxy_lib_name = files\n"
 )
@@ -66,19 +68,22 @@ def slurm_outputs(stack: Stack) -> dict[str, Any]:
 
 
 def deployed_uids(stack: Stack) -> dict[str, int]:
+    """Of everybody who has ever had a home, since a removed user's files stay."""
     stored = (item["inputs"] for item in stack.deployed.all("kubernetes:core/v1:ConfigMap").values())
-    text = next((item["data"]["users"] for item in stored if lookup(item, "metadata.name") == _FILES), "")
+    text = next((item["data"]["owners"] for item in stored if lookup(item, "metadata.name") == _FILES), "")
     return {name: int(uid) for name, uid in map(str.split, text.splitlines())}
 
 
 def files_for_pods(stack: Stack, step: Step) -> list[Object]:
     users = sorted(stack.config.slurm.users.items())
+    owners = deployed_uids(stack) | {name: user.uid for name, user in users}
     files = {
+        "owners": "".join(f"{name} {uid}\n" for name, uid in sorted(owners.items())),
         "users": "".join(f"{name} {user.uid}\n" for name, user in users),
         **{f"{name}.keys": f"{user.ssh_key}\n" for name, user in users},
         "sync_users.sh": Path(__file__).with_name("sync_users.sh").read_text(),
         "supervisor.conf": _SUPERVISED,
-        "enroot.conf": f"{_ENROOT}ENROOT_TEMP_PATH {_SCRATCH}\n",
+        "enroot.conf": _ENROOT,
     }
     # A LoginSet must name an sssd.conf, even where there is no directory.
     sssd = {"sssd.conf": lookup(step.values, "sssd.conf") or _LOCAL_ACCOUNTS}
@@ -95,7 +100,7 @@ def with_pod_settings(stack: Stack, step: Step) -> Step:
     both.append(_file("gpuyard", "supervisor.conf", "/etc/supervisor/conf.d/gpuyard-users.conf"))
     shared = [_mounted({"name": "shared", "persistentVolumeClaim": {"claimName": slurm.shared_claim}}, SHARED_PATH)]
     shared *= bool(slurm.shared_claim)
-    workers = [*(both if containers or slurm.users else []), *shared]
+    workers = [*(both if containers or slurm.users or deployed_uids(stack) else []), *shared]
     if containers:
         workers.append(_mounted({"name": "enroot", "emptyDir": {}}, _SCRATCH))
         workers.append(_file("gpuyard", "enroot.conf", "/etc/enroot/enroot.conf"))
@@ -108,9 +113,13 @@ def with_pod_settings(stack: Stack, step: Step) -> Step:
         "nodesetDefaults": _pod_values("slurmd", workers),
     }
     values = extended(added, step.values)
-    login = values["loginsetDefaults"]
+    login, worker = values["loginsetDefaults"], values["nodesetDefaults"]
+    if containers:  # While the workers are being replaced, only some of them can run a container.
+        worker["extraConf"] = f"Features={PYXIS_FEATURE} {worker.get('extraConf') or ''}"
+    if slurm.sssd_secret:  # Slinky then drains and replaces the workers when the Secret changes.
+        worker["sssdConfRef"] = values["sssd"]["secretRef"]
     login["extraSshdConfig"] = _KEYS + _KEYS_FROM_SSSD * bool(slurm.sssd_secret) + (login.get("extraSshdConfig") or "")
-    for container in (login["login"], values["nodesetDefaults"]["slurmd"]) if containers else ():
+    for container in (login["login"], worker["slurmd"]) if containers else ():
         if _is_slinkys(container["image"]):
             container["image"]["repository"] += "-pyxis"
     return replace(step, values=values)

@@ -11,17 +11,17 @@ is_ours() {
 }
 
 add() {
-  local name=$1 uid=$2
+  local name=$1 uid=$2 made
   # A password of * matches none, where a locked account would also refuse keys.
   is_ours "$name" "$uid" || useradd --uid "$uid" --no-user-group --gid users --comment gpuyard --password '*' \
     --shell /bin/bash --home-dir "$homes/$name" --no-create-home --no-log-init "$name" || return
   # sshd refuses keys in a ConfigMap's folder, which anybody seems able to write to.
   install -D -m 644 "$given/$name.keys" "$keys/$name" || return
   # A home that exists is never changed or deleted. Of several pods, only one succeeds in making it.
-  mkdir -p "$homes" || return
-  if mkdir -m 700 "$homes/$name" 2>/dev/null; then
-    cp -r /etc/skel/. "$homes/$name"
-    chown -R "$uid:users" "$homes/$name"
+  if [[ ! -d $homes/$name ]]; then
+    mkdir -p "$homes" && made=$(mktemp -d "$homes/.new-XXXXXX") || return
+    cp -r /etc/skel/. "$made" && chown -R "$uid:users" "$made" && mv -T "$made" "$homes/$name"
+    rm -rf "$made"
   fi
   [[ -d $homes/$name ]]
 }

@@ -101,3 +101,13 @@ def test_what_cannot_work_is_refused_by_name():
     ):
         with pytest.raises(InputError, match=message):
             rack_stack(edits, **cluster)
+
+
+def test_somebody_elses_driver_is_not_replaced_while_they_reinstall_it():
+    gate = rack_stack(classes=[CHANNEL_CLASS]).one("Measurement")
+    deployed = Deployment(
+        {"resources": [{"type": gate.type, "urn": gate.urn, "inputs": gate.inputs, "outputs": gate.inputs}]}
+    )
+    with pytest.raises(InputError, match="own DRA driver is gone"):
+        rack_stack(deployed=deployed)
+    assert "dra-driver" in charts(rack_stack({"recipe.overrides.dra-driver.enabled": True}, deployed=deployed))

@@ -4,6 +4,7 @@ import pytest
 
 from gpuyard import INSTANCE_TYPES, Hardware
 from gpuyard.errors import InputError
+from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.fabric.racks import Racks, domains_path
 from gpuyard.rehearsal.cluster.backend import KubernetesBackend
 from gpuyard.rehearsal.cluster.charts import Release
@@ -13,12 +14,14 @@ from gpuyard.rehearsal.cluster.machine import Machine
 from gpuyard.rehearsal.tools import tools_folder
 from gpuyard.repair.retesting import run_on_nodes
 from gpuyard.stacks.eks.fabric import EFA_ARM64
+from gpuyard.training.job_pool import JobPool
 from gpuyard.validation.health import read_health
 from gpuyard.validation.model.spec import Published, Threshold
 from gpuyard.validation.nodes.gpu_health import read_report
 from gpuyard.validation.reports.page import as_html
 from gpuyard.validation.reports.text import as_text
 from gpuyard.validation.requested_run import pool_of
+from gpuyard.validation.test_pods.pod_failures import pod_obstacle
 from tests.support import codes
 from tests.validation.pools import TAINT, Pool, eventually
 
@@ -29,7 +32,7 @@ class RackPool(Pool):
     racks = Racks()
 
     def rack(self, *faults_by_node, **fields):
-        clique = f"0000-{self.name}.{len(self.machines)}"
+        clique = f"{len(self.machines):04}-{self.name}.1"
         for faults in faults_by_node:
             self.add(
                 1,
@@ -165,3 +168,80 @@ def test_a_real_report_gives_the_clique_and_the_tray(reference):
     report = read_report((reference / "gpu-health/nvidia-smi-q-x-gb200.xml").read_text())
     assert report.cliques == {"00000001-0000-0000-0000-000000000001.2"}
     assert report.tray == "chassis 1820000000001, slot 14, tray 4"
+
+
+def slow_between_nodes(machine):
+    machine.leaf = "another"
+    machine.faults.add("slow-switch")
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_a_retest_in_one_rack_is_compared_with_earlier_runs(pool, size):
+    assert pool.rack(*[""] * 5).rack("", "").validate().status == "passed"
+    slow_between_nodes(pool.machines[1])
+    idle = pool.names(*range(size))
+    verdict = run_on_nodes(pool.kube, read_health(pool.kube, pool.spec()), pool.names(1), idle, print, pool.folder)
+    assert (verdict.status, "slow-rack-fabric" in codes(verdict)) == ("failed", True)
+
+
+def test_the_adapters_of_a_pool_of_one_rack_are_judged_too(pool):
+    slow_between_nodes(pool.rack(*[""] * 5).machines[4])
+    assert pool.validate().suspects == pool.names(4)
+
+
+def test_a_racks_failure_outlasts_a_change_elsewhere_and_jobs_avoid_that_rack(pool):
+    assert pool.rack("", "", "").rack("", "", "").rack("", "", "").validate().status == "passed"
+    pool.machines[0].faults.add("slow-rack")
+    racks = [rack.name for rack in pool.validate().racks]
+    pool.kube.send("PATCH", f"/api/v1/nodes/{pool.machines[3].name}", {"spec": {"unschedulable": True}})
+    pool.kubelet.remove(pool.machines[4].name)
+    pool.kubelet.join(pool.machines[4])
+    standing = pool.standing()
+    assert ("low-bandwidth" in codes(standing), standing.usable[-3:]) == (True, pool.names(6, 7, 8))
+    assert not set(standing.usable) & set(pool.names(0, 1, 2))
+    for settings in (JobSettings(), JobSettings(queue="gpu")):
+        target = JobPool(pool.spec(), settings, "default", lambda: pool.kube).target(3, print)
+        assert target.placement.too_small == racks[:2]
+
+
+def test_one_node_is_not_held_to_the_floor_of_a_rack(pool):
+    assert (pool.spec().bar_for(1), pool.spec().bar_for(2).busbw) == (None, 650)
+
+
+def test_a_driver_that_is_gone_from_the_pool_blames_no_node(pool):
+    pool.rack("", "", "").settle()
+    slices = "/apis/resource.k8s.io/v1/resourceslices"
+    eventually(lambda: len(pool.kube.items(slices)) == 3)
+    pool.kube.delete(slices)
+    health = read_health(pool.kube, pool.spec(node_wait_seconds=2))
+    verdict = run_on_nodes(pool.kube, health, pool.names(1), [], print, pool.folder)
+    assert (codes(verdict), verdict.suspects) == (["no-channel"], [])
+
+
+def test_a_channel_that_cannot_be_prepared_is_an_obstacle():
+    pod = {"spec": {"nodeName": "a"}, "status": {"phase": "Pending"}}
+    found = pod_obstacle(pod, {"FailedPrepareDynamicResources": "label already exists for a different ComputeDomain"})
+    assert (found.reason.code, found.node, "different ComputeDomain" in found.reason.message) == (
+        "no-channel",
+        "a",
+        True,
+    )
+
+
+def test_a_suspect_in_a_rack_of_one_is_cleared_beside_another_rack(pool):
+    assert pool.rack("", "", "").rack("gpudirect-off").validate().suspects == pool.names(3)
+    pool.machines[3].faults.clear()
+    health = read_health(pool.kube, pool.spec())
+    verdict = run_on_nodes(pool.kube, health, pool.names(3), pool.names(0, 1, 3), print, pool.folder)
+    assert (verdict.status, verdict.nodes, pool.standing().suspects) == ("passed", pool.names(0, 1, 3), [])
+
+
+def test_a_node_whose_label_follows_it_out_of_its_clique_is_tested_again_and_pointed_out(pool):
+    pool.rack("", "", "").validate()
+    machine = pool.machines[2]
+    machine.clique += "7"
+    pool.kube.send(
+        "PATCH", f"/api/v1/nodes/{machine.name}", {"metadata": {"labels": {pool.racks.label: machine.clique}}}
+    )
+    assert [name for name, own in read_health(pool.kube, pool.spec()).nodes.items() if own.is_due] == [machine.name]
+    assert [(item.code, machine.name in item.message) for item in pool.validate().warnings] == [("wrong-clique", True)]

@@ -61,7 +61,8 @@ def test_ranks_follow_the_racks_and_get_the_fabrics_settings_and_the_users_text(
         "registry.example.com#train:1",
         "/shared:/shared",
     )
-    assert {"FI_PROVIDER", "ODD"} <= set(flags["--container-env"].split(","))
+    assert {"FI_PROVIDER", "ODD", "MASTER_ADDR"} <= set(flags["--container-env"].split(","))
+    assert "--constraint=gpu&pyxis" in (tmp_path / "job").read_text()
 
 
 def test_a_crash_uses_the_restarts_and_then_fails_the_job(tmp_path):
@@ -100,7 +101,7 @@ def test_real_slurm_loads_the_stacks_blocks_and_places_the_script_by_rack(tmp_pa
     (size,), absent = topology["block"]["block_sizes"], [f"absent-{index:02}" for index in range(12)]
     blocks = [(item["block"], [*members[item["block"]], *absent][:size]) for item in topology["block"]["blocks"]]
     conf = "".join(f"BlockName={name} Nodes={','.join(own)}\n" for name, own in blocks) + f"BlockSizes={size}\n"
-    worker = f"{program.one('NodeSet').inputs['spec']['extraConf']} Features=gpu CPUs=4"
+    worker = f"{program.one('NodeSet').inputs['spec']['extraConf']},gpu CPUs=4"  # Slinky adds the pool as a feature.
 
     with slurm(tmp_path / "slurm", [*rack_of, *absent], conf, UNPACKED, worker) as scheduler:
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from gpuyard.errors import InputError
+from gpuyard.components.kubernetes.prometheus_volume import SlurmVolumeProvider
+from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.project.state import Deployment
 from gpuyard.support.trees import leaves, merged
 from tests.aws_mocks import eks_stack
@@ -29,7 +30,7 @@ def pods(program):
 
 
 def state_of(program):
-    kept = [item for item in program.resources if item.kind in ("NodeSet", "ConfigMap")]
+    kept = [item for item in program.resources if item.kind in ("NodeSet", "LoginSet", "ConfigMap")]
     return Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
 
 
@@ -117,6 +118,30 @@ def test_a_uid_that_owns_a_home_cannot_change():
         eks_stack(SLURM | USER | {"slurm.users.first.uid": 2002}, deployed=state_of(eks_stack(SLURM | USER)))
 
 
+@pytest.mark.parametrize(
+    ("name", "uid", "message"), [("first", 2002, "belong to 2001"), ("second", 2001, "owns the home of first")]
+)
+def test_a_removed_user_still_owns_their_name_and_uid(name, uid, message):
+    removed = state_of(eks_stack(SLURM, deployed=state_of(eks_stack(SLURM | USER))))
+    with pytest.raises(InputError, match=message):
+        eks_stack(SLURM | {f"slurm.users.{name}": {"uid": uid, "sshKey": KEY}}, deployed=removed)
+
+
+def test_workers_say_that_they_have_pyxis_and_follow_the_directorys_secret():
+    program = eks_stack(SLURM | {"slurm.sssdSecret": "ldap"})
+    workers = program.one("NodeSet").inputs["spec"]
+    assert (workers["extraConf"], workers["ssh"]["sssdConfRef"]["name"]) == ("Gres=gpu:8 Features=pyxis", "ldap")
+    assert values_of(program, "slurm")["controller"]["extraConfMap"]["PropagateResourceLimitsExcept"] == "MEMLOCK"
+
+
+def test_other_homes_need_consent():
+    def with_claim(name, **options):
+        return rack_stack({"recipe.platform": "slurm", "slurm.sharedClaim": name}, **options)
+
+    with pytest.raises(ConsentNeeded, match="homes on the claim a"):
+        with_claim("b", deployed=state_of(with_claim("a")))
+
+
 @pytest.mark.bench
 def test_the_shipped_stack_rehearses_with_shared_storage_and_a_user(start_bench):
     bench = start_bench("gpuyard:storage.deleteOnDestroy=true", stack="eks-b200-training-slurm")
@@ -134,4 +159,17 @@ def test_the_shipped_stack_rehearses_with_shared_storage_and_a_user(start_bench)
     assert_passed(bench, fabric_measured=True)
     assert with_shared() == before
     assert kube.get("/api/v1/namespaces/slurm/configmaps/gpuyard-slurm")["data"]["first.keys"] == f"{KEY}\n"
-    assert (bench.pulumi("up").changes, bench.pulumi("destroy").ok) == (0, True)
+    assert bench.pulumi("up").changes == 0
+
+    bench.pulumi("config", "set", "--path", "gpuyard:slurm.containers", "false")
+    assert "the login pod's sessions" in bench.pulumi("up").output
+    assert with_shared() == before
+
+    # As Slinky's StatefulSet would. Without the finalizer that only a real controller manager takes off.
+    claims, labels = "/api/v1/namespaces/slurm/persistentvolumeclaims", {"name": "slurmctld", "instance": "slurm"}
+    metadata = {"name": "state", "labels": {f"app.kubernetes.io/{key}": value for key, value in labels.items()}}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "4Gi"}}}
+    kube.create(claims, {"metadata": metadata, "spec": spec})
+    kube.send("PATCH", f"{claims}/state", {"metadata": {"finalizers": None}})
+    SlurmVolumeProvider().delete("", {"kubeconfig": kube.kubeconfig, "namespace": "slurm"})
+    assert (kube.get(f"{claims}/state"), bench.pulumi("destroy").ok) == (None, True)

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.aws_mocks import eks_stack
+from tests.racks.stacks import values_of
 from tests.slurm.test_declared import SLURM
 from tests.support import write_files
 
@@ -42,6 +43,10 @@ soon as second key-second
 as second key-second 'cat ../first/notes 2>/dev/null || echo "another home is closed"'
 as first key-first || echo "a removed user is refused"
 cat /shared/home/first/notes
+
+mkdir -p -m 777 /var/lib/enroot
+SLURM_JOB_UID=2002 bash prolog
+as second key-second 'mkdir /var/lib/enroot/2001 2>/dev/null || stat -c "scratch %u %a" /var/lib/enroot/*'
 """
 
 
@@ -53,6 +58,9 @@ def test_a_user_logs_in_to_a_home_on_shared_and_a_removed_user_keeps_their_files
         key = (pod / f"key-{name}.pub").read_text().replace("\n", "\r\n")
         program = eks_stack(SLURM | {"slurm.users": {name: {"uid": uid, "sshKey": key}}})
         write_files(pod / folder, program.one("ConfigMap").inputs["data"])
+    # Without the line that would set this machine's kernel.
+    (prolog,) = values_of(program, "slurm")["prologScripts"].values()
+    write_files(pod, {"prolog": prolog.replace("/proc/sys/", "/nowhere/")})
     settings = program.one("LoginSet").inputs["spec"]["extraSshdConfig"]
     write_files(pod, {"sshd_config": f"ListenAddress 127.0.0.1\nUsePAM yes\n{settings}"})
 
@@ -64,4 +72,5 @@ def test_a_user_logs_in_to_a_home_on_shared_and_a_removed_user_keeps_their_files
         "another home is closed",
         "a removed user is refused",
         "kept",
+        "scratch 2002 700",
     ], done.stderr

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from gpuyard.errors import InputError
+from gpuyard.errors import ConsentNeeded, InputError
 from gpuyard.project.state import Deployment
 from gpuyard.rehearsal.aws.store import Resource
+from gpuyard.stacks.checks.running_jobs import RunningJobs
 from tests.aws_mocks import eks_stack
 from tests.released import released_on_mocks
 
@@ -130,3 +131,27 @@ def test_a_new_cluster_takes_no_name_that_the_account_has():
     first = eks_stack().one("Cluster").inputs["name"]
     program = eks_stack(spoil=lambda resources: resources.update({first: Resource("Cluster", first, {})}))
     assert program.one("Cluster").inputs["name"] != first
+
+
+@pytest.mark.parametrize(
+    ("before", "namespace", "queue"),
+    [
+        ({"pools.gpu.nodes": 6, "recipe.mixins": ["kueue"]}, "default", "gpu"),
+        (TEAMS | {"teams.vision.nodes": 4}, "vision", "team.vision"),
+    ],
+)
+def test_a_guarantee_under_running_jobs_is_lowered_only_with_consent(monkeypatch, before, namespace, queue):
+    kept = eks_stack(before).all("ClusterQueue")
+    deployed = Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
+    metadata = {"name": "train", "namespace": namespace, "labels": {"kueue.x-k8s.io/podset": "main"}}
+    pod = {
+        "metadata": metadata,
+        "spec": {"nodeName": "a", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]},
+    }
+    monkeypatch.setattr(RunningJobs, "_pods", [pod])
+    eks_stack(TEAMS, deployed=deployed)
+    monkeypatch.setattr(RunningJobs, "_pods", [pod] * 4)
+    with pytest.raises(
+        ConsentNeeded, match=rf"guarantee of queue {queue},.*\s+Kueue could then preempt {namespace}/train"
+    ):
+        eks_stack(TEAMS, deployed=deployed)

@@ -169,7 +169,7 @@ CODES = {
         "Check each GPU's fabric state, and that nothing sets NCCL_CUMEM_ENABLE=0 or NCCL_MNNVL_ENABLE=0.",
     ),
     "slow-rack-fabric": Code(
-        "Over the adapters alone, a rack is far slower than the other racks",
+        "Over the adapters alone, a rack, or a pair of its nodes, is far slower than its peers",
         "If no node is named, report the rack and its switches to the cloud provider.",
     ),
     "slow-across-racks": Code(

@@ -185,6 +185,8 @@ class GateSpec(PoolShape, frozen=True):
 
     def bar_for(self, nodes: int) -> Threshold | None:
         """The threshold for an all-reduce across this many of the pool's nodes."""
+        if nodes == 1 and self.racks:  # A rack's floor is within 2% of what one healthy node gives.
+            return None
         pair = round(self.published.pair * HEALTHY_PAIR) if self.published.pair and self.holds_pair_bar else 0
         if nodes == 2 and self.threshold and pair > self.threshold.busbw:
             return Threshold(

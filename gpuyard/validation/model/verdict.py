@@ -51,6 +51,8 @@ class NodeResult(BaseModel):
     """The lowest of the node's GPU UUIDs. It identifies a physical host that returns under another name."""
     tray: str | None = None
     """Where in its rack the node sits, for a support case."""
+    pair_busbw: float | None = None
+    """On racks, an all-reduce with another node of its rack, over the adapters alone."""
 
 
 class Rack(BaseModel):
@@ -61,6 +63,8 @@ class Rack(BaseModel):
     nvlink_busbw: float | None = None
     fabric_busbw: float | None = None
     """Over the fabric adapters alone, with NVLink between the nodes turned off."""
+    has_failed: bool = False
+    """Whether the run found a fault in this rack, and could blame none of its nodes."""
 
 
 class PastVerdict(BaseModel):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from gpuyard.kube.client import Object
+from gpuyard.kube.client import Object, labels_of
 from gpuyard.validation.model.verdict import NodeResult, Reason, Suspect
 from gpuyard.validation.nodes.status import STATUS_FAULTS, identity
 from gpuyard.validation.records.pool_run import Record
@@ -30,7 +30,9 @@ class NodeTest(BaseModel, frozen=True):
     was_measured: bool = True
     """False for a fault that showed before a test pod had run on the node."""
     group_failure: list[Reason] = []
-    """Why a run on a few nodes failed, if that run could blame none of them."""
+    """Why a run on a few nodes, or on the node's rack, failed, if that run could blame none of them."""
+    labels: dict[str, str] = {}
+    """The labels on which a pass depends: that of the node's rack."""
     needs_partner: bool = False
     """Whether the failure showed only beside other nodes, so that a test of this node alone cannot clear it."""
 
@@ -40,7 +42,8 @@ class NodeTest(BaseModel, frozen=True):
         outlasts_reboot = (
             self.suspect and self.suspect.action == "replace" and self.uid in ("", node["metadata"]["uid"])
         )
-        return self.instance == now["instance"] and (self.boot == now["boot"] or bool(outlasts_reboot))
+        is_in_place = self.instance == now["instance"] and self.labels.items() <= labels_of(node).items()
+        return is_in_place and (self.boot == now["boot"] or bool(outlasts_reboot))
 
 
 class NodeTests(BaseModel, frozen=True):
@@ -123,7 +126,8 @@ def _tests_in(run: Record, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
     verdict, tests = run.verdict, {}
     suspects, passed = {item.node: item for item in verdict.suspect_details}, set(verdict.passed_nodes)
     uids = {(name, identity(node)["boot"]): node["metadata"]["uid"] for name, node in nodes.items()}
-    is_group_failure = verdict.is_partial and verdict.found_a_fault and "pool-changed" not in verdict.codes
+    in_failed_racks = {name for rack in verdict.racks if rack.has_failed for name in rack.nodes}
+    is_decided = verdict.found_a_fault and "pool-changed" not in verdict.codes
     for name, measured in run.measured.nodes.items():
         instance, boot, at = measured["instance"], measured["boot"], verdict.measured_at or ""
         result = verdict.node_results.get(name, NodeResult())
@@ -141,10 +145,11 @@ def _tests_in(run: Record, nodes: Mapping[str, Object]) -> dict[str, NodeTest]:
                 needs_partner=set(suspect.codes) <= {"bad-node"} or bool(_SEEN_ACROSS_NODES & set(suspect.codes)),
             )
         elif name in passed:
-            tests[name] = NodeTest(instance=instance, boot=boot, at=at, outcome="passed", result=result)
+            labels = {run.spec.racks.label: measured["rack"]} if run.spec.racks else {}
+            tests[name] = NodeTest(instance=instance, boot=boot, at=at, outcome="passed", result=result, labels=labels)
         # Beside a suspect the other nodes get no entry, so that they are tested again at once, without that suspect.
-        elif not suspects and verdict.status != "busy":
-            reasons = verdict.reasons if is_group_failure else []
+        elif name in in_failed_racks or (not suspects and verdict.status != "busy"):
+            reasons = verdict.reasons if is_decided and (verdict.is_partial or name in in_failed_racks) else []
             together = bool(reasons) and run.spec.crosses_fabric
             tests[name] = NodeTest(
                 instance=instance,

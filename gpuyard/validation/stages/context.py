@@ -79,6 +79,10 @@ class Inspection:
         """The first round's pods whose logs could be fetched."""
         return [pod for group in self.groups for pod in group.pods if not pod.log_error]
 
+    def pool_nodes(self) -> list[Object]:
+        """With the nodes that this run leaves out."""
+        return self.watcher.items("/api/v1/nodes", labelSelector=self.spec.label_selector)
+
     def live_nodes(self) -> list[Object]:
-        nodes, only = self.watcher.items("/api/v1/nodes", labelSelector=self.spec.label_selector), set(self.spec.only)
-        return sorted((node for node in nodes if not only or name_of(node) in only), key=name_of)
+        only = set(self.spec.only)
+        return sorted((node for node in self.pool_nodes() if not only or name_of(node) in only), key=name_of)

@@ -51,6 +51,17 @@ def judge_membership(inspection: Inspection) -> Iterator[GateFinding]:
                 yield fault(
                     "wrong-clique", f"its GPUs are in {some(sorted(own))}, and its rack is {wanted or rack.name}", node
                 )
+    yield from _strays(inspection)
+
+
+def _strays(inspection: Inspection) -> Iterator[GateFinding]:
+    """The label follows the GPUs out of their clique. Jobs are placed by that label, so none of them suffers."""
+    racks = inspection.spec.racks
+    members = racks.members(inspection.pool_nodes()) if racks and racks.label == CLIQUE_LABEL else {}
+    larger = {name.partition(".")[0]: name for name, own in members.items() if len(own) > 1}
+    for name, own in members.items():
+        if len(own) == 1 and name in inspection.readings.racks and (rack := larger.get(name.partition(".")[0])):
+            yield warning("wrong-clique", f"it is alone in its clique, in the NVLink domain of rack {rack}", own[0])
 
 
 def judge_nvlink(inspection: Inspection) -> Iterator[GateFinding]:
@@ -96,6 +107,34 @@ def measure_adapters(inspection: Inspection) -> Iterator[GateFinding]:
         )
         yield from _of_nodes(group, manifests.spec)
     yield from _slow_racks(racks)
+
+
+def compare_pairs(inspection: Inspection) -> Iterator[GateFinding]:
+    """A rack may have no peer of its size, and a retest has only part of one. Any two pairs can be compared."""
+    readings, manifests = inspection.readings, over_adapters(inspection.manifests)
+    faulty = {found.rack or found.node for found in inspection.faults}
+    racks = [
+        rack for rack in readings.racks.values() if rack.fabric_busbw and faulty.isdisjoint([rack.name, *rack.nodes])
+    ]
+    speeds = {tuple(rack.nodes): rack.fabric_busbw for rack in racks if len(rack.nodes) == 2}
+    larger = [rack.nodes for rack in racks if len(rack.nodes) > 2]
+    even = [own[index : index + 2] for own in larger for index in range(0, len(own) - 1, 2)]
+    for pairs in filter(None, [even, [own[-2:] for own in larger if len(own) % 2]]):
+        inspection.say(f"all-reduce over the adapters alone in {len(pairs)} pairs")
+        groups = inspection.rounds.run(pairs, partial(manifests.job, checks=()))
+        yield from obstacles_to(inspection, groups)
+        for pair, group in zip(pairs, groups, strict=True):
+            if not (group.obstacles or any(pod.log_error for pod in group.pods)):
+                run, reasons = judge_group(group, manifests.spec, None)
+                speeds[tuple(pair)] = 0 if reasons else run.busbw
+    known = [*filter(None, speeds.values()), *filter(None, (peer.pair_busbw for peer in inspection.peers))]
+    usual, rack_of = statistics.median_high(known or [0]), {node: rack.name for rack in racks for node in rack.nodes}
+    for (first, second), speed in speeds.items():
+        if speed and speed >= usual * SLOW:
+            readings.of(first).pair_busbw = readings.of(second).pair_busbw = speed
+        else:
+            said = f"{first} and {second} reach {speed or 0:.0f} GB/s over the adapters, and other pairs {usual:.0f}."
+            yield GateFinding(reason("slow-rack-fabric", said), rack=rack_of[first], is_of_adapters=True)
 
 
 def measure_across_racks(inspection: Inspection) -> Iterator[GateFinding]:

@@ -80,8 +80,14 @@ class _Wait:
         if not self._inspection.spec.claims_channel:
             return []
         slices = self._inspection.watcher.items(_SLICES, fieldSelector=f"spec.driver={DRA_DRIVER}")
-        lacking = names - {item["spec"].get("nodeName") for item in slices}
-        return [fault("no-channel", "the DRA driver offers no IMEX channel there", name) for name in sorted(lacking)]
+        pool = set(map(name_of, self._inspection.pool_nodes()))
+        lacking = pool - {item["spec"].get("nodeName") for item in slices}
+        if lacking & names and len(lacking) > max(1, len(pool) / 2):
+            return [
+                fault("no-channel", f"The DRA driver offers no IMEX channel on {len(lacking)} of {len(pool)} nodes.")
+            ]
+        said = "the DRA driver offers no IMEX channel there"
+        return [fault("no-channel", said, name) for name in sorted(lacking & names)]
 
     def _failed_checks(self, nodes: list[Object]) -> list[GateFinding]:
         results = run_checks(Cluster(self._inspection.watcher, self._inspection.spec, nodes))

@@ -27,7 +27,13 @@ from gpuyard.validation.stages.node_health import judge_nodes
 from gpuyard.validation.stages.node_speed import compare_nodes
 from gpuyard.validation.stages.occupancy import require_idle
 from gpuyard.validation.stages.pair_search import search_pairs
-from gpuyard.validation.stages.racks import judge_membership, judge_nvlink, measure_across_racks, measure_adapters
+from gpuyard.validation.stages.racks import (
+    compare_pairs,
+    judge_membership,
+    judge_nvlink,
+    measure_across_racks,
+    measure_adapters,
+)
 from gpuyard.validation.stages.readiness import await_readiness
 from gpuyard.validation.stages.same_nodes import confirm_same_nodes
 from gpuyard.validation.stages.storage import claim_volumes, judge_mounts
@@ -55,6 +61,7 @@ STAGES = (
     Stage(judge_nvlink),
     Stage(compare_nodes),
     Stage(measure_adapters),
+    Stage(compare_pairs),
     Stage(measure_across_racks),
     Stage(confirm_same_nodes),
     Stage(search_pairs),
@@ -158,6 +165,9 @@ def _verdict(inspection: Inspection) -> Verdict:
     if readings.run:
         verdict = judge.with_figures(verdict, readings.run, len(inspection.groups[0].nodes), spec.published)
     if readings.racks:
+        faulty = {found.rack or found.node for found in inspection.faults} if verdict.found_a_fault else set()
+        for rack in verdict.racks:
+            rack.has_failed = bool(faulty & {rack.name, *rack.nodes}) and set(rack.nodes).isdisjoint(verdict.suspects)
         figures = [readings.across_racks_busbw, *(rack.fabric_busbw for rack in verdict.racks)]
         is_measured = any(figures) and not verdict.codes & judge.OFF_FABRIC
         verdict = verdict.replacing(fabric_measured=is_measured, across_racks_busbw=readings.across_racks_busbw)

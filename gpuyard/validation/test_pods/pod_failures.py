@@ -30,7 +30,9 @@ class Patience:
 
     def _seconds(self, code: str) -> float:
         # gpu-operator's own validator waits five minutes for fabric manager, and other operands may crash until then.
-        return min(_PATIENCE_SECONDS * (3 if code in ("fabric-manager", "operand-down") else 1), self._at_most)
+        # A channel waits for its IMEX daemon's pod to start.
+        is_slow = code in ("fabric-manager", "operand-down", "no-channel")
+        return min(_PATIENCE_SECONDS * (3 if is_slow else 1), self._at_most)
 
 
 def events_by_object(watcher: Watcher) -> dict[str, dict[str, str]]:
@@ -65,6 +67,8 @@ def stuck_before_start(pod: Object, events: dict[str, str], container: str = CON
     is_past_it = {"Pulling", "Pulled"} & events.keys() or pod.get("status", {}).get("phase") != "Pending"
     if (said := events.get("FailedMount")) and not is_past_it and "gpuyard-" in said:
         return fault("mount-failed", f"cannot mount a volume: {said[-300:]}", node)
+    if (said := events.get("FailedPrepareDynamicResources")) and not is_past_it:
+        return fault("no-channel", f"cannot prepare the IMEX channel: {said[-300:]}", node)
     if (said := events.get("FailedCreatePodSandBox")) and not is_past_it:
         lacks_address = any(words in said.lower() for words in ("ip address", "no ip", "range is full"))
         return fault("no-pod-address" if lacks_address else "pod-failed", f"cannot start a pod: {said[-300:]}", node)
