@@ -3,10 +3,23 @@ from pathlib import Path
 
 import click
 
-from benchmarks import first_run, gate, logs, placement, program, recipes, repair, roll, verdicts, watch
+from benchmarks import first_run, gate, logs, placement, program, recipes, repair, roll, status, verdicts, watch
 from tests.topology.slurm import UNPACKED
 
-_NAMES = ("recipe", "resolver", "preview", "path", "waiting", "roll", "watch", "gate", "parse", "fresh", "placement")
+_NAMES = (
+    "recipe",
+    "resolver",
+    "preview",
+    "path",
+    "waiting",
+    "roll",
+    "watch",
+    "gate",
+    "status",
+    "parse",
+    "fresh",
+    "placement",
+)
 _NOT_RUN = {
     "resolver": "A query of AICR's catalog | Set AICR_CATALOG",
     "placement": "Racks that a job spans | Set GPUYARD_SLURM, as root",
@@ -31,6 +44,7 @@ def main(names: tuple[str, ...], aicr: Path | None) -> None:
         "roll": roll.rolling(),
         "watch": watch.watching(),
         "gate": gate.scaling(),
+        "status": status.against_kubectl(),
         "parse": logs.parsing(),
         "fresh": first_run.fresh_against_warm(),
         "placement": UNPACKED and placement.racks_spanned(),

@@ -19,7 +19,7 @@ def fresh_against_warm() -> Iterator[Row]:
         caches = {name: str(Path(folder, name)) for name in ("XDG_CACHE_HOME", "PIP_CACHE_DIR", "UV_CACHE_DIR")}
         fresh, *later = [_seconds_to_rehearse(clone, os.environ | caches) for _ in range(4)]
     warm = statistics.median(later)
-    yield Row("A fresh `make rehearse`, against a warm one", f"{fresh:.0f} and {warm:.0f} s", fresh / warm, 2.5)
+    yield Row("A fresh `make rehearse`, against a warm one", f"{fresh:.0f} and {warm:.0f} s", fresh / warm, 2)
 
 
 def _seconds_to_rehearse(clone: Path, environment: dict[str, str]) -> float:

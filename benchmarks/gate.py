@@ -5,7 +5,7 @@ import multiprocessing
 import secrets
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +23,7 @@ from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.validation.gate import validate
 from gpuyard.validation.model.spec import GateSpec, Hardware, Published, Threshold
 
-LARGE, SMALL = 1024, 102
+LARGE, SMALL = 4096, 410
 _CONFIG_MAP_LIMIT = 2**20
 _LAYERS = [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)]
 
@@ -31,6 +31,7 @@ _LAYERS = [f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3)
 class _Cost(NamedTuple):
     cpu_seconds: float
     requests: int
+    megabytes: float
     stored: dict[str, int]
     """The bytes in each ConfigMap."""
 
@@ -46,35 +47,38 @@ class CountingKube(Kube):
 
 
 def scaling() -> Iterator[Row]:
-    for label, faults in (("all healthy", set()), ("one slow", {"slow-node"})):
-        small, large = _on_new_cluster(SMALL, faults), _on_new_cluster(LARGE, faults)
+    runs = zip(("on", "for half of"), _on_new_cluster(SMALL), _on_new_cluster(LARGE), strict=True)
+    for label, small, large in runs:
         yield Row(
-            f"The gate's CPU time on {LARGE:,} nodes, against {SMALL}, {label}",
+            f"The gate's CPU time {label} {LARGE:,} nodes, against {SMALL}",
             f"{large.cpu_seconds:.2f} and {small.cpu_seconds:.2f} s",
             large.cpu_seconds / small.cpu_seconds,
             10,
         )
         yield Row("Its API requests", f"{large.requests} and {small.requests}", large.requests / small.requests, 10)
+        readings = f"{large.megabytes:.0f} and {small.megabytes:.0f} MB"
+        yield Row("Its peak memory", readings, large.megabytes / small.megabytes, 10)
         sizes = ", ".join(f"{name} {size / 1024:.0f} KiB" for name, size in large.stored.items())
         yield Row(
             "Its largest ConfigMap, against the 1 MiB limit", sizes, max(large.stored.values()) / _CONFIG_MAP_LIMIT, 1
         )
 
 
-def _on_new_cluster(nodes: int, faults: set[str]) -> _Cost:
+def _on_new_cluster(nodes: int) -> list[_Cost]:
+    """A run on the whole pool, and then one on half of its nodes."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        pool_of_machines(nodes, faults) as (kubeconfig, suspects),
-        # In a process of its own, so that the simulated nodes' work is not counted as the gate's.
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as gate,
+        pool_of_machines(nodes) as (kubeconfig, names),
+        # Each in a process of its own, so that the simulated nodes' work is not counted as the gate's.
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as gate,
     ):
-        return gate.submit(_validate, kubeconfig, nodes, suspects, Path(folder)).result()
+        return [gate.submit(_validate, kubeconfig, nodes, only, Path(folder)).result() for only in ([], names[::2])]
 
 
 @contextmanager
-def pool_of_machines(nodes: int, faults: Collection[str] = ()) -> Iterator[tuple[str, list[str]]]:
-    """A new cluster's kubeconfig, and the node that has the faults."""
-    machines = [_machine(number, set(faults) if number == 0 else set()) for number in range(nodes)]
+def pool_of_machines(nodes: int) -> Iterator[tuple[str, list[str]]]:
+    """A new cluster's kubeconfig, and its nodes' names."""
+    machines = list(map(_machine, range(nodes)))
     with (
         tempfile.TemporaryDirectory() as folder,
         control_plane(tools_folder(), Path(folder, "plane")) as plane,
@@ -82,10 +86,10 @@ def pool_of_machines(nodes: int, faults: Collection[str] = ()) -> Iterator[tuple
     ):
         for machine in machines:
             kubelet.join(machine)
-        yield plane.kubeconfig, [machine.name for machine in machines if machine.faults]
+        yield plane.kubeconfig, [machine.name for machine in machines]
 
 
-def _machine(number: int, faults: set[str]) -> Machine:
+def _machine(number: int) -> Machine:
     """Its names are as long as AWS's get, and its ids are random, so that they compress no better than real ones."""
     machine = Machine(
         f"ip-172-131-{100 + number // 150}-{100 + number % 150}.ap-southeast-2.compute.internal",
@@ -97,7 +101,6 @@ def _machine(number: int, faults: set[str]) -> Machine:
         device_resource=EFA.device_resource,
         os_image="Amazon Linux 2023.9.20251208",
         kernel="6.12.58-82.121.amzn2023.x86_64",
-        faults=faults,
     )
     machine.place(_LAYERS, number)
     return machine
@@ -119,17 +122,18 @@ def pool_spec(nodes: int) -> GateSpec:
     )
 
 
-def _validate(kubeconfig: str, nodes: int, suspects: list[str], logs: Path) -> _Cost:
-    kube = CountingKube(kubeconfig)
+def _validate(kubeconfig: str, nodes: int, only: list[str], logs: Path) -> _Cost:
+    kube, spec = CountingKube(kubeconfig), pool_spec(nodes)
     started = time.process_time()
-    verdict = validate(kube, pool_spec(nodes), log_folder=logs)
+    verdict = validate(kube, spec.narrowed_to(only) if only else spec, log_folder=logs, own_spec=spec)
     cpu, requests = time.process_time() - started, len(kube.requests)
-    status = "failed" if suspects else "passed"
-    is_recorded = all(item.code != "not-recorded" for item in verdict.warnings)
-    if (verdict.status, verdict.suspects, verdict.quarantined) != (status, suspects, suspects) or not is_recorded:
+    # getrusage would give the parent's peak, which a child inherits.
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    if verdict.status != "passed" or any(item.code == "not-recorded" for item in verdict.warnings):
         raise SystemExit(f"The gate's verdict is wrong: {verdict.status}, {verdict.reasons}, {verdict.warnings}")
     stored = kube.items(f"/api/v1/namespaces/{GATE_NAMESPACE}/configmaps")
-    return _Cost(cpu, requests, {name_of(item).removesuffix("-gpu"): _size(item) for item in stored})
+    sizes = {name_of(item).removesuffix("-gpu"): _size(item) for item in stored}
+    return _Cost(cpu, requests, int(peak.split()[1]) * 1024 / 1e6, sizes)
 
 
 def _size(config_map: Object) -> int:

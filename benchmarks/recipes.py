@@ -22,9 +22,16 @@ def command() -> Iterator[Row]:
         (site,), python = Path(folder).glob("lib/*/site-packages"), Path(folder, "bin/python")
         (site / "paths.pth").write_text(f"{ROOT}\n{sysconfig.get_path('purelib')}\n")
         (bare, _), (ours, megabytes) = medians(
-            30, lambda: usage_of(python, "-c", "pass"), lambda: usage_of(python, GPUYARD, "recipe", *query)
+            30,
+            lambda: usage_of(python, "-c", "import click, yaml"),
+            lambda: usage_of(python, GPUYARD, "recipe", *query),
         )
-    yield Row("`gpuyard recipe`, against `python -c pass`", f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms", ours / bare, 6)
+    yield Row(
+        "`gpuyard recipe`, against a Python that imports click and PyYAML",
+        f"{ours * 1e3:.0f} and {bare * 1e3:.0f} ms",
+        ours / bare,
+        1.25,
+    )
     yield Row("Its peak memory", "", megabytes, 60, " MB")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.gate import LARGE, SMALL, CountingKube, pool_of_machines, pool_spec
+from benchmarks.gate import CountingKube, pool_of_machines, pool_spec
 from benchmarks.measuring import Row
 from gpuyard.kube.client import Kube, name_of
 from gpuyard.support import clock
@@ -22,6 +22,7 @@ from gpuyard.validation.nodes.quarantine import is_quarantined
 from gpuyard.watch.loop import Watch
 from gpuyard.watch.notices import Teller
 
+LARGE, SMALL = 1024, 102
 _LOOKS_AN_HOUR, _MANY_LOOKS, _FEW_NODES, _INTERVAL = 120, 1000, 8, 5
 
 

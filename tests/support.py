@@ -16,6 +16,8 @@ from gpuyard.cli.main import main
 from gpuyard.errors import ConsentNeeded
 from gpuyard.project.files import Project
 from gpuyard.project.state import revealed
+from gpuyard.validation.health import PoolHealth
+from gpuyard.validation.model.verdict import Verdict
 
 ROOT = Path(__file__).parent.parent
 LINTERS = ("actionlint=1.7", "shellcheck=0.11")
@@ -193,3 +195,8 @@ def break_export(bench):
         script.write_text(script.read_text().replace("\n", f"\n{line}\n", 1))
     switch.touch()
     return switch
+
+
+def passed_health(_kube, spec):
+    """Stands in for `read_health` where there is no cluster."""
+    return PoolHealth(spec, None, {}, Verdict(status="passed"), None)

@@ -4,13 +4,16 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
 from tests.support import ROOT
 
-PAGE = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "")
-INSTALL, OPEN, *TYPED, LEAVE = "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()
+HALVES = (ROOT / "docs/tutorial.md").read_text().replace("\\\n", "").split("\n## A year")
+(INSTALL, OPEN, *TYPED, LEAVE), YEAR = (
+    "".join(re.findall(r"```sh\n(.*?)```", half, re.DOTALL)).splitlines() for half in HALVES
+)
 ENDED = "The command ended with"
 
 
@@ -46,3 +49,45 @@ def test_the_tutorial_goes_from_a_failed_gate_to_a_destroy():
     assert taints.keys() - training == {bad}
     assert "busy" in printed("gpuyard validate")
     assert "urn:pulumi" not in printed("pulumi stack export")
+
+
+@pytest.mark.bench
+@pytest.mark.long
+def test_a_year_ends_no_job_and_leaves_nothing(start_bench):
+    opening, *lines, destroy, _ = YEAR
+    bench = start_bench(*(f"gpuyard:{item}" for item in re.findall(r"--set (\S+)", opening)), stack=opening.split()[2])
+    pods_of, transcript = defaultdict(set), []
+
+    def running():
+        jobs = defaultdict(set)
+        for pod in bench.kubelet.kube.items("/api/v1/pods", labelSelector="job-name in (long,short,last)"):
+            if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]:
+                jobs[pod["metadata"]["labels"]["job-name"]].add(pod["metadata"]["uid"])
+        return jobs
+
+    def type_in(line):
+        # Each line has a shell of its own, so that it can be given a time limit. A file carries the variables.
+        script = f"set -a; . ~/variables 2>/dev/null\n{line}\nstatus=$?; declare -p NODE INSTANCE >~/variables 2>/dev/null; exit $status"
+        done = bench.run("timeout", "400", "bash", "-c", script)
+        transcript.append(f"$ {line}\n{done.stdout}{done.stderr}")
+        print(transcript[-1])
+        assert done.returncode == promised_status(line), transcript[-1]
+
+    for line in lines:
+        before = running()
+        type_in(line)
+        after = running()
+        ended = {job for job, pods in before.items() if not pods <= after[job]}
+        allowed = re.findall(r"delete job (\w+)", line) + ["short"] * ("INSTANCE##" in line or "$NODE" in line)
+        assert ended <= set(allowed), line
+        for job, pods in after.items():
+            pods_of[job] |= pods
+    assert {job: len(pods) for job, pods in pods_of.items()} == {"long": 2, "short": 3, "last": 2}
+    (group,) = [
+        item for item in bench.account.store.find("NodeGroup") if item.inputs["nodeGroupName"].startswith("gpu")
+    ]
+    assert (group.inputs["releaseVersion"], len(bench.account.fleet.gpu_machines)) == ("1.36.2-20261220", 4)
+    assert "Pool gpu passed" in transcript[-1]
+
+    type_in(destroy)
+    assert not bench.account.store.resources

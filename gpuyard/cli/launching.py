@@ -50,6 +50,7 @@ class Launcher:
             target = pool.target(nodes, warn, step=plan.nodes_per_tp_group, by_slurm=by_slurm)
         else:
             target = default_target(plan, given["pool"], given.get("namespace"), warn)
+        target = target.with_volumes_for(given["name"])
         image, command = self._image(plan, settings), _launched(given["script"])
         launch = Launch(target, given["name"], image, command, nodes, plan.variables, environment, given["restarts"])
         has_shared = by_slurm and (settings.has_shared_claim or launch.has_shared)

@@ -15,30 +15,15 @@ from gpuyard.errors import GpuyardError, InputError
 # Python's last search for garbage, as it exits, is a tenth of a short command's time.
 atexit.register(gc.freeze)
 
-_MODULES = {
-    "init": "init",
-    "rehearse": "rehearse",
-    "doctor": "doctor",
-    "recipe": "recipes",
-    "explain": "recipes",
-    "bom": "recipes",
-    "lint": "recipes",
-    "export": "export",
-    "status": "status",
-    "validate": "validate",
-    "repair": "repair",
-    "watch": "watch",
-    "roll": "roll",
-    "calibrate": "calibrate",
-    "compare": "compare",
-    "nccl": "nccl",
-    "gpu": "gpu",
-    "topology": "topology",
-    "submit": "submit",
-    "queue": "queue",
-    "plan": "plan",
-    "testbed": "testbed",
+_BY_READER = {
+    "Build a cluster": ("init", "rehearse", "doctor", "testbed"),
+    "Run it": ("status", "validate", "repair", "watch", "roll", "calibrate", "compare"),
+    "Use it": ("submit", "queue", "plan"),
+    "Extend it": ("recipe", "explain", "bom", "lint", "export"),
+    "Read files from any cluster": ("nccl", "gpu", "topology"),
 }
+_MODULES = {name: name for names in _BY_READER.values() for name in names}
+_MODULES |= dict.fromkeys(("recipe", "explain", "bom", "lint"), "recipes")
 
 
 class _Commands(click.Group):
@@ -48,6 +33,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = _MODULES.get(cmd_name)
         return getattr(importlib.import_module(f"gpuyard.cli.{module}"), cmd_name) if module else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for reader, names in _BY_READER.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(reader):
+                formatter.write_dl([(name.ljust(width), own.get_short_help_str(200)) for name, own in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         if os.environ.get("NO_COLOR"):

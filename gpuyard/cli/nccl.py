@@ -63,7 +63,12 @@ def _print_table(runs: Iterator[dict[str, Any]]) -> None:
 @click.option("--min-busbw", type=float, required=True, help="The threshold in GB/s, with no slack.")
 @click.option("--gpus-per-node", type=click.IntRange(1), default=8, show_default=True)
 @click.option("--transport", type=click.Choice(["efa", "ib", "any"], False), default="efa", show_default=True)
-@click.option("--instance-type", type=click.Choice(list(instance_types())), help="Compare with its published figure.")
+@click.option(
+    "--instance-type",
+    type=click.Choice(list(instance_types())),
+    metavar="TYPE",
+    help="Compare with its published figure.",
+)
 @report_options
 def judge(
     file: BinaryIO, nodes: int, min_busbw: float, gpus_per_node: int, transport: str, instance_type: str, **output: Any

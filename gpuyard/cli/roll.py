@@ -9,6 +9,7 @@ from gpuyard.cli.parameters import stack_option
 from gpuyard.cli.pools import progress
 from gpuyard.cli.verdicts import ResultConsole
 from gpuyard.errors import InputError, some
+from gpuyard.kube.node_users import pods_if_allowed
 from gpuyard.project.state import Deployment
 from gpuyard.roll import updates
 from gpuyard.roll.messages import RollRequest
@@ -61,9 +62,10 @@ def roll(
         outcome = Outcome(updates.preview(stack, RollRequest(back=back)))
 
     deployment, documents, console = Deployment.of(stack), {}, ResultConsole()
+    pods = pods_if_allowed(deployment.cluster()) if outcome.rolls else None
     for pool, spec in deployment.specs.items():
         health = read_health(deployment.cluster(), spec)
-        state = RollProgress.of(deployment.cluster(), health, outcome.rolls[pool]) if pool in outcome.rolls else None
+        state = RollProgress.of(pods, health, outcome.rolls[pool]) if pool in outcome.rolls else None
         found = state.as_json() if state else {"changes": [], "moved": [], "waiting": []}
         documents[pool] = {"pool": pool, **found, "validation": health.verdict.model_dump(mode="json")}
         if state and output_format == "table":

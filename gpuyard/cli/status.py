@@ -13,6 +13,7 @@ from gpuyard.cli.pools import ClusterFlags, cluster_options, connect
 from gpuyard.cli.verdicts import ResultConsole, report, report_options, write_files
 from gpuyard.errors import some
 from gpuyard.kube.client import Kube
+from gpuyard.kube.node_users import pods_if_allowed
 from gpuyard.project.state import Deployment
 from gpuyard.repair.overview import Overview, overview
 from gpuyard.roll.progress import RollProgress
@@ -37,10 +38,11 @@ def status(cluster: ClusterFlags, pool: str | None, output_format: str, **files:
     gpuyard status --stack eks-b200-training
     """
     target = connect(*cluster)
-    views = {spec.pool: overview(target.kube, spec) for spec in target.pools(pool)}
+    specs, pods = target.pools(pool), pods_if_allowed(target.kube)
+    views = {spec.pool: overview(target.kube, spec, pods) for spec in specs}
     verdicts = {name: view.verdict for name, view in views.items()}
     rolls = {
-        name: RollProgress.of(target.kube, view.health, roll)
+        name: RollProgress.of(pods, view.health, roll)
         for name, view in views.items()
         if (roll := view.health.spec.roll)
     }
@@ -111,7 +113,9 @@ def _show(view: Overview, facts: dict[str, Any], repair_command: str, console: R
     lines = [f"and {len(rows) - _MAX_ROWS} more, in --format json"] if rows[_MAX_ROWS:] else []
     if any(row.health == "untested" for row in rows):
         lines.append("An untested node has neither passed nor been blamed since it booted.")
-    lines.append("")
+    # A busy pool cannot be measured as a whole, so its headline alone would read as trouble.
+    healthy, wanted = sum(row.health == "healthy" for row in rows), max(len(rows), view.health.spec.nodes)
+    lines += ["", f"Nodes: {healthy} of {wanted} are healthy."]
     if looked_at := facts["watch"]["looked_at"]:
         state = "running" if facts["watch"]["running"] else "NOT running"
         lines.append(f"Watch: {state}. It last looked {span(datetime.now(UTC), instant(looked_at))} ago.")

@@ -41,6 +41,13 @@ _owner_option = click.option(
 )
 
 
+def _own_testbed(project: Project, id: str, service: str | None, region: str | None) -> Testbed:
+    bed = Testbed(project, id, _relay)
+    if region and click.get_current_context().get_parameter_source("owner") is click.core.ParameterSource.DEFAULT:
+        bed.refuse_a_namesake(service, region)
+    return bed
+
+
 @click.group()
 def testbed() -> None:
     """Short-lived stacks that expire by themselves."""
@@ -81,7 +88,7 @@ def up(
         raise InputError(f"COMMAND: {command[0]} is not an executable on PATH, so nothing was built.")
     if ttl < _TIME_TO_BUILD:
         warn("A cluster and its GPU nodes take about half an hour to come up, and the TTL includes that time.")
-    bed = Testbed(project, id, _relay)
+    bed = _own_testbed(project, id, service, region)
     unwind_on_termination()
     document, status = run_testbed(
         bed,
@@ -165,7 +172,7 @@ def down(stack: str | None, id: str, service: str | None, region: str | None, ow
     except InputError as error:
         warn(*error.problems)
     unwind_on_termination()
-    document = tear_down(Testbed(project, id, _relay), service, region, owner, force=True)
+    document = tear_down(_own_testbed(project, id, service, region), service, region, owner, force=True)
     print_json({"id": id, **document})
     sys.exit(0 if document["ok"] else 1)
 

@@ -28,6 +28,7 @@ from gpuyard.validation.requested_run import Overrides, as_requested, pool_of
 @click.option(
     "--instance-type",
     type=click.Choice(list(instance_types())),
+    metavar="TYPE",
     help="With --selector: gives the device counts and published figures. By default the first, or with --fabric only "
     "its counts.",
 )

@@ -29,6 +29,16 @@ class Mount(StrictModel, frozen=True):
         return f"gpuyard-{self.name}-{digest([self.csi, self.options, self.read_only])[:6]}"
 
 
+class JobMount(Mount, frozen=True):
+    """A mount whose volume and claim belong to one job, and can be deleted with it."""
+
+    job: str
+
+    @property
+    def claim(self) -> str:
+        return f"gpuyard-{self.name}-{digest([super().claim, self.job])[:6]}"
+
+
 def volume_objects(mounts: Iterable[Mount], namespace: str) -> list[Object]:
     """A PersistentVolume and claim per mount. Namespaces cannot share a pair, and deleting a pair deletes no data."""
     objects = []

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpuyard.kube.client import Kube
-from gpuyard.kube.node_users import pods_if_allowed, users_among
+from gpuyard.kube.client import Kube, Object
+from gpuyard.kube.node_users import users_among
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.node_actions import CloudStatus, cloud_status
 from gpuyard.validation.health import NodeHealth, PoolHealth, read_health
@@ -37,9 +37,10 @@ class Overview:
     cloud: CloudStatus
 
 
-def overview(kube: Kube, spec: GateSpec) -> Overview:
+def overview(kube: Kube, spec: GateSpec, pods: list[Object] | None) -> Overview:
+    """`pods` are the cluster's, or None if the caller may not list them."""
     health = read_health(kube, spec)
-    pods, key = pods_if_allowed(kube), health.evidence.key
+    key = health.evidence.key
     users = users_among(pods or [], health.objects, spec.operator_namespace)
     rows = [
         NodeRow(

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuyard.kube.client import Kube, qualified_name
-from gpuyard.kube.node_users import pods_if_allowed
+from gpuyard.kube.client import Object, qualified_name
 from gpuyard.repair.leaving import work_on
 from gpuyard.validation.health import PoolHealth
 from gpuyard.validation.model.spec import Roll
@@ -18,9 +17,9 @@ class RollProgress:
     """By old node, the pods that the roll waits for."""
 
     @classmethod
-    def of(cls, kube: Kube, health: PoolHealth, roll: Roll) -> "RollProgress":
+    def of(cls, pods: list[Object] | None, health: PoolHealth, roll: Roll) -> "RollProgress":
         old = {name: node for name, node in health.objects.items() if roll.is_old(node)}
-        work = work_on(pods_if_allowed(kube) or [], old, health.spec.operator_namespace, qualified_name)
+        work = work_on(pods or [], old, health.spec.operator_namespace, qualified_name)
         moved = [name for name, own in health.nodes.items() if own.has_passed and name not in old]
         return cls(roll, moved, {name: work.get(name, []) for name in old})
 

@@ -22,4 +22,6 @@ def instant(value: Any) -> datetime:
 
 def span(later: datetime, earlier: datetime) -> str:
     minutes = max(0, (later - earlier).total_seconds() / 60)
+    if minutes >= 4 * 24 * 60:
+        return f"{minutes / 60 / 24:.1f} days"
     return f"{minutes:.0f} min" if minutes < 120 else f"{minutes / 60:.1f} hours"

@@ -5,16 +5,14 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
 
 from pulumi import automation as auto
 
 from gpuyard.errors import GpuyardError, InputError
 from gpuyard.kube.client import Kube
-from gpuyard.labels import TESTBED_PREFIX
+from gpuyard.labels import OWNER, TESTBED_PREFIX
 from gpuyard.project.files import Project
 from gpuyard.project.state import Deployment
 from gpuyard.stacks.config.loading import RawConfig, load
@@ -25,44 +23,11 @@ from gpuyard.support.processes import adopt_orphans, kill_children
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.testbed.capacity import wait_for_slots
 from gpuyard.testbed.lock import RunLock
+from gpuyard.testbed.results import Teardown, Update, UpdateOutcome, is_empty
 from gpuyard.testbed.workspace import private_workspace
-from gpuyard.validation.model.verdict import Verdict, worst
+from gpuyard.validation.model.verdict import worst
 from gpuyard.validation.records.config_maps import read_records
 from gpuyard.validation.test_pods.log_files import LOG_FOLDER, save_logs
-
-UpdateOutcome = Literal["ready", "not-validated", "gate-failed", "no-capacity", "bad-config", "locked", "error"]
-
-
-@dataclass
-class Update:
-    outcome: UpdateOutcome
-    deployment: Deployment
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
-    """Empty unless this update reached the gate."""
-    errors: list[str] = field(default_factory=list)
-    reached_pulumi: bool = False
-    """Whether `pulumi up` ran, in which case its errors have been shown already."""
-
-    @property
-    def made_nothing(self) -> bool:
-        return _is_empty(self.deployment)
-
-    @property
-    def exit_code(self) -> int:
-        return {"ready": 0, "bad-config": 2, "not-validated": 3}.get(self.outcome, 1)
-
-
-@dataclass
-class Teardown:
-    logs: str | None = None
-    swept: list[str] = field(default_factory=list)
-    """Resources that the sweep deleted, because Pulumi did not know of them or could not delete them."""
-    left_behind: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not (self.left_behind or self.errors)
 
 
 def deployed_testbeds(project: Project) -> dict[str, Deployment]:
@@ -120,7 +85,7 @@ class Testbed:
             deployed = self._deployment(stack)
             if deployed.owner not in (None, owner):
                 return Update("bad-config", Deployment({}), errors=[self._not_yours(deployed.owner, owner)])
-            self.is_this_runs = is_new = _is_empty(deployed)
+            self.is_this_runs = is_new = is_empty(deployed)
             own = {
                 "gpuyard:expiry.at": rfc3339(deployed.deadline or deadline),
                 "gpuyard:testbed.id": self.id,
@@ -144,6 +109,18 @@ class Testbed:
             if update.outcome in ("bad-config", "no-capacity") and update.made_nothing:
                 self._remove()
             return update
+
+    def refuse_a_namesake(self, service: str | None, region: str) -> None:
+        """With the default owner, the tags cannot tell this testbed from one of the same id on another state backend."""
+        found = sweeper_for(service, SweepScope(region, OWNER, self.say)).expired(datetime.now(UTC), delete=False)
+        if self.id not in found.kept or any(error.startswith(f"{self.id}:") for error in found.errors):
+            return
+        with self.one_run(), suppress(auto.CommandError):
+            if not (self._select() or self._lock.signed()):
+                raise InputError(
+                    f"--owner: the account has a live testbed {self.id} that this state backend does not know, so it "
+                    f"may be somebody else's. Choose another --id or --owner. If it is yours, give --owner {OWNER}."
+                )
 
     def begin_command(self) -> bool:
         """Keep the lock, but allow `extend` while the command runs. False if another run has taken the testbed."""
@@ -320,11 +297,6 @@ class Testbed:
 
     def _remove(self) -> None:
         self._workspace.remove_stack(self.stack_name, force=True)
-
-
-def _is_empty(deployment: Deployment) -> bool:
-    """State has at most the stack's own entry."""
-    return len(deployment.resources) <= 1 and not deployment.was_interrupted
 
 
 def _deployed_config(stack: auto.Stack) -> auto.ConfigMap:

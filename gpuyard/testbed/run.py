@@ -14,7 +14,8 @@ from gpuyard.project.state import Deployment
 from gpuyard.support import processes
 from gpuyard.support.timestamps import rfc3339
 from gpuyard.support.trees import lookup
-from gpuyard.testbed.lifecycle import Testbed, Update
+from gpuyard.testbed.lifecycle import Testbed
+from gpuyard.testbed.results import Update
 from gpuyard.validation.model.verdict import Reason, Verdict, across_pools
 from gpuyard.validation.reports.text import as_text, printable
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gpuyard.fabric.mounts import SHARED_PATH, volume_objects
+from gpuyard.fabric.mounts import SHARED_PATH, JobMount, volume_objects
 from gpuyard.fabric.pod import fabric_pod, literal, variables
 from gpuyard.fabric.pool_shape import PoolShape
 from gpuyard.fabric.racks import compute_domain
@@ -41,6 +41,13 @@ class JobTarget:
         if self.spec.racks is None or nodes == 1:
             return replace(self, spec=self.spec.without_rack_nvlink())
         return replace(self, placement=RackPlacement.among(self.spec.racks.label, racks, nodes, step))
+
+    def with_volumes_for(self, job: str) -> "JobTarget":
+        """Where the stack keeps no claims, `kubectl delete -f` on one job must not take another job's."""
+        mounts = [
+            item if self.namespace in item.namespaces else JobMount(**dict(item), job=job) for item in self.spec.mounts
+        ]
+        return replace(self, spec=self.spec.model_copy(update={"mounts": mounts}))
 
     def with_gpus(self, gpus: int) -> "JobTarget":
         """A job on part of a node leaves the fabric to others, and privilege would show it every GPU."""
@@ -136,8 +143,8 @@ class Launch:
             jobs = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}
             spec["runtimePatches"] = [{"manager": "gpuyard/plan", "trainingRuntimeSpec": {"template": {"spec": jobs}}}]
         job = {"apiVersion": f"{_TRAINER}/v1alpha1", "kind": "TrainJob", "metadata": self._metadata(), "spec": spec}
-        if self.restarts is None and not self.target.placement:
-            return [*self._volumes(), job]
+        if self.restarts is None and not (self.target.placement or self._volumes()):
+            return [job]
         # A TrainJob cannot patch a failure policy or a claim into the pool's shared runtime, so it gets its own.
         spec["runtimeRef"] = {"kind": "TrainingRuntime", "name": self.name}
         policy = {"backoffLimit": 0} if self.restarts is None else failure_policy(self.nodes)

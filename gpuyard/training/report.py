@@ -37,7 +37,9 @@ def as_text(plan: Plan) -> str:
 
 def _conclusion(plan: Plan, smallest: int | None) -> str:
     if plan.fits:
-        return "It fits, by estimate."
+        if plan.request.eager_loss:
+            return "It fits, by estimate."
+        return "It fits, by estimate, if your script compiles its loss. If it does not, plan again with --eager-loss."
     if smallest is None:
         return f"It does not fit, nor on any pool of up to {MAX_NODES} nodes. Shorten the sequence, or pin less."
     return f"It does not fit. The smallest pool on which it does has {smallest} nodes."

@@ -32,7 +32,7 @@ WHAT_NEXT = "what_next"
 # Pulumi's indent, index and quotes take the rest of 80 columns.
 _WIDTH = 60
 # An update that fails before its gate cannot change an output, so Pulumi ends it with the stored lines.
-_MAY_BE_OLD = "This stays as it is if an update fails before the gate. Any error is above, under Diagnostics."
+_MAY_BE_OLD = "These lines are from the last update that reached the gate. Any error is above, under Diagnostics."
 _SEE_ABOVE = "The whole error is above, under Diagnostics."
 # Fields left out of the stack's outputs. `gpuyard status --format json` shows them.
 _BULKY: dict[str, Any] = {

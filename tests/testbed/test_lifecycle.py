@@ -189,3 +189,14 @@ def test_a_testbed_of_no_gpu_nodes_runs_its_command_and_tears_down_though_it_fai
     assert (result["outcome"], result["validation"]["status"], result["teardown"]["ok"]) == ("ready", "skipped", True)
     assert (result["command_status"], "exited with status 5" in result["summary"]) == (5, True)
     assert bench.account.store.resources == {}
+
+
+def test_a_live_testbed_of_another_backend_is_touched_only_by_a_named_owner(start_bench):
+    bench = start_bench()
+    tags = OURS | {"gpuyard:expires-at": "2099-01-01T00:00:00Z"}
+    bench.account.store.resources["vol-1"] = Resource("Volume", "vol-1", {"tags": tags})
+    down = ("down", "eks-b200-training", "--id", "pr-1")
+    for arguments in (down, UP):
+        done = bench.run("gpuyard", "testbed", *arguments)
+        assert (done.returncode, "may be somebody else's" in done.stderr) == (2, True)
+    assert command(bench, *down, "--owner", "gpuyard")["swept"] == ["volume vol-1"]

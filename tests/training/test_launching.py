@@ -26,7 +26,7 @@ from gpuyard.training.plan import make_plan
 from gpuyard.training.search import Request
 from gpuyard.validation.model.spec import GateSpec
 from tests.aws_mocks import eks_stack
-from tests.support import ROOT, assert_passed, gpuyard
+from tests.support import ROOT, assert_passed, gpuyard, passed_health
 
 PLAN = ["plan", "--model=llama3-70b", "--nodes=2", "--sequence=8k"]
 SAGEMAKER = [
@@ -71,7 +71,8 @@ def on_stack(monkeypatch):
         {"type": "pulumi-python:dynamic/gpuyard:Measurement", "outputs": {"spec": spec.model_dump_json()}},
     ]
     monkeypatch.setattr(Deployment, "of", lambda _: Deployment({"resources": resources}))
-    monkeypatch.setattr("gpuyard.training.job_pool.JobPool._live_status", lambda *_: "passed")
+    monkeypatch.setattr(Deployment, "cluster", lambda *_, **__: None)
+    monkeypatch.setattr("gpuyard.training.job_pool.read_health", passed_health)
     return lambda *flags: gpuyard("plan", "--model=llama3-8b", "--sequence=8k", "--stack=lab", *flags)
 
 
@@ -136,6 +137,10 @@ def test_another_namespace_gets_its_own_volumes_and_not_the_buckets_account(on_s
     assert f"claimName: {objects['PersistentVolumeClaim']['metadata']['name']}" in done.stdout
     assert ("serviceAccountName" in done.stdout, "GPUYARD_CHECKPOINTS" in env_of(done)) == (False, False)
     assert "Only jobs in ml" in done.stderr
+    # `kubectl delete -f` on another job must leave this one's volumes alone.
+    other = on_stack(emit, "--namespace=team", "--name=other")
+    assert objects["PersistentVolumeClaim"]["metadata"]["name"] not in other.stdout
+    assert f"claimName: {by_kind(other)['PersistentVolumeClaim']['metadata']['name']}" in other.stdout
 
 
 def test_jobs_of_one_name_share_no_checkpoint_folder(on_stack):

@@ -74,7 +74,7 @@ def test_time_and_cost_are_ranges_at_the_list_price():
 def test_a_plan_uses_every_gpu_and_its_advice_holds(model, gpu, nodes, sequence):
     request = Request(model, gpu, nodes, sequence)
     plan = make_plan(request)
-    assert plan.settings["replicas"] * plan.layout.shard * plan.layout.tp * plan.layout.cp == nodes * 8
+    assert plan.settings["replicas"] * plan.layout.shard * plan.layout.tp * plan.layout.cp == nodes * gpu.per_node
     if plan.fits:
         assert plan.as_json()["memory_gib"] < gpu.usable_gib
     elif smallest := smallest_pool(request):

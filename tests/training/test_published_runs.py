@@ -84,6 +84,7 @@ def test_published_speeds_fall_inside_the_forecast(published):
     timed = [point for point in published["points"] if point["tokens_per_s_per_gpu"] and point["gpu"].lower() in GPUS]
     assert timed
     for point in timed:
-        request = Request(MODELS[point["model"]], GPUS[point["gpu"].lower()], point["gpus"] // 8, point["sequence"])
+        gpu = GPUS[point["gpu"].lower()]
+        request = Request(MODELS[point["model"]], gpu, point["gpus"] // gpu.per_node, point["sequence"])
         slow, fast = forecast(request, point["precision"] or "fp8", 10**9).tokens_per_second_per_gpu
         assert slow <= point["tokens_per_s_per_gpu"] <= fast, point["id"]

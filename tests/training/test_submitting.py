@@ -17,7 +17,7 @@ from gpuyard.stacks.eks.fabric import EFA
 from gpuyard.support.processes import free_ports
 from gpuyard.training.job_pool import JobPool
 from gpuyard.validation.model.spec import GateSpec
-from tests.support import gpuyard, write_files
+from tests.support import gpuyard, passed_health, write_files
 
 # torchrun would listen on every address, so the first node is handed a store that listens on loopback.
 TORCHRUN = f"""#!{sys.executable}
@@ -44,7 +44,7 @@ def submit(monkeypatch):
         pool = JobPool(GateSpec(**shape | changes, fabric=EFA), JobSettings(), "default", None)
         monkeypatch.setattr("gpuyard.cli.submit.connect_as_kubectl", lambda *_: None)
         monkeypatch.setattr(JobPool, "in_cluster", lambda *_: pool)
-        monkeypatch.setattr(JobPool, "_live_status", lambda _: "passed")
+        monkeypatch.setattr("gpuyard.training.job_pool.read_health", passed_health)
         return gpuyard("submit", "--image=x", "--dry-run", *words)
 
     return dry_run

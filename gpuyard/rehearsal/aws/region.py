@@ -117,6 +117,8 @@ class Region:
             Reservation("cr-000000000000000f1", "capacity-block", offered[0], today + day, today + 3 * day),
             Reservation("cr-000000000000000e1", "capacity-block", offered[-1], today - 9 * day, today - 2 * day),
             Reservation("cr-000000000000000d1", "default", offered[-1], today - 9 * day, None),
+            Reservation("cr-000000000000000b1", "capacity-block", offered[0], today - day, today + 7 * day, count=8),
+            Reservation("cr-000000000000000b2", "capacity-block", offered[0], today - day, today + 14 * day, count=8),
         )
         self.reservations = {reservation.id: reservation for reservation in reservations}
 
