@@ -84,7 +84,7 @@ def run() -> Built:
 
 
 def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], Survey] = survey) -> Built:
-    """The steps of the README's diagram, in order. Only the first three can refuse the update."""
+    """The steps of the diagram in docs/architecture.md, in order. Only the first three can refuse the update."""
     stack, cloud, plans, facts, operator_namespace = prepare(stack, surveyor)
     specs = gate_specs(stack, plans, facts, operator_namespace, simulated=simulated)
     guard = Guard(stack, cloud, plans, next(iter(specs.values())).operator_namespace)

@@ -7,7 +7,7 @@ from gpuyard import __version__
 from gpuyard.project.files import Project
 from gpuyard.rehearsal.faults import Fault
 from tests.benches import bench as start_bench
-from tests.released import FIXTURES, RELEASES, STACKS, placeholders
+from tests.released import FIXTURES, RELEASES, ROLLED_TO, STACKS, placeholders
 from tests.support import ROOT, up
 
 _OF_THIS_MACHINE = ("created", "modified", "sourcePosition", "stackTrace")
@@ -35,6 +35,19 @@ def record_config_maps(bench, file):
     file.write_text(json.dumps(kept, indent=1) + "\n")
 
 
+def roll_halfway(bench):
+    """A job keeps two of the old nodes."""
+    for line in (
+        'eval "$(pulumi stack output kubeconfig_command)"',
+        "gpuyard submit --namespace vision --name long --nodes 2 --image IMAGE -- train",
+        "kubectl wait --namespace vision job/long --for 'jsonpath={.status.ready}=2' --timeout 3m",
+        f"pulumi config set --path gpuyard:{ROLLED_TO.replace('=', ' ')}",
+        "gpuyard roll --yes --once; [ $? = 3 ]",
+        "pulumi refresh --yes",
+    ):
+        bench.run("bash", "-c", line).check_returncode()
+
+
 if __name__ == "__main__":
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     for suffix in RELEASES[__version__]:
@@ -43,8 +56,12 @@ if __name__ == "__main__":
             continue
         # The fault leaves a repair in the cluster's records.
         faults = [Fault.parse("bad-gpu")] if suffix == "-storage" else []
-        with start_bench(Project(ROOT), stack, faults, [f"gpuyard:{item}" for item in settings]) as bench:
+        with start_bench(
+            Project(ROOT), stack, faults, [f"gpuyard:{item}" for item in settings if item != ROLLED_TO]
+        ) as bench:
             up(bench)
+            if ROLLED_TO in settings:
+                roll_halfway(bench)
             record_state(bench, file)
-            if faults:
+            if faults or ROLLED_TO in settings:
                 record_config_maps(bench, FIXTURES / f"config-maps-{__version__}.json")

@@ -37,6 +37,11 @@ STACKS["-storage"] = (
         *("pools.gpu.holdUntested=true", "pools.gpu.autoRepair=true"),
     ],
 )
+ROLLED_TO = "pools.gpu.image=1.36.2-20261220"
+# Teams and the watch, halfway through a roll.
+STACKS["-lab"] = ("eks-b200-lab", ["pools.gpu.reservation=cr-000000000000000a1", ROLLED_TO])
+STACKS["-logins"] = ("eks-b200-training-slurm", [])
+RELEASES["0.3.0"] = ["", "-lab", "-logins"]
 
 
 def placeholders(plane):
@@ -73,13 +78,13 @@ def released_stack(start_bench, suffix, release="0.1.0"):
     return bench
 
 
-def released_on_mocks(suffix, edits=None, spoil=lambda _: None, supplied=True, **options):
+def released_on_mocks(suffix, edits=None, spoil=lambda _: None, supplied=True, release="0.1.0", **options):
     """What today's code declares over a released EKS stack. `spoil` may first change the simulated account."""
     stack, settings = STACKS[suffix]
     config = edited(shipped(stack), dict(setting.split("=") for setting in settings))
     account = mock_account()
     supply_aws(account, edited(config, edits if supplied else None))
-    state = json.loads(_stored(account, suffix).replace("@ENDPOINT@", "https://127.0.0.1:2"))["deployment"]
+    state = json.loads(_stored(account, suffix, release).replace("@ENDPOINT@", "https://127.0.0.1:2"))["deployment"]
     # The simulated account allows one cluster at a time.
     theirs = {
         item.id: account.store.resources.pop(item.id) for item in account.store.find("Cluster") if suffix != "-supplied"

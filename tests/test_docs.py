@@ -19,7 +19,7 @@ from tests.validation.logs import log_lines
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md"]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", *sorted(ROOT.glob("examples/**/*.md"))]
 
 
 def commands_in(text):
@@ -113,16 +113,32 @@ def test_every_code_in_the_source_is_in_the_table():
     assert used - CODES.keys() == {"mocked"}
 
 
-@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: page.name)
+def leads_somewhere(page, link):
+    target, _, anchor = link.partition("#")
+    file = page.parent / target if target else page
+    if not (anchor and file.exists()):
+        return file.exists()
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", file.read_text()))
+    return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
-        assert (page.parent / target).exists(), target
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower(), anchor
+    links = re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', page.read_text())
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[.*?\]\(docs/([\w-]+\.md)\) \|", PAGES[0].read_text().partition("\n## Docs\n")[2])
-    assert sorted(listed) == [page.name for page in PAGES[1:]]
+def test_the_pages_that_messages_and_comments_name_exist():
+    folders = ("gpuyard", "stacks", "components", "overlays", "examples")
+    files = [path for folder in folders for end in ("py", "y*ml") for path in ROOT.glob(f"{folder}/**/*.{end}")]
+    links = {link for path in files for link in re.findall(r"(?<![/\w])docs/[\w-]+\.md(?:#[\w-]+)?", path.read_text())}
+    assert links
+    assert [link for link in links if not leads_somewhere(ROOT / "README.md", link)] == []
+
+
+def test_the_manuals_index_lists_every_page():
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", (DOCS / "README.md").read_text().partition("\n## Glossary")[0])
+    assert sorted([*listed, "README.md"]) == [page.name for page in PAGES[1:]]
 
 
 @pytest.mark.parametrize("name", LEAVES)

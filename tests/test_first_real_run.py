@@ -1,4 +1,4 @@
-"""The README's first real run, typed line by line into a rehearsal that has no backend, stack or passphrase yet."""
+"""The manual's first real run, typed line by line into a rehearsal that has no backend, stack or passphrase yet."""
 
 import re
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 from tests.support import ROOT
 
 STACK = "eks-l4-training"
-SECTION = (ROOT / "README.md").read_text().partition("## A first real run")[2]
+SECTION = (ROOT / "docs/building.md").read_text().partition("## A first real run")[2]
 INSTALL, *TYPED = re.search(r"```sh\n(.*?)```", SECTION, re.DOTALL)[1].splitlines()
 ENDED = "The command ended with"
 

@@ -12,7 +12,7 @@ from pulumi import dynamic
 from gpuyard.testing import Survey, declare_stack
 from tests.aws_mocks import eks_stack
 from tests.gke_mocks import gke_stack
-from tests.released import FIXTURES, RELEASES, STACKS
+from tests.released import FIXTURES, RELEASES, STACKS, released_on_mocks
 from tests.support import KUBECONFIG, edited, shipped
 
 STORED = "".join(path.read_text() for path in sorted(FIXTURES.glob("*.json")))
@@ -34,6 +34,8 @@ def test_every_stored_class_name_resolves():
 def declared_today(suffix):
     stack, settings = STACKS[suffix]
     config = edited(shipped(stack), dict(setting.split("=") for setting in settings) | {"validation.repair": 0})
+    if suffix == "-lab":  # Only state says that a roll is open.
+        return released_on_mocks(suffix, release="0.3.0")
     if suffix == "-gke":
         return gke_stack()
     if suffix == "-attach":

@@ -33,6 +33,10 @@ def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start
     held = ["LaunchTemplate", "NodePool", "LustreFileSystem", *([] if is_updated else ["NodeGroup"])]
     assert [urn for _, urn in up.steps if any(f":{kind}::" in urn for kind in held)] == []
     assert bench.kubelet.machines == nodes
+    if suffix == "-lab":
+        rolled = bench.run("gpuyard", "roll", "--yes")
+        assert rolled.returncode == 0, rolled.stdout + rolled.stderr
+        assert len(nodes.keys() - bench.kubelet.machines.keys()) == 2, "only the two old nodes go"
     assert bench.outputs()["validation"]["status"] == ("pending" if suffix == "-waiting" else "passed")
 
 
@@ -56,10 +60,11 @@ def test_a_stored_verdict_opens_whole(status, reasons):
     assert record.measured.inputs.items() <= record.spec.measured_inputs().items(), "an upgrade must not make it stale"
 
 
-def test_the_cluster_records_of_0_2_0_open_whole():
-    stored = json.loads((FIXTURES / "config-maps-0.2.0.json").read_text())
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_the_cluster_records_open_whole(release):
+    stored = json.loads((FIXTURES / f"config-maps-{release}.json").read_text())
     kube = SimpleNamespace(
-        items=lambda *_, **__: [stored["verdict-gpu"] | NAMED], get=lambda path: stored[path.rpartition("/")[2]]
+        items=lambda *_, **__: [stored["verdict-gpu"] | NAMED], get=lambda path: stored.get(path.rpartition("/")[2])
     )
     record = read_records(kube)["gpu"]
     opened = {
@@ -70,7 +75,8 @@ def test_the_cluster_records_of_0_2_0_open_whole():
     }
     for place, document in opened.items():
         name, part = place.split("/")
-        assert _holds(document.model_dump(mode="json"), json.loads(stored[name]["data"][f"{part}.json"])), place
+        if name in stored:
+            assert _holds(document.model_dump(mode="json"), json.loads(stored[name]["data"][f"{part}.json"])), place
     assert record.measured.inputs.items() <= record.spec.measured_inputs().items()
     assert record.spec.cloud.node_actions == definition_of("eks").node_actions
 

@@ -41,7 +41,7 @@ print(f"sum {total.item()}")
 def submit(monkeypatch):
     def dry_run(*words, **changes):
         shape = {"pool": "gpu", "selector": {"a": "b"}, "nodes": 2, "gpus_per_node": 8, "devices_per_node": 8}
-        pool = JobPool(GateSpec(**shape | changes, fabric=EFA), JobSettings(), "default", None)
+        pool = JobPool(GateSpec(**shape | changes, fabric=EFA), JobSettings(), "default", lambda: None)
         monkeypatch.setattr("gpuyard.cli.submit.connect_as_kubectl", lambda *_: None)
         monkeypatch.setattr(JobPool, "in_cluster", lambda *_: pool)
         monkeypatch.setattr("gpuyard.training.job_pool.read_health", passed_health)

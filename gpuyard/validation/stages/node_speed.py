@@ -32,7 +32,7 @@ def compare_nodes(inspection: Inspection) -> list[GateFinding]:
     stalled = "fabric-stalled" if peers_fabric and not inspection.spec.crosses_fabric else None
     found = [
         *_failures(in_node, "the all-reduce inside it", "node-test-failed" if peers_in_node else None),
-        *_slow(inside, peers_in_node, "slow-in-node", "inside it", published),
+        *_slow(inside, peers_in_node, "slow-in-node", "among its own GPUs", published),
         *_failures(own_fabric, "the all-reduce through its own adapters", stalled),
         *_slow(through, peers_fabric, "slow-fabric", "through its own adapters", None),
     ]
