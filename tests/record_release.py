@@ -22,6 +22,9 @@ def without_local_names(text, bench):
 def record_state(bench, file):
     resources = json.loads(bench.run("pulumi", "stack", "export", "--show-secrets").stdout)["deployment"]["resources"]
     kept = [{key: value for key, value in item.items() if key not in _OF_THIS_MACHINE} for item in resources]
+    for item in (item for item in kept if "/code-" in item["urn"]):  # A megabyte of our own source, for the watch.
+        for side in ("inputs", "outputs"):
+            item[side] |= {"data": {}, "binaryData": {}}
     lines = ",\n".join(json.dumps(item, sort_keys=True, separators=(",", ":")) for item in kept)
     file.write_text(without_local_names(f'{{"version":3,"deployment":{{"resources":[\n{lines}\n]}}}}\n', bench))
     file.with_suffix(".urns").write_text("".join(f"{urn}\n" for urn in sorted(item["urn"] for item in kept)))

@@ -67,7 +67,7 @@ def test_a_year_ends_no_job_and_leaves_nothing(start_bench):
 
     def type_in(line):
         # Each line has a shell of its own, so that it can be given a time limit. A file carries the variables.
-        script = f"set -a; . ~/variables 2>/dev/null\n{line}\nstatus=$?; declare -p NODE INSTANCE >~/variables 2>/dev/null; exit $status"
+        script = f". ~/variables 2>&-; trap 'declare -p NODE INSTANCE >~/variables 2>&-' EXIT\n{line}"
         done = bench.run("timeout", "400", "bash", "-c", script)
         transcript.append(f"$ {line}\n{done.stdout}{done.stderr}")
         print(transcript[-1])
@@ -84,7 +84,7 @@ def test_a_year_ends_no_job_and_leaves_nothing(start_bench):
             pods_of[job] |= pods
     assert {job: len(pods) for job, pods in pods_of.items()} == {"long": 2, "short": 3, "last": 2}
     (group,) = [
-        item for item in bench.account.store.find("NodeGroup") if item.inputs["nodeGroupName"].startswith("gpu")
+        item for item in bench.account.store.find("NodeGroup") if item.inputs["nodeGroupName"].startswith("gpu_")
     ]
     assert (group.inputs["releaseVersion"], len(bench.account.fleet.gpu_machines)) == ("1.36.2-20261220", 4)
     assert "Pool gpu passed" in transcript[-1]

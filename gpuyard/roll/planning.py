@@ -56,7 +56,13 @@ class Move:
 def next_move(situation: Situation, batch: int, *, evict: bool) -> Move:
     """No old node goes until the pool is whole again, and every new node has passed."""
     batch = batch if situation.moved else 1
-    return _prove(situation) or _fill(situation, batch) or _empty(situation, batch, evict=evict)
+    move = _prove(situation) or _fill(situation, batch) or _empty(situation, batch, evict=evict)
+    old = situation.nodes_in(situation.old).values()
+    cordoned = sorted(name for name in old if "roll" in marks_of(situation.health.objects[name]))
+    if move.kind == "stop" and cordoned and not _has_switched(situation):
+        # The roll may stay stopped for days, and those nodes would stand idle.
+        return Move("take", f"lifting the cordon on {some(cordoned)}")
+    return move
 
 
 def _prove(situation: Situation) -> Move | None:

@@ -111,7 +111,7 @@ class Testbed:
             return update
 
     def refuse_a_namesake(self, service: str | None, region: str) -> None:
-        """With the default owner, the tags cannot tell this testbed from one of the same id on another state backend."""
+        """With the default owner, tags cannot tell this testbed from one of the same id on another state backend."""
         found = sweeper_for(service, SweepScope(region, OWNER, self.say)).expired(datetime.now(UTC), delete=False)
         if self.id not in found.kept or any(error.startswith(f"{self.id}:") for error in found.errors):
             return

@@ -95,4 +95,6 @@ class PoolView:
         planned = cloud.maintenance() if isinstance(cloud, ReportsMaintenance) else {}
         for name, node in health.objects.items():
             if said := planned.get(instance_of(node)):
-                yield Notice("MaintenanceScheduled", spec.pool, name, f"{instance_of(node)}: {said}", spec.simulated)
+                yield Notice(
+                    "MaintenanceScheduled", spec.pool, name, f"{instance_of(node)}: {said}", spec.simulated, spec.stack
+                )

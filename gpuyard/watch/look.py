@@ -38,7 +38,7 @@ def look(
     """Without `limits`, nothing is rebooted or replaced. Each notice is yielded as soon as it is known."""
 
     def notice(kind: NoticeKind, node: str | None, message: str) -> Notice:
-        return Notice(kind, spec.pool, node, message, spec.simulated)
+        return Notice(kind, spec.pool, node, message, spec.simulated, spec.stack)
 
     def pool_failure(verdict: Verdict) -> Iterator[Notice]:
         reasons = [item for item in verdict.reasons if item.code not in IN_USE]

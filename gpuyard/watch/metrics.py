@@ -57,7 +57,9 @@ def _samples(view: PoolView, gpu_price: float | None) -> Iterator[Sample]:
         yield "busbw_bytes_per_second", {"simulated": str(spec.simulated).lower()}, verdict.busbw * 1e9
     yield "repair_stopped", {}, view.is_repair_stopped
     yield "look_failing", {}, view.is_look_failing
-    yield "held_nodes", {}, sum("untested" in marks_of(node) for node in health.objects.values())
+    marks = {name: marks_of(node) for name, node in health.objects.items()}
+    held = ("untested" in own or ("roll" in own and name not in view.busy_nodes) for name, own in marks.items())
+    yield "held_nodes", {}, sum(held)
     yield from (("gpus_in_use", {"namespace": name}, gpus) for name, gpus in view.gpus_by_namespace.items())
     usable = sum(takes_jobs(own.node) or name in view.busy_nodes for name, own in health.nodes.items())
     yield "idle_gpus", {}, max(0, usable * spec.gpus_per_node - view.gpus_by_namespace.total())

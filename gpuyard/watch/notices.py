@@ -37,6 +37,8 @@ class Notice:
     node: str | None
     message: str
     simulated: bool = False
+    stack: str = ""
+    """A testbed has the pools' names and the webhook of the stack that it copies."""
 
     @property
     def is_bad_news(self) -> bool:
@@ -44,7 +46,7 @@ class Notice:
 
     @property
     def text(self) -> str:
-        label = "SIMULATED " if self.simulated else ""
+        label = ("SIMULATED " if self.simulated else "") + (f"[{self.stack}] " if self.stack else "")
         return printable(f"{label}{self.kind} {self.pool}{f'/{self.node}' if self.node else ''}: {self.message}")
 
 

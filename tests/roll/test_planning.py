@@ -111,3 +111,11 @@ def test_a_launcher_with_no_gpu_is_work(owner, is_work):
     assert work_on([pod], {"n": Machine("n").node(0)}, "gpu-operator") == (
         {"n": ["ml/x" if owner == "Job" else "ml/a"]} if is_work else {}
     )
+
+
+def test_a_roll_that_stops_gives_its_cordoned_node_back():
+    def move(old):
+        return next_move(situation([old, "busy"], ["suspect"]), 1, evict=False)
+
+    assert (move("leaving").kind, move("leaving").nodes, move("leaving").instances) == ("take", [], [])
+    assert move("").kind == "stop"

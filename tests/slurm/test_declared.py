@@ -161,7 +161,7 @@ def test_the_shipped_stack_rehearses_with_shared_storage_and_a_user(start_bench)
     assert kube.get("/api/v1/namespaces/slurm/configmaps/gpuyard-slurm")["data"]["first.keys"] == f"{KEY}\n"
     assert bench.pulumi("up").changes == 0
 
-    bench.pulumi("config", "set", "--path", "gpuyard:slurm.containers", "false")
+    bench.configure(["gpuyard:slurm.containers=false"])
     assert "the login pod's sessions" in bench.pulumi("up").output
     assert with_shared() == before
 

@@ -356,3 +356,8 @@ def test_only_the_right_id_lets_a_destroy_go_on(monkeypatch, capsys):
     monkeypatch.setenv(CONSENT_VARIABLE, "fs-1")
     DataGuardProvider().delete("", props)
     assert "Deleting every file in /shared (fs-1)" in capsys.readouterr().err
+
+
+def test_a_testbeds_checkpoint_bucket_goes_with_it():
+    testbed = eks_stack({"storage.checkpoints": True, "testbed.id": "pr-1", "expiry.at": "2099-01-01T00:00:00Z"})
+    assert testbed.one("Bucket").inputs["forceDestroy"] is True

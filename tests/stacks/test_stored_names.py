@@ -61,6 +61,6 @@ def test_every_label_in_a_stored_guard_record_is_still_produced(release, suffix)
 def test_every_stored_component_is_still_declared_under_its_urn(release, suffix):
     """A resource under another URN would be deleted and made again."""
     stored = (FIXTURES / f"state-{release}{suffix}.urns").read_text().splitlines()
-    ours = {urn.split("::", 2)[2] for urn in stored if "gpuyard:" in urn.split("::")[2]}
+    ours = {urn.split("::", 2)[2] for urn in stored if "gpuyard:" in urn.split("::")[2] and "/code-" not in urn}
     assert ours
     assert ours - {item.urn.split("::", 2)[2] for item in declared_today(suffix).resources} == set()

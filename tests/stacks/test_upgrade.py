@@ -27,7 +27,8 @@ def test_an_upgrade_replaces_nothing_restarts_no_node_and_needs_no_consent(start
 
     up = bench.pulumi("up")
     assert up.ok, up.output
-    assert [(op, urn) for op, urn in up.steps if op not in ("create", "update")] == []
+    # Each release brings the watch new code, in a ConfigMap of a new name.
+    assert [(op, urn) for op, urn in up.steps if op not in ("create", "update") and "/code-" not in urn] == []
     # In place, a waiting group gets its size, and one with autoRepair gets its new repair actions.
     is_updated = suffix in ("-waiting", "-storage")
     held = ["LaunchTemplate", "NodePool", "LustreFileSystem", *([] if is_updated else ["NodeGroup"])]

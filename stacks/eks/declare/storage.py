@@ -88,6 +88,7 @@ def _location(plan: EksPlan) -> str:
 
 def declare_checkpoints(plan: EksPlan, site: Site) -> dict[str, Any]:
     storage = plan.config.storage
+    is_disposable = storage.delete_on_destroy or bool(plan.config.testbed.id)
     checkpoints = Checkpoints(
         NAME,
         {
@@ -95,7 +96,7 @@ def declare_checkpoints(plan: EksPlan, site: Site) -> dict[str, Any]:
             "namespace": storage.namespace,
             "service_account": storage.service_account,
             "teams": sorted(plan.config.teams),
-            "delete_on_destroy": storage.delete_on_destroy,
+            "delete_on_destroy": is_disposable,
             "kms_key_arn": plan.config.kms_key_arn,
             "roles": plan.roles,
             "tags": plan.tags,
@@ -105,5 +106,5 @@ def declare_checkpoints(plan: EksPlan, site: Site) -> dict[str, Any]:
         "bucket": checkpoints.bucket.bucket,
         "namespace": storage.namespace,
         "service_account": storage.service_account,
-        "survives_destroy": not storage.delete_on_destroy,
+        "survives_destroy": not is_disposable,
     }

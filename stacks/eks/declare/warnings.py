@@ -27,8 +27,9 @@ def note_launch(name: str, parent: pulumi.Resource, group: Group, cost: float | 
     if cost != 0 and not pulumi.runtime.is_dry_run():
         price = f", at up to ${cost:,.2f} an hour" if cost else ""
         lines += [
-            "This is only advice. If this node group ends in CREATE_FAILED, it stays so, and its Auto Scaling group may still launch "
-            f"instances later{price}. `pulumi up` then makes it again, and `pulumi destroy` deletes it.",
+            "This is only advice. If this node group ends in CREATE_FAILED, it stays so, and its Auto Scaling group "
+            f"may still launch instances later{price}. `pulumi up` then makes it again, and `pulumi destroy` "
+            "deletes it.",
             node_access(settings),
         ]
     if lines:
