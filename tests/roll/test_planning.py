@@ -115,7 +115,7 @@ def test_a_launcher_with_no_gpu_is_work(owner, is_work):
 
 def test_a_roll_that_stops_gives_its_cordoned_node_back():
     def move(old):
-        return next_move(situation([old, "busy"], ["suspect"]), 1, evict=False)
+        return next_move(situation([old, "busy", "busy"], [""], ends_at=NOW + timedelta(minutes=50)), 1, evict=False)
 
     assert (move("leaving").kind, move("leaving").nodes, move("leaving").instances) == ("take", [], [])
     assert move("").kind == "stop"
