@@ -65,6 +65,8 @@ class Mirror:
                 if event["type"] == "ERROR":
                     raise KubeError("The watch has expired.")
                 metadata = event["object"]["metadata"]
+                if event["object"]["kind"] == "Pod":  # Nothing reads them, and they are most of a pod's memory.
+                    metadata.pop("managedFields", None)
                 if event["type"] == "DELETED":
                     self._items.pop(metadata["uid"], None)
                 else:
