@@ -12,7 +12,7 @@ from tests.aws_mocks import eks_stack
 from tests.pinned_charts import chart_defaults
 from tests.racks.stacks import rack_stack, spec_of, values_of
 from tests.recipes.test_against_upstream import is_known
-from tests.support import assert_passed, up
+from tests.support import assert_passed, token_in, up
 from tests.validation.pools import eventually
 
 SLURM = {"recipe.platform": "slurm", "storage.shared.sizeGib": 1200}
@@ -61,7 +61,11 @@ def test_running_workers_and_an_image_of_ones_own_get_pyxis_only_when_asked():
 
     plain, with_pyxis = (state_of(eks_stack(SLURM | {"slurm.containers": value})) for value in (False, True))
     assert image({}, deployed=plain).startswith("slurmd:")
-    assert image({}, deployed=with_pyxis) == image({"slurm.containers": True}, deployed=plain) == image({})
+    assert image({}, deployed=with_pyxis) == image({})
+    with pytest.raises(ConsentNeeded, match="the login pod's sessions") as refusal:
+        image({"slurm.containers": True}, deployed=plain)
+    asked = {"slurm.containers": True, "allowRestart": token_in(str(refusal.value))}
+    assert image(asked, deployed=plain) == image({})
     assert image({"recipe.overrides.slurm.nodesetDefaults.slurmd.image.tag": "efa"}) == "slurmd:efa"
 
 

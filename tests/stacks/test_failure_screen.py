@@ -99,4 +99,4 @@ def test_the_setup_is_printed_once():
 
 
 def test_a_pass_warns_that_a_failed_update_may_repeat_it():
-    assert "if an update fails before the gate" in " ".join(lines_of(Verdict(status="passed")))
+    assert "from the last update that reached the gate" in " ".join(lines_of(Verdict(status="passed")))
