@@ -18,6 +18,7 @@ from tests.support import KUBECONFIG, gpuyard, shipped
 
 pytestmark = pytest.mark.bench
 BUILT_IN = [f"{name}.k8s.io" for name in ("storage", "rbac.authorization", "admissionregistration")]
+UNKNOWN = ("WorkloadPriorityClass", "LoginSet")  # The reference lacks their definitions.
 
 
 def our_custom_resources(folder):
@@ -36,12 +37,7 @@ def our_custom_resources(folder):
         for item in declared
         if "." in (group := item.get("apiVersion", "").partition("/")[0]) and group not in BUILT_IN
     ]
-    # The reference lacks WorkloadPriorityClass's definition.
-    ours = list(
-        {
-            (item["kind"], str(item["metadata"])): item for item in ours if item["kind"] != "WorkloadPriorityClass"
-        }.values()
-    )
+    ours = list({(item["kind"], str(item["metadata"])): item for item in ours if item["kind"] not in UNKNOWN}.values())
     # Pulumi hands every number back as a float.
     ours = json.loads(json.dumps(ours), parse_float=lambda text: int(float(text)))
     plan = ["--model=8b", "--nodes=2", "--sequence=8k", "--emit=trainjob", "--format=json"]

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import threading
 from contextlib import contextmanager
 
 import boto3
@@ -91,16 +92,12 @@ def test_a_job_that_arrives_during_the_update_keeps_its_node(start_bench):
     start_job(kube, first, "old")
 
     # It lands as the cordon does, too late for the scale-in's first look.
-    reconcile = bench.kubelet._reconcile
+    def arrive_with_the_cordon():
+        eventually(lambda: second in cordoned(bench))
+        start_job(kube, second, "new")
 
-    def arrive_with_the_cordon(pods):
-        if second in cordoned(bench):
-            start_job(kube, second, "new")
-        reconcile(pods)
-
-    bench.kubelet._reconcile = arrive_with_the_cordon
+    threading.Thread(target=arrive_with_the_cordon, daemon=True).start()
     failure = up(bench, "pools.gpu.nodes=1", ok=False)
-    del bench.kubelet._reconcile
     assert "A job has arrived since this update began: default/new" in failure.output
     assert (jobs(kube), cordoned(bench), terminated(bench)) == (["new", "old"], [], [])
 

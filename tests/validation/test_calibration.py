@@ -85,7 +85,7 @@ def test_a_difference_must_exceed_the_runs_own_spread(tmp_path, second, differs)
 @pytest.mark.bench
 def test_the_experiment_in_the_docs(start_bench):
     bench, outputs = start_bench(stack="eks-b200-ubuntu-training"), []
-    script = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/calibration.md").read_text())[-1]
+    script = re.findall(r"(?s)```sh\n(gpuyard testbed up.*?)```", (ROOT / "docs/gate.md").read_text())[0]
     *lines, down = script.replace("\\\n", "").splitlines()
     for line in lines:
         token = re.search(r"restart-\w+", "".join(outputs))
