@@ -47,10 +47,10 @@ class CountingKube(Kube):
 
 
 def scaling() -> Iterator[Row]:
-    runs = zip(("on", "for half of"), _on_new_cluster(SMALL), _on_new_cluster(LARGE), strict=True)
+    runs = zip(("", "half of "), _on_new_cluster(SMALL), _on_new_cluster(LARGE), strict=True)
     for label, small, large in runs:
         yield Row(
-            f"The gate's CPU time {label} {LARGE:,} nodes, against {SMALL}",
+            f"The gate's CPU time on {label}{LARGE:,} nodes, against {label}{SMALL}",
             f"{large.cpu_seconds:.2f} and {small.cpu_seconds:.2f} s",
             large.cpu_seconds / small.cpu_seconds,
             10,

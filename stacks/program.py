@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from typing import Any
 import pulumi
 from pulumi.runtime import config as runtime_config
 
+from gpuyard.clouds.registry import cloud_for
 from gpuyard.components.kubernetes.gate import Gate
 from gpuyard.components.kubernetes.platform import Platform
 from gpuyard.errors import ConsentNeeded, GpuyardError, InputError, StateUnreadable
@@ -109,8 +111,13 @@ def declare(stack: Stack, *, simulated: bool = False, surveyor: Callable[[str], 
 
 def _own_state(stack: Stack) -> Deployment:
     """What earlier updates made. The engine's own call for this crashes it on a stack that has no state yet."""
+    with ThreadPoolExecutor(1) as background:
+        export = background.submit(Deployment.of, stack_name(), secrets=False)
+        if not stack.config.attach.is_set:
+            with suppress(InputError):  # The cloud's SDK is slow to import, so it loads while the export runs.
+                cloud_for(stack.config.recipe.service)
     try:
-        return Deployment.of(stack_name(), secrets=False)
+        return export.result()
     except InputError as error:
         lines = [
             "gpuyard cannot read the stack's state, so it cannot tell what this update would restart or delete:",
