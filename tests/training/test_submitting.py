@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from importlib.util import find_spec
 
 import pytest
@@ -14,7 +15,7 @@ from gpuyard.fabric.job_settings import JobSettings
 from gpuyard.kube.client import Kube
 from gpuyard.kube.kubeconfig import kubectls_files, load_kubeconfig
 from gpuyard.stacks.eks.fabric import EFA
-from gpuyard.support.processes import free_ports
+from gpuyard.support.processes import free_ports, server
 from gpuyard.training.job_pool import JobPool
 from gpuyard.validation.model.spec import GateSpec
 from tests.support import gpuyard, passed_health, write_files
@@ -23,18 +24,23 @@ from tests.support import gpuyard, passed_health, write_files
 TORCHRUN = f"""#!{sys.executable}
 import os, socket, torch.distributed.run
 if os.environ["PET_NODE_RANK"] == "0":
-    place = "127.0.0.1", int(os.environ["PET_MASTER_PORT"])
+    place = os.environ["PET_MASTER_ADDR"], int(os.environ["PET_MASTER_PORT"])
     listening = socket.create_server(place).detach()
     store = torch.distributed.TCPStore(*place, is_master=True, multi_tenant=True, master_listen_fd=listening)
 torch.distributed.run.main()
 """
+# A rank that lets Python shut down beside gloo's threads aborts now and then, so each leaves at once.
 SUM = """
-import torch, torch.distributed as dist
+import os, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 total = torch.tensor(dist.get_rank() + 1)
 dist.all_reduce(total)
-print(f"sum {total.item()}")
+dist.barrier()
+os.write(1, f"sum {total.item()}\\n".encode())
+os._exit(0)
 """
+# The supervisor listens one port above torchrun, and on 127.0.0.1 any outgoing connection may hold that port.
+FIRST_NODE = "127.0.0.77"
 
 
 @pytest.fixture
@@ -130,17 +136,14 @@ def test_a_command_in_a_shell_runs_on_two_nodes_under_real_torchrun(submit, tmp_
     (tmp_path / "torchrun").chmod(0o755)
     _, container = job_and_container(submit("--nodes=2", "--", "sh", "-c", "torchrun sum.py; exit $?", gpus_per_node=2))
     variables = {entry["name"]: entry["value"] for entry in container["env"] if "value" in entry}
-    variables |= {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": str(free_ports(1)[0]), "GLOO_SOCKET_IFNAME": "lo"}
+    variables |= {"PET_MASTER_ADDR": FIRST_NODE, "PET_MASTER_PORT": str(free_ports(1)[0]), "GLOO_SOCKET_IFNAME": "lo"}
     variables["PATH"] = f"{tmp_path}:{os.defpath}"
-    command = [sys.executable, *(word.replace("$$", "$") for word in container["command"][1:])]
-    pods = [
-        subprocess.Popen(
-            command, cwd=tmp_path, env=variables | {"PET_NODE_RANK": rank}, text=True, stdout=subprocess.PIPE
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [(pod.communicate(timeout=300)[0].count("sum 10"), pod.returncode) for pod in pods] == [(2, 0)] * 2
-    finally:
-        for pod in pods:
-            pod.terminate()
+    words = [sys.executable, *(word.replace("$$", "$") for word in container["command"][1:])]
+    logs = {rank: tmp_path / f"log-{rank}" for rank in "01"}
+    with ExitStack() as running:
+        pods = [
+            running.enter_context(server(words, log, variables | {"PET_NODE_RANK": rank})) for rank, log in logs.items()
+        ]
+        codes = [pod.wait(300) for pod in pods]
+    said = [log.read_text() for log in logs.values()]
+    assert (codes, [text.count("sum 10") for text in said]) == ([0, 0], [2, 2]), "\n".join(said)
