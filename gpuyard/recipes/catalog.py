@@ -89,7 +89,7 @@ class Catalog:
 
     def name_of(self, path: Path) -> str:
         """The path to show in messages. A built-in file's path is relative, so it is the same on every machine."""
-        return str(path).removeprefix(f"{BUILT_IN.parent}{os.sep}")
+        return str(path.relative_to(BUILT_IN.parent) if path.is_relative_to(BUILT_IN) else path)
 
     def find(self, reference: str, origin: str) -> Path | None:
         if reference not in self._paths:

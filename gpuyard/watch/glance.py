@@ -95,6 +95,4 @@ class PoolView:
         planned = cloud.maintenance() if isinstance(cloud, ReportsMaintenance) else {}
         for name, node in health.objects.items():
             if said := planned.get(instance_of(node)):
-                yield Notice(
-                    "MaintenanceScheduled", spec.pool, name, f"{instance_of(node)}: {said}", spec.simulated, spec.stack
-                )
+                yield Notice.about(spec, "MaintenanceScheduled", name, f"{instance_of(node)}: {said}")

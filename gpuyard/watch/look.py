@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from gpuyard.errors import some
@@ -36,9 +37,7 @@ def look(
     kube: Kube, spec: GateSpec, limits: Limits | None, say: Progress, log_folder: Path = LOG_FOLDER
 ) -> Iterator[Notice]:
     """Without `limits`, nothing is rebooted or replaced. Each notice is yielded as soon as it is known."""
-
-    def notice(kind: NoticeKind, node: str | None, message: str) -> Notice:
-        return Notice(kind, spec.pool, node, message, spec.simulated, spec.stack)
+    notice = partial(Notice.about, spec)
 
     def pool_failure(verdict: Verdict) -> Iterator[Notice]:
         reasons = [item for item in verdict.reasons if item.code not in IN_USE]

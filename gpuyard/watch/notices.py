@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Literal, Self
 
 import urllib3
 
@@ -13,6 +13,7 @@ from gpuyard.digest import digest
 from gpuyard.kube.client import Kube, KubeError, Object, name_of
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.support.timestamps import rfc3339
+from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.reports.text import printable
 
 NoticeKind = Literal[
@@ -39,6 +40,10 @@ class Notice:
     simulated: bool = False
     stack: str = ""
     """A testbed has the pools' names and the webhook of the stack that it copies."""
+
+    @classmethod
+    def about(cls, spec: GateSpec, kind: NoticeKind, node: str | None, message: str) -> Self:
+        return cls(kind, spec.pool, node, message, spec.simulated, spec.stack)
 
     @property
     def is_bad_news(self) -> bool:
