@@ -28,6 +28,9 @@ def admission_policy(fabrics: Collection[FabricProfile], members: Collection[str
     """`members` are the groups of every team."""
     checks = [{"expression": allowed, "message": refusal} for refusal, allowed in _rules(fabrics, members).items()]
     resources = [("", "pods", "CREATE"), ("", "pods/ephemeralcontainers", "UPDATE"), ("batch", "jobs", "CREATE")]
+    # Kueue admits a bare pod by an edit, which adds its flavor's tolerations.
+    resources.append(("", "pods", "UPDATE"))
+    is_changed = "oldObject == null || dyn(object).spec != dyn(oldObject).spec"
     matched = [
         {"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": [operation]}
         for group, resource, operation in resources
@@ -39,6 +42,8 @@ def admission_policy(fabrics: Collection[FabricProfile], members: Collection[str
         "spec": {
             "failurePolicy": "Fail",
             "matchConstraints": {"resourceRules": matched},
+            # A pod that is older than the policy must still be able to lose its finalizers.
+            "matchConditions": [{"name": "changes-the-spec", "expression": is_changed}],
             "variables": [{"name": name, "expression": text} for name, text in _VARIABLES.items()],
             "validations": checks,
         },

@@ -19,6 +19,8 @@ CHANNEL_QUOTA = "gpuyard/imex-channel"
 """Kueue's name for the one IMEX channel that each node of a rack offers."""
 TEAM_QUEUE = "default"
 """Kueue itself puts work that names no queue into a LocalQueue of this name."""
+CPU_FLAVOR = "teams.cpu"
+"""How the name of the flavor for teams' work with no GPU begins."""
 PRIORITIES = {"low": -100, "normal": 0, "high": 100}
 """Work that names no priority has 0."""
 
@@ -39,7 +41,7 @@ class QueuedPool(NamedTuple):
 
 # For pods with no GPU, which its lack of tolerations keeps off the GPU nodes. It has a topology, since Kueue places
 # work that asks for none only from a queue whose flavors all have one.
-_CPU_NODES = QueuedPool("teams.cpu", 100, {"kubernetes.io/os": "linux"}, {}, ())
+_CPU_NODES = QueuedPool(CPU_FLAVOR, 100, {"kubernetes.io/os": "linux"}, {}, ())
 
 
 class Share(NamedTuple):
@@ -52,6 +54,16 @@ class Share(NamedTuple):
 def team_queue_name(team: str) -> str:
     """No pool's name has a dot."""
     return f"team.{team}"
+
+
+def default_request(team: str) -> Object:
+    """Kueue never finds room for a pod that requests nothing, and tries that pod for ever before the team's others.
+
+    The request is for scratch space, since Kueue would count a default in place of a job's own limit of CPU or memory.
+    """
+    limits = [{"type": "Container", "defaultRequest": {"ephemeral-storage": "1Ki"}}]
+    metadata = {"name": "gpuyard-default-request", "namespace": team}
+    return {"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": {"limits": limits}}
 
 
 def queue_objects(pools: Sequence[QueuedPool], teams: Mapping[str, Share]) -> list[Object]:
@@ -105,7 +117,7 @@ def _resource_group(flavors: list[Object]) -> Object:
 
 def _team_queues(team: str, share: Share, pools: Sequence[QueuedPool]) -> list[Object]:
     devices = list(dict.fromkeys(name for pool in pools for name in pool.devices))
-    # Kueue can place a pod only if it requests something that is counted, and every pod counts as one of `pods`.
+    # Kueue gives a pod a flavor only if it requests something that is counted, and every pod is one of `pods`.
     ceilings = _CEILINGS | {"pods": (1024, "")}
     # A queue can borrow only the flavors that it lists, and Kueue tries them in order.
     flavors = [

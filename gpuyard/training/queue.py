@@ -1,5 +1,6 @@
 """What runs and what waits, each team's use of its share, and the idle GPUs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +8,18 @@ from dataclasses import dataclass
 from gpuyard.kube.client import Kube, Object, condition, has_finished, is_ready, labels_of, name_of
 from gpuyard.kube.node_users import JOBSET_LABEL, gpus_of, job_of, pods_if_allowed, quantity, users_among
 from gpuyard.labels import GPU_RESOURCE
-from gpuyard.topology.kueue import API_VERSION, team_queue_name
+from gpuyard.topology.kueue import API_VERSION, CPU_FLAVOR, team_queue_name
 from gpuyard.training.job_pool import own_teams, published_pools, teams_of
 from gpuyard.validation.nodes.quarantine import takes_jobs
 from gpuyard.validation.nodes.status import pool_nodes
 
 _KUEUE = f"/apis/{API_VERSION}"
+# A preemptor's ids, and the news that a GPU job does not suit the CPU nodes.
+_NOISE = re.compile(rf' \(UID: [^)]*\)|Flavor "{re.escape(CPU_FLAVOR)}[^"]*" does not contain the requested level, ')
+_SENT_TO_GPUS = (
+    "The CPU nodes had no room, so Kueue gave it a GPU pool, where only GPU work may run. Kueue tries again after "
+    "30 minutes. Ask for less, or for a GPU."
+)
 
 
 @dataclass(frozen=True)
@@ -99,16 +106,17 @@ def _jobs(pods: list[Object], jobs: list[Object], workloads: list[Object]) -> It
     pods_of, podless = defaultdict[str, list[Object]](list), defaultdict[str, list[Object]](list)
     for pod in (pod for pod in pods if (gpus_of(pod) or pod["spec"].get("schedulingGates")) and not has_finished(pod)):
         pods_of[job_of(pod)].append(pod)
-    for job in jobs:
-        key = f"{job['metadata']['namespace']}/{labels_of(job).get(JOBSET_LABEL, name_of(job))}"
-        is_over = any(condition(job, end).get("status") == "True" for end in ("Complete", "Failed"))
-        if key not in pods_of and not is_over and (gpus_of(job["spec"]["template"]) or job["spec"].get("suspend")):
-            podless[key].append(job)
     verdicts = {
         f"{item['metadata']['namespace']}/{owner['name']}": _kueues_reason(item)
         for item in workloads
         for owner in item["metadata"].get("ownerReferences", [])
     }
+    for job in jobs:
+        key = f"{job['metadata']['namespace']}/{labels_of(job).get(JOBSET_LABEL, name_of(job))}"
+        is_over = any(condition(job, end).get("status") == "True" for end in ("Complete", "Failed"))
+        is_shown = gpus_of(job["spec"]["template"]) or job["spec"].get("suspend") or verdicts.get(key)
+        if key not in pods_of and not is_over and is_shown:
+            podless[key].append(job)
     for key, own in podless.items():
         gpus = sum(gpus_of(job["spec"]["template"]) * job["spec"].get("parallelism", 1) for job in own)
         is_queued = any(job["spec"].get("suspend") for job in own)
@@ -129,11 +137,24 @@ def _entry(key: str, state: str, gpus: int, since: str, why: str) -> QueuedJob:
 
 
 def _kueues_reason(workload: Object) -> str:
+    if _is_sent_to_gpus_without_one(workload.get("status", {}).get("admission", {})):
+        return _SENT_TO_GPUS
     evicted, reserved = (condition(workload, kind) for kind in ("Evicted", "QuotaReserved"))
     said = [
         item.get("message", "") for item, bad in ((evicted, "True"), (reserved, "False")) if item.get("status") == bad
     ]
-    return " ".join(dict.fromkeys(said))
+    return _NOISE.sub("", ". ".join(dict.fromkeys(said)))
+
+
+def _is_sent_to_gpus_without_one(admission: Object) -> bool:
+    """Kueue cannot keep a flavor for the pods that request a GPU. A team's policy then refuses the others."""
+    return admission.get("clusterQueue", "").startswith(team_queue_name("")) and any(
+        not any(
+            resource.startswith("nvidia.com/") or flavor.startswith(CPU_FLAVOR)
+            for resource, flavor in pods.get("flavors", {}).items()
+        )
+        for pods in admission.get("podSetAssignments", [])
+    )
 
 
 def _pods_reason(pod: Object) -> str:

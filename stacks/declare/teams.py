@@ -16,6 +16,7 @@ from gpuyard.stacks.config.model import StackConfig
 from gpuyard.stacks.contract.cloud import ClusterHandle
 from gpuyard.teams.admission import admission_policy, policy_binding
 from gpuyard.teams.rights import rights_to_verdicts, team_group, team_rights
+from gpuyard.topology.kueue import default_request
 
 TEAM = "gpuyard:kubernetes:Team"
 # The admission policy takes Pod Security's place, since its baseline forbids what the fabric needs.
@@ -51,6 +52,7 @@ class Teams:
             earlier = policy
             for item in (
                 policy_binding(name),
+                default_request(name),
                 *team_rights(name, groups[name], serves=self._config.teams[name].serves),
             ):
                 earlier = self._declare(item, parent, [earlier])

@@ -96,6 +96,18 @@ def assert_each_way_round_is_refused(member):
     member.delete(f"{PODS}/bare")
 
 
+def assert_kueue_can_count_a_bare_pod_and_cannot_move_it_to_the_gpus(member, kueue):
+    made = member.send("POST", PODS, pod({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}))
+    assert made["spec"]["containers"][0]["resources"].get("requests"), "Kueue would block the queue behind it"
+    tolerations = [*made["spec"]["tolerations"], {"key": "nvidia.com/gpu", "operator": "Exists"}]
+    with pytest.raises(KubeError, match="did not request"):
+        kueue.send("PATCH", f"{PODS}/bare", {"spec": {"schedulingGates": [], "tolerations": tolerations}})
+    kueue.send("PATCH", f"{PODS}/bare", {"spec": {"schedulingGates": []}})
+    eventually(lambda: member.get(f"{PODS}/bare")["status"]["phase"] == "Running")
+    member.delete(f"{PODS}/bare")
+    eventually(lambda: not member.get(f"{PODS}/bare"))
+
+
 @pytest.mark.promise("A team's member runs a job with only a kubeconfig, and can change nothing of anybody else's")
 def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp_path, monkeypatch):
     members = ("teams.vision.groups[0]=system:serviceaccounts:people", "teams.vision.roles[0]=Vision")
@@ -107,6 +119,7 @@ def test_a_member_submits_sees_the_queue_and_finds_no_way_round(start_bench, tmp
     (tmp_path / "config").write_text(kubeconfig := member_of_vision(bench))
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent{os.pathsep}{tmp_path}/config")
     monkeypatch.chdir(tmp_path)
+    assert_kueue_can_count_a_bare_pod_and_cannot_move_it_to_the_gpus(Kube(kubeconfig), kube)
     assert_each_way_round_is_refused(Kube(kubeconfig))
 
     def submit(*flags):

@@ -86,7 +86,7 @@ class Machine:
         return len(container["resources"]["limits"]) > 1 or "/dev/infiniband" in mounts
 
     def node(self, kubelet_port: int) -> Object:
-        capacity = {"cpu": "192", "memory": "2Ti", "pods": "110"}
+        capacity = {"cpu": "192", "memory": "2Ti", "ephemeral-storage": "1Ti", "pods": "110"}
         # The shared RDMA plugin advertises slots for pods, and not adapters.
         devices = 64 if self.device_resource == "rdma/ib" and self.fabric_devices else self.fabric_devices
         capacity |= {self.device_resource: str(devices)} if self.device_resource else {}
