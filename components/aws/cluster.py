@@ -60,6 +60,8 @@ class ClusterArgs(TypedDict):
     system_attempt: NotRequired[Attempt]
     keep_cluster: NotRequired[bool]
     """Do not replace the cluster over a key or a role that was changed by hand."""
+    adopts_objects: NotRequired[bool]
+    """Let the Kubernetes provider take over an object that exists already."""
     roles: NotRequired[RoleRules]
     kms_key_arn: NotRequired[pulumi.Input[str] | None]
     aws_flags: NotRequired[Sequence[str]]
@@ -214,7 +216,11 @@ class Cluster(pulumi.ComponentResource):
         # With an identifier, an edited kubeconfig no longer replaces everything that the provider manages.
         # The provider tries the endpoint once, and a cluster that has just turned ACTIVE may not answer yet.
         self.provider = k8s.Provider(
-            name, kubeconfig=self.kubeconfig, cluster_identifier=self.eks.endpoint, opts=self._child(system, *access)
+            name,
+            kubeconfig=self.kubeconfig,
+            cluster_identifier=self.eks.endpoint,
+            upsert_existing_objects=args.get("adopts_objects") or None,
+            opts=self._child(system, *access),
         )
         k8s.storage.v1.StorageClass(
             f"{name}-gp3",

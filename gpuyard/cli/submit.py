@@ -77,7 +77,8 @@ def submit(command: tuple[str, ...], kubeconfig: Path | None, context: str | Non
     submitting.create_job(kube, launch)
     name, flags = launch.name, {"--kubeconfig": kubeconfig, "--context": context, "-n": pool.namespace}
     kubectl = shlex.join(["kubectl", *(str(word) for pair in flags.items() if pair[1] for word in pair)])
-    say(f"Submitted {pool.namespace}/{name}, for {nodes * gpus} GPUs. `gpuyard queue` says when it runs.")
+    size = "1 GPU" if nodes * gpus == 1 else f"{nodes * gpus} GPUs"
+    say(f"Submitted {pool.namespace}/{name}, for {size}. `gpuyard queue` says when it runs.")
     if is_shell:
         say(f"  Enter it: {kubectl} attach -it job/{name}")
     else:

@@ -16,6 +16,7 @@ from gpuyard.kube.client import (
     qualified_name,
 )
 from gpuyard.labels import GATE_NAMESPACE, GPU_RESOURCE, POOL_LABEL
+from gpuyard.topology.kueue import PODSET_LABEL, WORKLOAD_ANNOTATION
 
 # A MIG slice, and a time slice that the device plugin has renamed.
 PARTS_OF_A_GPU = ("nvidia.com/mig-", f"{GPU_RESOURCE}.")
@@ -51,7 +52,7 @@ class NodeUser:
 
 def node_users(kube: Kube, nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
     """The pods that use GPUs on `nodes`, by node name. Unused nodes and gpu-operator's self-test are left out."""
-    return users_among(unfinished_pods(kube), nodes, operator_namespace)
+    return users_among(current_pods(kube), nodes, operator_namespace)
 
 
 def users_among(pods: list[Object], nodes: Mapping[str, Object], operator_namespace: str) -> dict[str, list[NodeUser]]:
@@ -72,14 +73,35 @@ def users_among(pods: list[Object], nodes: Mapping[str, Object], operator_namesp
     return users
 
 
-def unfinished_pods(kube: Kube) -> list[Object]:
-    return kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+def current_pods(kube: Kube) -> list[Object]:
+    """The pods that have not finished, and the finished ranks that still hold their nodes."""
+    pods = kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+    if not any(map(_workload_of, pods)):
+        return pods
+    finished = kube.items("/api/v1/pods", fieldSelector="status.phase=Succeeded", labelSelector=PODSET_LABEL)
+    return pods + finished_ranks(pods + finished)
+
+
+def finished_ranks(pods: list[Object]) -> list[Object]:
+    """Kueue keeps a finished pod's node for the pod's job, and may evict the whole job if that node goes.
+
+    A job with a pod that waits for a node is left out, since Kueue moves that pod only once the old node has gone.
+    """
+    unfinished = [pod for pod in pods if _workload_of(pod) and not has_finished(pod)]
+    waiting = {_workload_of(pod) for pod in unfinished if not pod["spec"].get("nodeName")}
+    running = set(map(_workload_of, unfinished)) - waiting
+    return [pod for pod in pods if _workload_of(pod) in running and pod["status"].get("phase") == "Succeeded"]
+
+
+def _workload_of(pod: Object) -> str | None:
+    name = pod["metadata"].get("annotations", {}).get(WORKLOAD_ANNOTATION)
+    return name and f"{pod['metadata']['namespace']}/{name}"
 
 
 def pods_if_allowed(kube: Kube) -> list[Object] | None:
     """None for a team's member, who may not list other teams' pods."""
     try:
-        return unfinished_pods(kube)
+        return current_pods(kube)
     except KubeError as error:
         if error.status != 403:
             raise

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, is_ready, name_of, qualified_name
-from gpuyard.kube.node_users import is_idle_worker, job_of, unfinished_pods, users_among
+from gpuyard.kube.node_users import current_pods, finished_ranks, is_idle_worker, job_of, users_among
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import must_go
 from gpuyard.validation.nodes.quarantine import is_quarantined
@@ -24,7 +24,7 @@ def jobs_after_cordon(kube: Kube, cordoned: Mapping[str, Object], operator_names
     deadline = time.monotonic() + SLURM_DRAIN_SECONDS
     while True:
         time.sleep(_BINDING_SECONDS)
-        pods = unfinished_pods(kube)
+        pods = current_pods(kube)
         users = users_among(pods, cordoned, operator_namespace)
         # Slurm goes on giving a worker jobs until Slinky has passed the cordon on.
         open_to_jobs = [user.pod for own in users.values() for user in own if user.awaits_jobs]
@@ -42,12 +42,13 @@ def work_on(
 ) -> dict[str, list[str]]:
     """By node, the jobs that would end with it. A job's launcher counts, though it holds no GPU."""
     users = users_among(pods, nodes, operator_namespace)
-    with_gpus = {user.pod for own in users.values() for user in own if user.is_work}
+    holding = {user.pod for own in users.values() for user in own if user.is_work}
+    holding |= set(map(qualified_name, finished_ranks(pods)))
     ours, work = (GATE_NAMESPACE, operator_namespace, *_SYSTEM_NAMESPACES), dict[str, set[str]]()
     for pod in (pod for pod in pods if pod["spec"].get("nodeName") in nodes):
         metadata = pod["metadata"]
         is_spared = is_replica(pod) or is_idle_worker(pod) or metadata["namespace"] in ours
-        if qualified_name(pod) in with_gpus or (must_go(pod) and not (is_spared or "deletionTimestamp" in metadata)):
+        if qualified_name(pod) in holding or (must_go(pod) and not (is_spared or "deletionTimestamp" in metadata)):
             work.setdefault(pod["spec"]["nodeName"], set()).add(named(pod))
     return {name: sorted(own) for name, own in work.items()}
 

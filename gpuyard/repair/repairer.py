@@ -11,7 +11,7 @@ from pathlib import Path
 from gpuyard.errors import GpuyardError
 from gpuyard.kube import lease
 from gpuyard.kube.client import Kube, Object, name_of
-from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.kube.node_users import current_pods
 from gpuyard.labels import GATE_NAMESPACE
 from gpuyard.repair.drain import drain
 from gpuyard.repair.journal import Journal, Repair, read_journal, write_journal
@@ -148,7 +148,7 @@ class Repairer:
             return []
         history = [repair for repair in self._journal().repairs if repair.step == "done"]
         spent = {repair.instance_id for repair in history if repair.started_at >= self.counts_since}
-        work = work_on(unfinished_pods(self._kube), health.objects, self._spec.operator_namespace)
+        work = work_on(current_pods(self._kube), health.objects, self._spec.operator_namespace)
         situation = Situation(
             health.verdict,
             self._spec.nodes,

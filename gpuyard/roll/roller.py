@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuyard.errors import some
 from gpuyard.kube.client import Kube, Object, qualified_name
 from gpuyard.kube.lease import LEASE_SECONDS, LeaseTaken
-from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.kube.node_users import current_pods
 from gpuyard.repair.drain import drain, may_evict, must_go
 from gpuyard.repair.leaving import is_replica, jobs_after_cordon, work_on
 from gpuyard.repair.node_actions import node_actions_for
@@ -77,7 +77,7 @@ class Roller:
         old, new = cloud.node_group(roll.source), cloud.node_group(roll.target)
         health = reconcile(self._kube, self._spec)
         give_workers(self._kube, health)
-        pods = unfinished_pods(self._kube)
+        pods = current_pods(self._kube)
         occupied = {pod["spec"].get("nodeName") for pod in pods if must_go(pod)}
         for instance in {*old.leaving} - {
             instance_of(node) for name, node in health.objects.items() if name in occupied

@@ -12,6 +12,8 @@ QUEUE_NAMESPACE = "default"
 QUEUE_LABEL, PRIORITY_LABEL = f"{GROUP}/queue-name", f"{GROUP}/priority-class"
 PODSET_LABEL = f"{GROUP}/podset"
 """On each pod of the work that Kueue has admitted."""
+WORKLOAD_ANNOTATION = f"{GROUP}/workload"
+"""On each pod that Kueue has given a node."""
 PREFERRED_LEVEL = f"{GROUP}/podset-preferred-topology"
 REQUIRED_LEVEL = f"{GROUP}/podset-required-topology"
 SLICE_LEVEL, SLICE_SIZE = f"{GROUP}/podset-slice-required-topology", f"{GROUP}/podset-slice-size"
@@ -92,6 +94,10 @@ def _placement(pool: QueuedPool) -> tuple[Object, Object]:
         {"tolerations": tolerations} if pool.devices else {}
     )
     return _object("Topology", name, topology), _object("ResourceFlavor", f"{pool.name}-{digest(flavor)[:6]}", flavor)
+
+
+def pool_of_flavor(name: str) -> str:
+    return name.rpartition("-")[0]
 
 
 def _quotas(

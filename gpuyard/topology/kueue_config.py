@@ -1,5 +1,7 @@
-"""Kueue's own configuration, without which it admits no job that claims a device by DRA."""
+"""Kueue's own configuration: its feature gates, and the mapping without which it admits no job with a DRA claim."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -9,6 +11,7 @@ from gpuyard.support.trees import extended, lookup
 from gpuyard.topology.kueue import GROUP
 
 _KEY = "managerConfig.controllerManagerConfigYaml"
+_GATES = "controllerManager.featureGates"
 _JOB_KINDS = """batch/job kubeflow.org/mpijob ray.io/rayjob ray.io/rayservice ray.io/raycluster jobset.x-k8s.io/jobset
     workload.codeflare.dev/appwrapper trainer.kubeflow.org/trainjob pod deployment statefulset
     leaderworkerset.x-k8s.io/leaderworkerset"""
@@ -27,6 +30,11 @@ _AS_IN_THE_CHART = {
     "clientConnection": {"qps": 300, "burst": 500},
     "integrations": {"frameworks": _JOB_KINDS.split()},
 }
+
+
+def feature_gate_problems(values: dict[str, Any]) -> Iterator[str]:
+    if lookup(values, _GATES) and re.search(r"^featureGates:", str(lookup(values, _KEY)), re.MULTILINE):
+        yield f"recipe.overrides.kueue.{_KEY}: move featureGates to {_GATES}. Kueue does not start with gates in both."
 
 
 def with_device_class(values: dict[str, Any], device_class: str, resource: str) -> dict[str, Any]:

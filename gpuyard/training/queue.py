@@ -1,14 +1,14 @@
 """What runs and what waits, each team's use of its share, and the idle GPUs."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuyard.kube.client import Kube, Object, condition, has_finished, is_ready, labels_of, name_of
 from gpuyard.kube.node_users import JOBSET_LABEL, gpus_of, job_of, pods_if_allowed, quantity, users_among
 from gpuyard.labels import GPU_RESOURCE
-from gpuyard.topology.kueue import API_VERSION, CPU_FLAVOR, team_queue_name
+from gpuyard.topology.kueue import API_VERSION, CPU_FLAVOR, pool_of_flavor, team_queue_name
 from gpuyard.training.job_pool import own_teams, published_pools, teams_of
 from gpuyard.validation.nodes.quarantine import takes_jobs
 from gpuyard.validation.nodes.status import pool_nodes
@@ -63,7 +63,7 @@ def read_queue(kube: Kube) -> Queue:
     workloads = every(_KUEUE, "workloads") if has_kueue else []
     listed = kube.items(f"{_KUEUE}/clusterqueues") if has_kueue else []
     statuses = {name_of(item): item.get("status", {}) for item in listed}
-    held, free, idle_workers = defaultdict[str, int](int), 0, set[str]()
+    held, free, idle_workers = defaultdict[str, Counter[str]](Counter), 0, set[str]()
     for spec in specs.values():
         nodes = pool_nodes(kube, spec)
         users = users_among(pods, nodes, spec.operator_namespace)
@@ -71,7 +71,7 @@ def read_queue(kube: Kube) -> Queue:
             work = [user for user in users.get(name, []) if not user.is_idle_worker]
             idle_workers |= {user.job for user in users.get(name, []) if user.is_idle_worker}
             for user in work:
-                held[user.pod.partition("/")[0]] += user.gpus
+                held[user.pod.partition("/")[0]][spec.pool] += user.gpus
             is_open = takes_jobs(node) and is_ready(node)
             free += max(0, spec.gpus_per_node - sum(user.gpus for user in work)) * is_open
     jobs = list(
@@ -89,16 +89,20 @@ def read_queue(kube: Kube) -> Queue:
                 used = held[name] if is_seen else _admitted_gpus(status)
                 seen_waiting = sum((job.namespace, job.state) == (name, "waiting") for job in jobs)
                 waiting = seen_waiting if is_seen else status.get("pendingWorkloads", 0)
-                teams[name] = TeamUse(used, share, max(0, used - share), waiting)
+                teams[name] = TeamUse(used.total(), share, used.total() - min(used[spec.pool], share), waiting)
     if namespaces is not None:  # A member sees the others' jobs only in Kueue's totals.
         seen = set(map(team_queue_name, namespaces))
-        free -= sum(_admitted_gpus(status) for name, status in statuses.items() if name not in seen)
+        free -= sum(_admitted_gpus(status).total() for name, status in statuses.items() if name not in seen)
     return Queue(sorted(jobs, key=lambda job: (job.state, job.since)), teams, max(0, free), namespaces)
 
 
-def _admitted_gpus(status: Object) -> int:
-    resources = (item for flavor in status.get("flavorsUsage", []) for item in flavor["resources"])
-    return sum(quantity(item.get("total", 0)) for item in resources if item["name"] == GPU_RESOURCE)
+def _admitted_gpus(status: Object) -> Counter[str]:
+    """By pool."""
+    gpus = Counter[str]()
+    for flavor in status.get("flavorsUsage", []):
+        used = (item.get("total", 0) for item in flavor["resources"] if item["name"] == GPU_RESOURCE)
+        gpus[pool_of_flavor(flavor["name"])] += sum(map(quantity, used))
+    return gpus
 
 
 def _jobs(pods: list[Object], jobs: list[Object], workloads: list[Object]) -> Iterator[QueuedJob]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube
-from gpuyard.kube.node_users import unfinished_pods, users_among
+from gpuyard.kube.node_users import current_pods, users_among
 from gpuyard.repair.journal import Repair, read_journal
 from gpuyard.repair.leaving import work_on
 from gpuyard.repair.node_actions import ReportsMaintenance, node_actions_for
@@ -80,7 +80,7 @@ class PoolView:
                 say(f"warning: the reservation and the maintenance notices were not read. {error}")
 
     def _read_pods(self, kube: Kube, health: PoolHealth) -> None:
-        pods, operator = unfinished_pods(kube), health.spec.operator_namespace
+        pods, operator = current_pods(kube), health.spec.operator_namespace
         users, gpus = users_among(pods, health.objects, operator), Counter[str]()
         for user in (user for own in users.values() for user in own if user.is_work):
             gpus[user.pod.partition("/")[0]] += user.gpus

@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuyard.errors import some
 from gpuyard.kube.client import Kube
 from gpuyard.kube.lease import LEASE_SECONDS
-from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.kube.node_users import current_pods
 from gpuyard.repair.leaving import jobs_after_cordon, work_on
 from gpuyard.repair.observing import observe
 from gpuyard.repair.planning import Limits
@@ -70,7 +70,7 @@ def look(
         if "common-fault" in (seen := observe(kube, spec, say)).codes:
             yield from pool_failure(seen)
         before = reconcile(kube, with_quarantine(spec))
-        jobs = work_on(unfinished_pods(kube), before.objects, spec.operator_namespace)
+        jobs = work_on(current_pods(kube), before.objects, spec.operator_namespace)
         yield from news(before, before)
         if before.is_test_due and (run := retest(kube, spec, say, log_folder)):
             yield from news(reconcile(kube, with_quarantine(spec)), before)

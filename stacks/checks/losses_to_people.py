@@ -15,7 +15,7 @@ from gpuyard.stacks.declare.slurm import HOMES_MARK, LOGIN_SET, login_marks
 from gpuyard.stacks.declare.slurm_pods import slurm_step
 from gpuyard.stacks.declare.teams import TEAM
 from gpuyard.support.trees import lookup
-from gpuyard.topology.kueue import API_VERSION, QueuedPool, queue_objects, team_queue_name
+from gpuyard.topology.kueue import API_VERSION, QueuedPool, pool_of_flavor, queue_objects, team_queue_name
 
 JOBS_NAMED = 20
 
@@ -54,17 +54,23 @@ def _lowered_guarantees(stack: Stack, plans: Mapping[str, PoolPlan], jobs: Runni
     pools = [QueuedPool(name, plan.nodes, {}, {GPU_RESOURCE: plan.gpus_per_node}, ()) for name, plan in plans.items()]
     namespaces = {team_queue_name(team): team for team in teams}
     for item in (item for item in queue_objects(pools, team_shares(stack)) if item["kind"] == "ClusterQueue"):
-        name, gpus = item["metadata"]["name"], _guaranteed_gpus(item)
-        if gpus < before.get(name, 0):
-            find = partial(jobs.above_guarantee, gpus, namespaces.get(name), teams)
-            yield _loss(f"the guarantee of queue {name}, above {gpus} GPUs", find, "Kueue could then preempt {}.")
+        name = item["metadata"]["name"]
+        for pool, gpus in _guaranteed_gpus(item).items():
+            if gpus < before.get(name, {}).get(pool, 0):
+                find = partial(jobs.above_guarantee, gpus, plans[pool].selector, namespaces.get(name), teams)
+                what = f"the guarantee of queue {name} in pool {pool}, above {gpus} GPUs"
+                yield _loss(what, find, "Jobs that Kueue could then preempt: {}.", "none now")
 
 
-def _guaranteed_gpus(queue: Object) -> int:
-    flavors = (flavor for group in queue["spec"]["resourceGroups"] for flavor in group["flavors"])
-    return sum(
-        int(item["nominalQuota"]) for own in flavors for item in own["resources"] if item["name"] == GPU_RESOURCE
-    )
+def _guaranteed_gpus(queue: Object) -> dict[str, int]:
+    """By pool."""
+    return {
+        pool_of_flavor(flavor["name"]): int(item["nominalQuota"])
+        for group in queue["spec"]["resourceGroups"]
+        for flavor in group["flavors"]
+        for item in flavor["resources"]
+        if item["name"] == GPU_RESOURCE
+    }
 
 
 def _login_sessions(stack: Stack, jobs: RunningJobs) -> Iterator[Loss]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from gpuyard.errors import GpuyardError
 from gpuyard.kube.client import Kube, Object, labels_of, name_of, qualified_name
-from gpuyard.kube.node_users import gpus_of, is_idle_worker, job_of, unfinished_pods
+from gpuyard.kube.node_users import current_pods, gpus_of, is_idle_worker, job_of
 from gpuyard.repair.leaving import work_on
 from gpuyard.stacks.contract.cloud import StorageAccess
 from gpuyard.support.trees import lookup
@@ -20,9 +20,7 @@ class RunningJobs:
 
     def on_nodes(self, selector: Mapping[str, str]) -> dict[str, list[str]]:
         """The jobs on each busy node that matches the selector, by node name."""
-        labels = ",".join(f"{key}={value}" for key, value in selector.items())
-        nodes = {name_of(node): node for node in self._kube.items("/api/v1/nodes", labelSelector=labels)}
-        return work_on(self._pods, nodes, self._operator_namespace)
+        return work_on(self._pods, self._nodes(selector), self._operator_namespace)
 
     def using(self, access: StorageAccess) -> list[str]:
         """The jobs that use this storage, including jobs that have no GPUs or have not started."""
@@ -38,19 +36,26 @@ class RunningJobs:
         claims = self._kube.items(f"/api/v1/{scope}/persistentvolumeclaims")
         return [*sorted(jobs), *(f"the claim {name_of(claim)}" for claim in claims)]
 
-    def above_guarantee(self, gpus: int, team: str | None, teams: Collection[str]) -> list[str]:
-        """The running jobs of a team, or those that Kueue admitted outside the teams, if they have more GPUs."""
+    def above_guarantee(
+        self, gpus: int, selector: Mapping[str, str], team: str | None, teams: Collection[str]
+    ) -> list[str]:
+        """A team's jobs in a pool, or those that Kueue admitted there outside the teams, if they have more GPUs."""
 
         def is_own(pod: Object) -> bool:
             namespace = pod["metadata"]["namespace"]
             return namespace == team if team else namespace not in teams and PODSET_LABEL in labels_of(pod)
 
-        own = [pod for pod in self._pods if is_own(pod) and pod["spec"].get("nodeName") and gpus_of(pod)]
+        nodes = self._nodes(selector)
+        own = [pod for pod in self._pods if is_own(pod) and pod["spec"].get("nodeName") in nodes and gpus_of(pod)]
         return sorted(set(map(job_of, own))) if sum(map(gpus_of, own)) > gpus else []
 
     def of_slurm(self, namespace: str) -> list[str]:
         workers = (pod for pod in self._pods if pod["metadata"]["namespace"] == namespace and gpus_of(pod))
         return sorted(job_of(pod) for pod in workers if not is_idle_worker(pod))
+
+    def _nodes(self, selector: Mapping[str, str]) -> dict[str, Object]:
+        labels = ",".join(f"{key}={value}" for key, value in selector.items())
+        return {name_of(node): node for node in self._kube.items("/api/v1/nodes", labelSelector=labels)}
 
     @cached_property
     def _kube(self) -> Kube:
@@ -60,7 +65,7 @@ class RunningJobs:
 
     @cached_property
     def _pods(self) -> list[Object]:
-        return unfinished_pods(self._kube)
+        return current_pods(self._kube)
 
 
 def _uses(pod: Object, access: StorageAccess) -> bool:

@@ -6,6 +6,7 @@ from gpuyard.errors import suggest
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.contract.cloud import PoolPlan
 from gpuyard.stacks.declare.schedulers import KUEUE, SLURM
+from gpuyard.topology.kueue_config import feature_gate_problems
 
 _RESERVED = ("default", "mount-s3")
 _RESERVED_PREFIXES = ("kube-", "gpuyard", "amazon-", "gke-")
@@ -17,6 +18,8 @@ def team_problems(stack: Stack) -> Iterator[str]:
         yield "teams: with `platform: slurm`, Slurm's workers hold every GPU, and Kueue cannot share them. Remove one."
     if config.teams and KUEUE not in installed:
         yield f"recipe.overrides.{KUEUE}.enabled: teams need the Kueue that the stack installs. Remove it, or `teams`."
+    for step in (step for step in stack.steps if step.name == KUEUE):
+        yield from feature_gate_problems(step.values)
     for name, team in config.teams.items():
         if name in (*_RESERVED, *installed.values()) or name.startswith(_RESERVED_PREFIXES):
             yield f"teams.{name}: a team gets the namespace of its name, and that one is the cluster's own. Rename it."

@@ -105,6 +105,16 @@ class EksState:
             self._data_guard.get("disposable", True),
         )
 
+    def has_stopped_at_data(self, *, runs_slurm: bool) -> bool:
+        """Whether the state has the data guard, and lacks what an update makes last, as after a stopped destroy.
+
+        That destroy dropped from state the objects that were to go with the cluster, and left them in the cluster.
+        """
+        last = (
+            "kubernetes:slinky.slurm.net/v1beta1:NodeSet" if runs_slurm else "pulumi-python:dynamic/gpuyard:Measurement"
+        )
+        return bool(self._data_guard) and not self._deployed.all(last)
+
     @property
     def vanished_file_system(self) -> str:
         """The id of a file system that the data guard still names, and that a refresh has dropped from state."""

@@ -1,10 +1,12 @@
 import pytest
 import yaml
 
+from gpuyard.errors import InputError
 from gpuyard.recipes.catalog import Catalog
 from gpuyard.recipes.resolver import resolve
 from gpuyard.validation.records.config_maps import read_records
 from tests.aws_mocks import eks_stack
+from tests.racks.stacks import values_of
 from tests.support import ROOT
 
 KUEUE = {"recipe.mixins": ["kueue", "monitoring"], "pools.spare": {"nodes": 1}}
@@ -49,6 +51,17 @@ def test_the_queue_fits_the_pool_and_the_example_job(queued):
         "name": EXAMPLE["metadata"]["labels"]["kueue.x-k8s.io/queue-name"],
         "namespace": "default",
     }
+
+
+def test_kueue_is_told_not_to_evict_a_job_over_a_cordon(queued):
+    gates = values_of(queued, "kueue")["controllerManager"]["featureGates"]
+    assert {gate["name"]: gate["enabled"] for gate in gates} == {
+        "TASReplaceNodeOnNodeTaints": False,
+        "TASFailedNodeReplacementFailFast": False,
+    }
+    twice = {"recipe.overrides.kueue.managerConfig.controllerManagerConfigYaml": "featureGates: {A: true}"}
+    with pytest.raises(InputError, match=r"controllerManager\.featureGates"):
+        eks_stack(KUEUE | twice)
 
 
 def test_another_depth_gets_new_names_since_kueue_refuses_edits(queued):

@@ -338,6 +338,18 @@ def test_the_life_of_storage_on_a_running_stack(start_bench):
 
 
 @pytest.mark.bench
+@pytest.mark.parametrize("stack", ["eks-b200-lab", "eks-b200-training-slurm"])
+def test_up_brings_everything_back_after_a_destroy_that_stopped_at_the_files(start_bench, stack):
+    bench = start_bench("gpuyard:pools.gpu.nodes=4", stack=stack)
+    up(bench)
+    assert (bench.pulumi("destroy").ok, instances(bench)) == (False, [])
+    up(bench)
+    assert (bench.outputs()["validation"]["status"], len(instances(bench))) == ("passed", 4)
+    up(bench)
+    assert not bench.kubernetes.upserts, "from then on, an object that exists is somebody else's"
+
+
+@pytest.mark.bench
 @pytest.mark.promise("What belongs to the user is never changed or deleted")
 def test_a_supplied_file_system_outlives_the_stack(start_bench):
     bench = start_bench("gpuyard:cluster.name=theirs", f"gpuyard:storage.shared.id={FILE_SYSTEM}")

@@ -1,6 +1,7 @@
 """What a stack with teams declares, and what it refuses."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -141,17 +142,35 @@ def test_a_new_cluster_takes_no_name_that_the_account_has():
     ],
 )
 def test_a_guarantee_under_running_jobs_is_lowered_only_with_consent(monkeypatch, before, namespace, queue):
-    kept = eks_stack(before).all("ClusterQueue")
-    deployed = Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
-    metadata = {"name": "train", "namespace": namespace, "labels": {"kueue.x-k8s.io/podset": "main"}}
-    pod = {
-        "metadata": metadata,
-        "spec": {"nodeName": "a", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]},
-    }
-    monkeypatch.setattr(RunningJobs, "_pods", [pod])
+    deployed = with_queues_of(before)
+    run_pods(monkeypatch, namespace, 1)
     eks_stack(TEAMS, deployed=deployed)
-    monkeypatch.setattr(RunningJobs, "_pods", [pod] * 4)
-    with pytest.raises(
-        ConsentNeeded, match=rf"guarantee of queue {queue},.*\s+Kueue could then preempt {namespace}/train"
-    ):
+    run_pods(monkeypatch, namespace, 4)
+    with pytest.raises(ConsentNeeded, match=rf"guarantee of queue {queue} in pool gpu,.*\s+.*: {namespace}/train"):
         eks_stack(TEAMS, deployed=deployed)
+
+
+def test_a_guarantee_leaves_a_pool_with_running_jobs_only_with_consent(monkeypatch):
+    before = TEAMS | {"pools.other": {"nodes": 3}, "teams.vision.pool": "gpu", "teams.language.pool": "gpu"}
+    deployed, moved = with_queues_of(before), before | {"teams.vision.pool": "other"}
+    run_pods(monkeypatch, "vision", 0)
+    eks_stack(moved, deployed=deployed)
+    run_pods(monkeypatch, "vision", 1)
+    with pytest.raises(ConsentNeeded, match=r"queue team.vision in pool gpu, above 0 GPUs.*\s+.*: vision/train"):
+        eks_stack(moved, deployed=deployed)
+
+
+def with_queues_of(edits):
+    kept = eks_stack(edits).all("ClusterQueue")
+    return Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
+
+
+def run_pods(monkeypatch, namespace, count):
+    """Each has a whole node of the pool gpu."""
+    metadata = {"name": "train", "namespace": namespace, "labels": {"kueue.x-k8s.io/podset": "main"}}
+    spec = {"nodeName": "a", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
+    kube = SimpleNamespace(
+        items=lambda _, labelSelector: [{"metadata": {"name": "a"}}] * labelSelector.endswith("=gpu")
+    )
+    monkeypatch.setattr(RunningJobs, "_kube", kube)
+    monkeypatch.setattr(RunningJobs, "_pods", [{"metadata": metadata, "spec": spec, "status": {}}] * count)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuyard.kube.node_users import node_users, unfinished_pods
+from gpuyard.kube.node_users import current_pods, node_users
 from gpuyard.rehearsal.cluster.charts import SLURM_WORKER
 from gpuyard.repair.leaving import cordon, jobs_after_cordon, work_on
 from gpuyard.validation.nodes.status import pods_using_gpus, pool_nodes
@@ -18,7 +18,7 @@ def users(pool):
 
 
 def work(pool):
-    return work_on(unfinished_pods(pool.kube), pool_nodes(pool.kube, pool.spec()), "gpu-operator")
+    return work_on(current_pods(pool.kube), pool_nodes(pool.kube, pool.spec()), "gpu-operator")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,28 @@ def test_what_counts_as_work(pool, limits, spec, gpus):
     start_job(pool.kube, node, pool.name, limits=limits, **spec)
     assert sum(user.gpus for user in users(pool).get(node, [])) == gpus
     assert work(pool) == {node: [f"default/{pool.name}"]}, "a pod with no GPU may be a job's launcher"
+
+
+def test_a_finished_rank_holds_its_node_while_kueue_would_evict_the_rest_of_its_job(pool):
+    first, second = (machine.name for machine in pool.add(2).machines)
+    kube, pods = pool.kube, "/api/v1/namespaces/default/pods"
+    admitted = {"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": pool.name}}
+
+    def start(name, node):
+        start_job(kube, node, f"{pool.name}-{name}", **({} if node else {"nodeSelector": {"no": "node"}}))
+        kube.send("PATCH", f"{pods}/{pool.name}-{name}", {"metadata": admitted})
+
+    start("slow", first)
+    start("quick", second)
+    eventually(lambda: kube.get(f"{pods}/{pool.name}-quick")["status"]["phase"] == "Running")
+    kube.send("PATCH", f"{pods}/{pool.name}-quick/status", {"status": {"phase": "Succeeded"}})
+    assert (sorted(work(pool)), list(users(pool))) == (sorted([first, second]), [first])
+    start("next", "")
+    assert list(work(pool)) == [first], "its next pod waits for a node, which Kueue finds once this one has gone"
+    for name in ("next", "slow"):
+        end_job(kube, f"{pool.name}-{name}")
+    assert work(pool) == {}
+    end_job(kube, f"{pool.name}-quick")
 
 
 def test_a_pending_pod_that_asks_for_a_thousand_gpus_stops_nothing(pool):

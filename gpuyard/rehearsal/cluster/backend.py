@@ -23,6 +23,7 @@ class KubernetesBackend:
         self.is_reachable: Callable[[], bool] = lambda: True
         self.tokens_expire = True
         self.critical_pods_need_quota = False
+        self.upserts = False
         self.releases: dict[str, charts.Release] = {}
         self.observers: list[Callable[[str, Object], None]] = []
         """Called with "apply" or "delete" and the object, as a cloud's own controller would see it."""
@@ -32,6 +33,7 @@ class KubernetesBackend:
     def configure(self, settings: Props) -> None:
         if "kubeconfig" not in settings:
             raise Rejected("AmbientKubeconfig", "a Kubernetes resource has no provider, so it would use ~/.kube/config")
+        self.upserts = settings.get("upsertExistingObjects") == "true"
         config = yaml.safe_load(settings["kubeconfig"])
         cluster = {"server": self._plane.endpoint, "certificate-authority-data": self._plane.certificate_data}
         if not cluster.items() <= config["clusters"][0]["cluster"].items():
@@ -66,9 +68,9 @@ class KubernetesBackend:
     def create(self, kind: str, inputs: Props) -> tuple[str, Props]:
         named = inputs if kind == _RELEASE else inputs["metadata"]
         id = "/".join(filter(None, [named.get("namespace"), named.get("name", secrets.token_hex(4))]))
-        if f"{kind} {id}" in self._paths:
+        if f"{kind} {id}" in self._paths and (kind == _RELEASE or not self.upserts):
             raise Rejected("AlreadyExists", id)
-        return id, self._put(kind, id, inputs, replace=kind == _RELEASE)
+        return id, self._put(kind, id, inputs, replace=kind == _RELEASE or self.upserts)
 
     def read(self, kind: str, id: str, outputs: Props) -> Props | None:
         self._require_cluster()

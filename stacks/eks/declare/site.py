@@ -114,6 +114,7 @@ def new_site(plan: EksPlan, after: Sequence[pulumi.Resource], *, keep: bool) -> 
             "api_cidrs": plan.api_cidrs,
             "system_attempt": plan.live.system.attempt,
             "keep_cluster": keep,
+            "adopts_objects": plan.state.has_stopped_at_data(runs_slurm=config.recipe.platform == "slurm"),
             "aws_flags": settings.token_flags,
             "roles": plan.roles,
             "kms_key_arn": config.kms_key_arn,

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gpuyard.errors import GpuyardError, some
 from gpuyard.kube.client import Kube, Object, name_of
-from gpuyard.kube.node_users import unfinished_pods
+from gpuyard.kube.node_users import current_pods
 from gpuyard.labels import POOL_LABEL
 from gpuyard.repair.drain import must_go
 from gpuyard.repair.leaving import (
@@ -57,7 +57,7 @@ class ScaleIn:
             kube = Kube(self._shrink.kubeconfig)
             found = kube.items("/api/v1/nodes", labelSelector=f"{POOL_LABEL}={self._shrink.pool}")
             nodes = {name_of(node): node for node in found}
-            jobs = work_on(unfinished_pods(kube), nodes, self._shrink.operator_namespace)
+            jobs = work_on(current_pods(kube), nodes, self._shrink.operator_namespace)
         chosen = first_to_leave(members, nodes, jobs)[:surplus]
         leaving = {name: node for name, node in nodes.items() if instance_of(node) in chosen}
         self._require_idle({name: own for name, own in jobs.items() if name in leaving})
@@ -78,7 +78,7 @@ class ScaleIn:
                 self._uncordon(kube, name)
         # The nodes are leaving whatever happens here. Releasing their hooks only ends their bill sooner.
         with suppress(GpuyardError):
-            pods = unfinished_pods(kube) if kube and leaving else []
+            pods = current_pods(kube) if kube and leaving else []
             occupied = {pod["spec"].get("nodeName") for pod in pods if must_go(pod)}
             empty = set(chosen) - {instance_of(node) for name, node in leaving.items() if name in occupied}
             for group in self._groups:
