@@ -1,8 +1,11 @@
-"""Why `gpuyard queue` says that a job waits. The Workloads have the statuses that Kueue 0.19.2 writes."""
+"""What `gpuyard queue` says, from statuses such as Kueue 0.19.2 writes."""
+
+from types import SimpleNamespace
 
 import pytest
 
-from gpuyard.training.queue import _jobs
+from gpuyard.fabric.job_settings import JobSettings
+from gpuyard.training.queue import TeamUse, _jobs, read_queue
 
 METADATA = {"name": "prepare", "namespace": "vision", "creationTimestamp": "2026-01-01T00:00:00Z"}
 
@@ -37,3 +40,15 @@ def test_a_preempted_job_is_explained_without_ids_or_the_flavor_that_it_never_wa
     ]
     (job,) = listed({"conditions": conditions}, suspend=True)
     assert job.why == "Preempted to accommodate a workload due to reclamation. no flavor: insufficient unused quota"
+
+
+@pytest.mark.parametrize(("flavor", "borrowed"), [("own-pool-c1682e", 0), ("other-c1682e", 8)])
+def test_gpus_in_another_pool_are_borrowed_whatever_the_guarantee(monkeypatch, flavor, borrowed):
+    jobs = JobSettings(queue="own-pool", teams={"vision": {"groups": [], "pool": "own-pool", "nodes": 1}})
+    spec = SimpleNamespace(pool="own-pool", nodes=1, gpus_per_node=8, operator_namespace="", jobs=jobs)
+    usage = [{"name": flavor, "resources": [{"name": "nvidia.com/gpu", "total": "8"}]}]
+    queue = {"metadata": {"name": "team.vision"}, "status": {"flavorsUsage": usage}}
+    as_an_outsider = {"published_pools": {"own-pool": spec}, "pods_if_allowed": None, "own_teams": [], "pool_nodes": {}}
+    for name, answer in as_an_outsider.items():
+        monkeypatch.setattr(f"gpuyard.training.queue.{name}", lambda *_, answer=answer: answer)
+    assert read_queue(SimpleNamespace(items=lambda _: [queue])).teams == {"vision": TeamUse(8, 8, borrowed, 0)}
