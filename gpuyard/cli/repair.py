@@ -107,6 +107,8 @@ def _show(outcome: RepairResult, has_acted: bool) -> None:
         show_lines(lines, console)
     if not outcome.steps and not outcome.error:
         click.echo("No node is a suspect, so there is nothing to repair.")
+        if not has_acted:
+            click.echo("That is by the last tests. With --yes, a repair first looks for new faults.")
     if not outcome.verdict.suspects:
         show_conclusion(outcome.verdict, console)
     if outcome.steps and not has_acted:

@@ -85,12 +85,17 @@ def current_pods(kube: Kube) -> list[Object]:
 def finished_ranks(pods: list[Object]) -> list[Object]:
     """Kueue keeps a finished pod's node for the pod's job, and may evict the whole job if that node goes.
 
-    A job with a pod that waits for a node is left out, since Kueue moves that pod only once the old node has gone.
+    A node that the job's next pod waits for is left out, since Kueue moves that pod only once the node has gone.
     """
-    unfinished = [pod for pod in pods if _workload_of(pod) and not has_finished(pod)]
-    waiting = {_workload_of(pod) for pod in unfinished if not pod["spec"].get("nodeName")}
-    running = set(map(_workload_of, unfinished)) - waiting
-    return [pod for pod in pods if _workload_of(pod) in running and pod["status"].get("phase") == "Succeeded"]
+
+    def place(pod: Object) -> tuple[str | None, str | None]:
+        return _workload_of(pod), pod["spec"].get("nodeSelector", {}).get("kubernetes.io/hostname")
+
+    queued = [pod for pod in pods if _workload_of(pod)]
+    running = {_workload_of(pod) for pod in queued if not has_finished(pod)}
+    awaited = {place(pod) for pod in queued if not (has_finished(pod) or pod["spec"].get("nodeName"))}
+    finished = (pod for pod in queued if pod["status"].get("phase") == "Succeeded")
+    return [pod for pod in finished if _workload_of(pod) in running and place(pod) not in awaited]
 
 
 def _workload_of(pod: Object) -> str | None:

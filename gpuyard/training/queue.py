@@ -147,6 +147,8 @@ def _kueues_reason(workload: Object) -> str:
     said = [
         item.get("message", "") for item, bad in ((evicted, "True"), (reserved, "False")) if item.get("status") == bad
     ]
+    if not said and (lost := workload.get("status", {}).get("unhealthyNodes")):
+        return f"It lost the node {lost[0]['name']}, and waits for another. Its other pods keep their nodes."
     return _NOISE.sub("", ". ".join(dict.fromkeys(said)))
 
 

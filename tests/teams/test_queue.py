@@ -52,3 +52,8 @@ def test_gpus_in_another_pool_are_borrowed_whatever_the_guarantee(monkeypatch, f
     for name, answer in as_an_outsider.items():
         monkeypatch.setattr(f"gpuyard.training.queue.{name}", lambda *_, answer=answer: answer)
     assert read_queue(SimpleNamespace(items=lambda _: [queue])).teams == {"vision": TeamUse(8, 8, borrowed, 0)}
+
+
+def test_a_job_that_waits_for_a_replacement_names_the_node_that_it_lost():
+    (job,) = listed({"unhealthyNodes": [{"name": "ip-10-0-0-14"}]}, suspend=False)
+    assert "lost the node ip-10-0-0-14" in job.why

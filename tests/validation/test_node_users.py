@@ -45,8 +45,9 @@ def test_a_finished_rank_holds_its_node_while_kueue_would_evict_the_rest_of_its_
     kube, pods = pool.kube, "/api/v1/namespaces/default/pods"
     admitted = {"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": pool.name}}
 
-    def start(name, node):
-        start_job(kube, node, f"{pool.name}-{name}", **({} if node else {"nodeSelector": {"no": "node"}}))
+    def start(name, node, *, is_bound=True):
+        place = {"nodeSelector": {"kubernetes.io/hostname": node}}
+        start_job(kube, node * is_bound, f"{pool.name}-{name}", schedulerName="none", **place)
         kube.send("PATCH", f"{pods}/{pool.name}-{name}", {"metadata": admitted})
 
     start("slow", first)
@@ -54,9 +55,11 @@ def test_a_finished_rank_holds_its_node_while_kueue_would_evict_the_rest_of_its_
     eventually(lambda: kube.get(f"{pods}/{pool.name}-quick")["status"]["phase"] == "Running")
     kube.send("PATCH", f"{pods}/{pool.name}-quick/status", {"status": {"phase": "Succeeded"}})
     assert (sorted(work(pool)), list(users(pool))) == (sorted([first, second]), [first])
-    start("next", "")
-    assert list(work(pool)) == [first], "its next pod waits for a node, which Kueue finds once this one has gone"
-    for name in ("next", "slow"):
+    start("elsewhere", "another-node", is_bound=False)
+    assert second in work(pool)
+    start("next", second, is_bound=False)
+    assert list(work(pool)) == [first], "Kueue finds the next pod another node once this one has gone"
+    for name in ("elsewhere", "next", "slow"):
         end_job(kube, f"{pool.name}-{name}")
     assert work(pool) == {}
     end_job(kube, f"{pool.name}-quick")
