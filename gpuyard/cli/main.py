@@ -15,15 +15,15 @@ from gpuyard.errors import GpuyardError, InputError
 # Python's last search for garbage, as it exits, is a tenth of a short command's time.
 atexit.register(gc.freeze)
 
+_RECIPE_COMMANDS = ("recipe", "explain", "bom", "lint")
 _BY_READER = {
     "Build a cluster": ("init", "rehearse", "doctor", "testbed"),
     "Run it": ("status", "validate", "repair", "watch", "roll", "calibrate", "compare"),
     "Use it": ("submit", "queue", "plan"),
-    "Extend it": ("recipe", "explain", "bom", "lint", "export"),
+    "Extend it": (*_RECIPE_COMMANDS, "export"),
     "Read files from any cluster": ("nccl", "gpu", "topology"),
 }
-_MODULES = {name: name for names in _BY_READER.values() for name in names}
-_MODULES |= dict.fromkeys(("recipe", "explain", "bom", "lint"), "recipes")
+_MODULES = {name: "recipes" if name in _RECIPE_COMMANDS else name for names in _BY_READER.values() for name in names}
 
 
 class _Commands(click.Group):

@@ -14,7 +14,8 @@ from gpuyard.validation.model.spec import GateSpec
 from gpuyard.validation.model.verdict import Verdict
 
 RESTART_GUARD = "pulumi-python:dynamic/gpuyard:RestartGuard"
-_MEASUREMENT = "pulumi-python:dynamic/gpuyard:Measurement"
+MEASUREMENT = "pulumi-python:dynamic/gpuyard:Measurement"
+SLURM_WORKERS = "kubernetes:slinky.slurm.net/v1beta1:NodeSet"
 
 
 def pulumi_command(*arguments: str) -> str:
@@ -117,7 +118,7 @@ class Deployment:
         return revealed(next(providers, {}))
 
     def _gates(self, output: str) -> list[str]:
-        return [item["outputs"][output] for item in self.resources if item["type"] == _MEASUREMENT]
+        return [item["outputs"][output] for item in self.resources if item["type"] == MEASUREMENT]
 
     def _tags(self, key: str) -> list[str]:
         unfinished = [operation["resource"] for operation in self.state.get("pending_operations") or []]

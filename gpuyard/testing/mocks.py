@@ -15,7 +15,7 @@ from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
 from gpuyard.kube.survey import Survey
-from gpuyard.project.state import Deployment
+from gpuyard.project.state import MEASUREMENT, Deployment
 from gpuyard.stacks.config.loading import RawConfig, load
 from gpuyard.stacks.program import Built, declare as declare_program
 from gpuyard.validation.model.spec import GateSpec
@@ -147,7 +147,7 @@ def _own_outputs(type: str, inputs: Props) -> Props:
         return {"finished": inputs["request"]}
     if type in ("pulumi-python:dynamic/gpuyard:OperandWait", "pulumi-python:dynamic/gpuyard:WatchStart"):
         return {"trouble": ""}
-    if type == "pulumi-python:dynamic/gpuyard:Measurement":
+    if type == MEASUREMENT:
         reason = Reason(code="mocked", message="The gate does not run on mocks.")
         pool = GateSpec.model_validate_json(inputs["spec"]).pool
         return {"verdict": Verdict(status="skipped", simulated=True, pool=pool, reasons=[reason]).model_dump_json()}

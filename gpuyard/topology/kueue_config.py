@@ -1,6 +1,5 @@
 """Kueue's own configuration: its feature gates, and the mapping without which it admits no job with a DRA claim."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,17 +32,14 @@ _AS_IN_THE_CHART = {
 
 
 def feature_gate_problems(values: dict[str, Any]) -> Iterator[str]:
-    if lookup(values, _GATES) and re.search(r"^featureGates:", str(lookup(values, _KEY)), re.MULTILINE):
+    if lookup(values, _GATES) and "featureGates" in (_configuration(values) or {}):
         yield f"recipe.overrides.kueue.{_KEY}: move featureGates to {_GATES}. Kueue does not start with gates in both."
 
 
 def with_device_class(values: dict[str, Any], device_class: str, resource: str) -> dict[str, Any]:
     """The chart's values, with claims of `device_class` counted against the quota named `resource`."""
-    try:
-        given = yaml.safe_load(lookup(values, _KEY) or "") or _AS_IN_THE_CHART
-    except (yaml.YAMLError, AttributeError):
-        given = None
-    if not isinstance(given, dict) or device_class in str(given):
+    given = _configuration(values)
+    if given is None or device_class in str(given):
         raise InputError(
             f"recipe.overrides.kueue.{_KEY}: give YAML text. The stack adds the mapping of {device_class}."
         )
@@ -51,3 +47,12 @@ def with_device_class(values: dict[str, Any], device_class: str, resource: str) 
     return extended(
         values, {"managerConfig": {"controllerManagerConfigYaml": yaml.safe_dump(extended(given, mapping))}}
     )
+
+
+def _configuration(values: dict[str, Any]) -> dict[str, Any] | None:
+    """None if an override is not the text of a YAML mapping."""
+    try:
+        given = yaml.safe_load(lookup(values, _KEY) or "") or _AS_IN_THE_CHART
+    except (yaml.YAMLError, AttributeError):
+        return None
+    return given if isinstance(given, dict) else None

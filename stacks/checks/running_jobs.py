@@ -46,6 +46,7 @@ class RunningJobs:
             return namespace == team if team else namespace not in teams and PODSET_LABEL in labels_of(pod)
 
         nodes = self._nodes(selector)
+        # Finished ranks count: Kueue keeps their quota until a JobSet's whole Job has ended.
         own = [pod for pod in self._pods if is_own(pod) and pod["spec"].get("nodeName") in nodes and gpus_of(pod)]
         return sorted(set(map(job_of, own))) if sum(map(gpus_of, own)) > gpus else []
 

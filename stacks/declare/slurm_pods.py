@@ -13,6 +13,7 @@ from gpuyard.components.kubernetes.slurm_pod_sets import CONTAINERS_MARK, LOGIN
 from gpuyard.fabric.mounts import SHARED_PATH
 from gpuyard.kube.client import Object
 from gpuyard.labels import PYXIS_FEATURE
+from gpuyard.project.state import SLURM_WORKERS
 from gpuyard.recipes.installation import Step
 from gpuyard.stacks.config.loading import Stack
 from gpuyard.stacks.declare.schedulers import SLURM
@@ -53,7 +54,7 @@ def runs_containers(stack: Stack, step: Step) -> bool:
     """Workers that run already keep their image unless asked, since a new image drains each of them."""
     if stack.config.slurm.containers is not None:
         return stack.config.slurm.containers
-    running = stack.deployed.all("kubernetes:slinky.slurm.net/v1beta1:NodeSet")
+    running = stack.deployed.all(SLURM_WORKERS)
     ours = (item for name, item in running.items() if name.endswith("-slurm-workers"))
     is_kept = all(CONTAINERS_MARK in lookup(item, "inputs.metadata.annotations", {}) for item in ours)
     return is_kept and _is_slinkys(lookup(step.values, "nodesetDefaults.slurmd.image"))

@@ -8,7 +8,7 @@ from gpuyard.components.aws.node_group_retry import ATTEMPT_TAG
 from gpuyard.components.remembered import REMEMBERED
 from gpuyard.components.roll_diff import stored_groups
 from gpuyard.labels import REGION_TAG
-from gpuyard.project.state import Deployment, is_ours
+from gpuyard.project.state import MEASUREMENT, SLURM_WORKERS, Deployment, is_ours
 from gpuyard.support.trees import lookup
 
 NAME = "gpuyard"
@@ -110,10 +110,7 @@ class EksState:
 
         That destroy dropped from state the objects that were to go with the cluster, and left them in the cluster.
         """
-        last = (
-            "kubernetes:slinky.slurm.net/v1beta1:NodeSet" if runs_slurm else "pulumi-python:dynamic/gpuyard:Measurement"
-        )
-        return bool(self._data_guard) and not self._deployed.all(last)
+        return bool(self._data_guard) and not self._deployed.all(SLURM_WORKERS if runs_slurm else MEASUREMENT)
 
     @property
     def vanished_file_system(self) -> str:

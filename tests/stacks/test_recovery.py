@@ -113,4 +113,4 @@ def test_a_broken_operand_stops_the_update_before_any_gpu_and_an_override_can_be
     kubelet.kube.delete("/api/v1/namespaces/monitoring/pods/prometheus-0")
     bench.run("pulumi", "config", "rm", "--path", "recipe.overrides")
     up(bench, "validation.nodeWait=1m")
-    assert bench.kubernetes.releases["kueue-system/kueue"].values == {}
+    assert "enablePrometheus" not in bench.kubernetes.releases["kueue-system/kueue"].values

@@ -59,7 +59,11 @@ def test_kueue_is_told_not_to_evict_a_job_over_a_cordon(queued):
         "TASReplaceNodeOnNodeTaints": False,
         "TASFailedNodeReplacementFailFast": False,
     }
-    twice = {"recipe.overrides.kueue.managerConfig.controllerManagerConfigYaml": "featureGates: {A: true}"}
+
+
+@pytest.mark.parametrize("text", ["featureGates: {A: true}", '{"featureGates": {"A": true}}'])
+def test_kueues_gates_are_given_in_one_place(text):
+    twice = {"recipe.overrides.kueue.managerConfig.controllerManagerConfigYaml": text}
     with pytest.raises(InputError, match=r"controllerManager\.featureGates"):
         eks_stack(KUEUE | twice)
 

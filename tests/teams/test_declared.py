@@ -145,9 +145,10 @@ def test_a_guarantee_under_running_jobs_is_lowered_only_with_consent(monkeypatch
     deployed = with_queues_of(before)
     run_pods(monkeypatch, namespace, 1)
     eks_stack(TEAMS, deployed=deployed)
-    run_pods(monkeypatch, namespace, 4)
-    with pytest.raises(ConsentNeeded, match=rf"guarantee of queue {queue} in pool gpu,.*\s+.*: {namespace}/train"):
-        eks_stack(TEAMS, deployed=deployed)
+    for finished in (0, 3):
+        run_pods(monkeypatch, namespace, 4 - finished, finished)
+        with pytest.raises(ConsentNeeded, match=rf"guarantee of queue {queue} in pool gpu,.*\s+.*: {namespace}/train"):
+            eks_stack(TEAMS, deployed=deployed)
 
 
 def test_a_guarantee_leaves_a_pool_with_running_jobs_only_with_consent(monkeypatch):
@@ -165,7 +166,7 @@ def with_queues_of(edits):
     return Deployment({"resources": [{"type": item.type, "urn": item.urn, "inputs": item.inputs} for item in kept]})
 
 
-def run_pods(monkeypatch, namespace, count):
+def run_pods(monkeypatch, namespace, count, finished=0):
     """Each has a whole node of the pool gpu."""
     metadata = {"name": "train", "namespace": namespace, "labels": {"kueue.x-k8s.io/podset": "main"}}
     spec = {"nodeName": "a", "containers": [{"resources": {"limits": {"nvidia.com/gpu": 8}}}]}
@@ -173,4 +174,6 @@ def run_pods(monkeypatch, namespace, count):
         items=lambda _, labelSelector: [{"metadata": {"name": "a"}}] * labelSelector.endswith("=gpu")
     )
     monkeypatch.setattr(RunningJobs, "_kube", kube)
-    monkeypatch.setattr(RunningJobs, "_pods", [{"metadata": metadata, "spec": spec, "status": {}}] * count)
+    phases = ["Running"] * count + ["Succeeded"] * finished
+    pods = [{"metadata": metadata, "spec": spec, "status": {"phase": phase}} for phase in phases]
+    monkeypatch.setattr(RunningJobs, "_pods", pods)
