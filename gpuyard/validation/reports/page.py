@@ -88,7 +88,7 @@ def _trend(verdict: Verdict) -> tuple[list[tuple[float, float, float, PastVerdic
 def _grid(verdict: Verdict) -> tuple[list[str], dict[tuple[str, str], Pair]]:
     """The nodes to show, and the last run of each pair. A large pool shows failed pairs' nodes first."""
     cells = {nodes: pair for pair in verdict.pairs for nodes in (pair.nodes, (pair.nodes[1], pair.nodes[0]))}
-    failed = [node for pair in verdict.pairs if not pair.healthy for node in pair.nodes]
-    partners = [other for node, other in cells if node in set(failed)]
+    failed = dict.fromkeys(node for pair in verdict.pairs if not pair.healthy for node in pair.nodes)
+    partners = [other for node, other in cells if node in failed]
     shown = list(dict.fromkeys([*verdict.suspects, *failed, *partners, *verdict.nodes]))[:_MAX_GRID_NODES]
     return sorted(shown, key=lambda node: (verdict.placement.get(node, []), node)), cells
