@@ -29,8 +29,8 @@ from gpuyard.validation.requested_run import Overrides, as_requested, pool_of
     "--instance-type",
     type=click.Choice(list(instance_types())),
     metavar="TYPE",
-    help="With --selector: gives the device counts and published figures. By default the first, or with --fabric only "
-    "its counts.",
+    help="With --selector: the nodes' instance type, which gives their device counts and published figures. The "
+    f"default is {next(iter(instance_types()))}, without its published figures if --fabric names another fabric.",
 )
 @click.option("--fabric", metavar="PROFILE", help=f"One of {', '.join(fabric_profiles())}, or a YAML file of one.")
 @click.option("--min-busbw", type=float, help="The threshold in GB/s.")

@@ -14,6 +14,7 @@ from pulumi.runtime.rpc_manager import RPCManager
 from pulumi.runtime.settings import SETTINGS
 from pulumi.runtime.stack import wait_for_rpcs
 
+from gpuyard.components.remembered import REMEMBERED
 from gpuyard.kube.survey import Survey
 from gpuyard.project.state import MEASUREMENT, Deployment
 from gpuyard.stacks.config.loading import RawConfig, load
@@ -141,7 +142,7 @@ def declare_stack(
 
 
 def _own_outputs(type: str, inputs: Props) -> Props:
-    if type == "pulumi-python:dynamic/gpuyard:Remembered":
+    if type == REMEMBERED:
         return {"value": inputs["candidates"][0]}
     if type == "pulumi-python:dynamic/gpuyard:NodeRemoval":
         return {"finished": inputs["request"]}

@@ -115,13 +115,11 @@ class EksNodeActions:
         with calling_aws("reading the scheduled maintenance"):
             filters = [{"Name": "event.code", "Values": codes}]
             found = list(self._aws.every("ec2", "describe_instance_status", "InstanceStatuses", Filters=filters))
+        events = [(item["InstanceId"], event) for item in found for event in item.get("Events", [])]
         return {
-            item[
-                "InstanceId"
-            ]: f"AWS has scheduled {event['Code']}, from {rfc3339(event['NotBefore'])}. {event.get('Description', '')}"
-            for item in found
-            for event in item.get("Events", [])
-            if not event.get("Description", "").startswith(("[Completed]", "[Canceled]"))
+            instance: f"AWS has scheduled {event['Code']}, from {rfc3339(event['NotBefore'])}. {description}"
+            for instance, event in events
+            if not (description := event.get("Description", "")).startswith(("[Completed]", "[Canceled]"))
         }
 
     def status(self) -> CloudStatus:
