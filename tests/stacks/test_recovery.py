@@ -113,4 +113,6 @@ def test_a_broken_operand_stops_the_update_before_any_gpu_and_an_override_can_be
     kubelet.kube.delete("/api/v1/namespaces/monitoring/pods/prometheus-0")
     bench.run("pulumi", "config", "rm", "--path", "recipe.overrides")
     up(bench, "validation.nodeWait=1m")
-    assert "enablePrometheus" not in bench.kubernetes.releases["kueue-system/kueue"].values
+    gates = ("TASReplaceNodeOnNodeTaints", "TASFailedNodeReplacementFailFast")
+    of_the_mixin = {"controllerManager": {"featureGates": [{"name": name, "enabled": False} for name in gates]}}
+    assert bench.kubernetes.releases["kueue-system/kueue"].values == of_the_mixin
